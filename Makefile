@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo test test-cuda lint bench
+
+demo: .venv/installed
+	$(BIN)/python -m bayeskern.demo
+
+test: .venv/installed-dev
+	$(BIN)/pytest --numprocesses 2
+
+test-cuda: .venv/installed-dev
+	$(BIN)/pytest -m cuda
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/installed-bench
+	$(if $(DATA),,$(error name the folder of data sets: make bench DATA=DIR))
+	$(BIN)/python benchmarks/exact_step.py
+	$(BIN)/python benchmarks/deep_gp.py --data "$(DATA)"
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(INSTALL) .
+	touch $@
+
+.venv/installed-%: .venv/installed
+	$(INSTALL) ".[$*]"
+	touch $@

@@ -1,0 +1,41 @@
+"""Shallow copies of modules, with some of their parts replaced."""
+
+from collections.abc import Iterable
+from itertools import chain
+from typing import Any, TypeVar
+
+from torch import Tensor, nn
+
+ModuleT = TypeVar("ModuleT", bound=nn.Module)
+
+
+def shallow_copy(module: ModuleT) -> ModuleT:
+    """A module with the same tensors and children, whose attributes can be set independently."""
+    copy = object.__new__(type(module))
+    state = vars(module)
+    vars(copy).update(state, **{slot: dict(state[slot]) for slot in ("_parameters", "_buffers", "_modules")})
+    return copy
+
+
+def bind(module: ModuleT, replacements: Iterable[tuple[Tensor | nn.Module, Any]]) -> ModuleT:
+    """A copy of `module` in which each listed tensor or submodule is replaced wherever it occurs.
+
+    The original is untouched, so sampled values never leak between models or threads.
+    """
+    replaced = {id(old): new for old, new in replacements}
+
+    def visit(node: Any) -> Any:
+        if id(node) not in replaced and isinstance(node, nn.Module):
+            copy = replaced[id(node)] = shallow_copy(node)
+            slots: list[dict[str, Any]] = [copy._parameters, copy._buffers, copy._modules]
+            for slot in slots:
+                for name, child in slot.items():
+                    slot[name] = visit(child)
+        return replaced.get(id(node), node)
+
+    return visit(module) if replaced else module
+
+
+def differentiable_tensors(module: nn.Module) -> list[Tensor]:
+    """Every tensor of `module` that carries a gradient, bound values included."""
+    return [tensor for tensor in chain(module.parameters(), module.buffers()) if tensor.requires_grad]

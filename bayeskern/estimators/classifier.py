@@ -1,0 +1,46 @@
+"""What every Bayesian classifier predicts."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from torch import Tensor
+from torch.distributions import Categorical
+
+from bayeskern.estimators import inputs, joint, settings
+from bayeskern.estimators.base import BayesianEstimator
+from bayeskern.models.likelihoods import Bernoulli, Likelihood, Softmax
+
+
+class BayesianClassifier(ClassifierMixin, BayesianEstimator):
+    likelihood: str
+
+    def _likelihood(self, y: np.ndarray) -> Likelihood:
+        settings.choice("likelihood", self.likelihood, ["auto", "bernoulli", "softmax"])
+        self.classes_ = inputs.classes_of(y)
+        if self.likelihood != "softmax" and len(self.classes_) == 2:
+            return Bernoulli(self._targets(y))
+        if self.likelihood == "bernoulli":
+            raise ValueError(f"likelihood='bernoulli' takes two classes; y has {len(self.classes_)}. Use 'auto'.")
+        return Softmax(self._targets(y), len(self.classes_))
+
+    def _targets(self, y: np.ndarray) -> Tensor:
+        return inputs.class_indices(y, self.classes_)
+
+    def predict_dist(self, X: Any) -> Categorical:
+        """A torch distribution over positions in `classes_` for each row, on the CPU."""
+        return Categorical(logits=self._in_chunks(lambda x: [self._predictive(x).logits], self._rows(X))[0])
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Probabilities averaged over the posterior, a column for each of `classes_`."""
+        return self.predict_dist(X).probs.numpy()
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The most probable label."""
+        best = self.predict_proba(X).argmax(1)
+        return self.classes_[best]
+
+    def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = 0) -> np.ndarray:
+        """Joint samples of the labels, of shape (rows, n_samples)."""
+        x = self._rows(X)
+        return self.classes_[joint.samples(self._posterior, x, n_samples, random_state)]

@@ -1,0 +1,105 @@
+"""Deep Gaussian processes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from bayeskern.estimators import settings
+from bayeskern.estimators.base import Task
+from bayeskern.estimators.classifier import BayesianClassifier
+from bayeskern.estimators.one_kernel import OneKernel
+from bayeskern.estimators.regressor import BayesianRegressor
+from bayeskern.kernels.arccosine import ArcCosine
+from bayeskern.kernels.base import Kernel
+from bayeskern.models.base import Model
+from bayeskern.models.deep import TREATMENTS, DeepGP
+
+
+class _DeepGP(OneKernel):
+    hidden: Any
+    n_features: int | None
+    frequencies: str
+    inference: str
+    dtype: Any
+
+    def _default_kernel(self) -> Kernel:
+        return ArcCosine(degree=1)
+
+    def _build(self, task: Task) -> tuple[str, Model]:
+        inference = settings.choice("inference", self.inference, ["features"])
+        widths = self.hidden if np.iterable(self.hidden) else [self.hidden]
+        return inference, DeepGP(
+            task.kernel,
+            task.likelihood,
+            task.mean,
+            task.x,
+            task.variance,
+            hidden=[settings.count("Each width in hidden", width or 0) for width in widths],
+            n_features=settings.count("n_features", self.n_features, default=128),
+            treatment=settings.choice("frequencies", self.frequencies, TREATMENTS),
+            dtype=settings.dtype(self.dtype, default=torch.float32),
+            sampler=task.sampler,
+        )
+
+
+class DeepGPRegressor(_DeepGP, BayesianRegressor):
+    """Regression by a stack of random-feature Gaussian processes (Cutajar et al. 2017).
+
+    `kernel_`, `kernel_weights_` and `summary()` describe the first layer, and `predict_components` the last.
+
+    Args:
+        kernel: each layer gets its own copy; by default `ArcCosine(degree=1)`.
+        hidden: the widths of the hidden layers. `()` gives a single layer.
+        n_features: random features in each layer; by default 128.
+        frequencies: `"prior-fixed"` draws them once. `"var-fixed"` learns their means and deviations around
+            one stored draw, and `"var-resampled"` draws afresh at each step.
+        inference: `"features"`.
+
+    The other arguments are `GPRegressor`'s.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel | str | None = None,
+        *,
+        hidden: Sequence[int] = (8,),
+        n_features: int | None = None,
+        frequencies: str = "var-fixed",
+        inference: str = "features",
+        likelihood: str = "auto",
+        noise_variance: Any = None,
+        mean: Any = "constant",
+        max_steps: int | None = None,
+        max_time: float | None = None,
+        batch_size: int | None = None,
+        dtype: Any = None,
+        device: Any = "auto",
+        random_state: Any = None,
+        verbose: bool | str = "auto",
+    ) -> None:
+        self._store(locals())
+
+
+class DeepGPClassifier(_DeepGP, BayesianClassifier):
+    """Classification by a deep GP. The arguments are `DeepGPRegressor`'s, with `GPClassifier`'s likelihoods."""
+
+    def __init__(
+        self,
+        kernel: Kernel | str | None = None,
+        *,
+        hidden: Sequence[int] = (8,),
+        n_features: int | None = None,
+        frequencies: str = "var-fixed",
+        inference: str = "features",
+        likelihood: str = "auto",
+        max_steps: int | None = None,
+        max_time: float | None = None,
+        batch_size: int | None = None,
+        dtype: Any = None,
+        device: Any = "auto",
+        random_state: Any = None,
+        verbose: bool | str = "auto",
+    ) -> None:
+        self._store(locals())

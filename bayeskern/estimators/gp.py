@@ -1,0 +1,87 @@
+"""Gaussian processes."""
+
+from typing import Any
+
+from bayeskern.estimators.classifier import BayesianClassifier
+from bayeskern.estimators.one_kernel import OneKernel
+from bayeskern.estimators.regressor import BayesianRegressor
+from bayeskern.estimators.shallow import ShallowEstimator
+from bayeskern.kernels.base import Kernel
+from bayeskern.kernels.stationary import Matern
+
+
+class _GP(OneKernel, ShallowEstimator):
+    _exact_rows = 3000
+
+    def _default_kernel(self) -> Kernel:
+        return Matern(nu=2.5)
+
+
+class GPRegressor(_GP, BayesianRegressor):
+    """Gaussian process regression, with point estimates of the kernel's parameters.
+
+    Args:
+        kernel: a kernel or its name; by default Matérn 5/2 with a lengthscale for each column.
+        inference: `"exact"`, `"sparse"` or `"features"`. `"auto"` is exact up to 3,000 rows, then sparse.
+        n_inducing: for `"sparse"`; by default 128, or 256 above 1,000 rows.
+        n_features: for `"features"`; by default 256.
+        likelihood: `"auto"` or `"gaussian"`.
+        noise_variance: its starting value, `fixed(v)` or a `Parameter`; by default a tenth of y's variance.
+        mean: `"constant"` (learned), `"zero"`, or a torch module of the raw columns.
+        max_steps: a limit on optimiser steps; 0 keeps the starting values.
+        max_time: a limit in seconds.
+        batch_size: rows in a minibatch. Exact inference uses them all.
+        dtype: `"float32"` or `"float64"`, for minibatch training. Exact inference and outputs are float64.
+        device: `"auto"` uses CUDA when there is one.
+        random_state: an integer makes the fit repeatable.
+        verbose: whether to show progress; `"auto"` does on a terminal or in a notebook.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel | str | None = None,
+        *,
+        inference: str = "auto",
+        n_inducing: int | None = None,
+        n_features: int | None = None,
+        likelihood: str = "auto",
+        noise_variance: Any = None,
+        mean: Any = "constant",
+        max_steps: int | None = None,
+        max_time: float | None = None,
+        batch_size: int | None = None,
+        dtype: Any = None,
+        device: Any = "auto",
+        random_state: Any = None,
+        verbose: bool | str = "auto",
+    ) -> None:
+        self._store(locals())
+
+
+class GPClassifier(_GP, BayesianClassifier):
+    """Gaussian process classification, for two or more classes.
+
+    Args:
+        inference: `"sparse"` (which `"auto"` means) or `"features"`.
+        likelihood: `"bernoulli"` (probit) or `"softmax"`; `"auto"` chooses by the number of classes.
+
+    The other arguments are `GPRegressor`'s.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel | str | None = None,
+        *,
+        inference: str = "auto",
+        n_inducing: int | None = None,
+        n_features: int | None = None,
+        likelihood: str = "auto",
+        max_steps: int | None = None,
+        max_time: float | None = None,
+        batch_size: int | None = None,
+        dtype: Any = None,
+        device: Any = "auto",
+        random_state: Any = None,
+        verbose: bool | str = "auto",
+    ) -> None:
+        self._store(locals())

@@ -1,0 +1,91 @@
+"""The estimators' door: tables and targets are checked and converted here, once."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.utils import check_array, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import validate_data
+from torch import Tensor
+
+from bayeskern.table import Column, Table, as_frame_or_array, read_table
+
+
+def training_table(estimator: Any, X: Any) -> Table:
+    X = as_frame_or_array(X)
+    table = read_table(X)
+    validate_data(estimator, X, skip_check_array=True)
+    if isinstance(X, pd.DataFrame):
+        for column, (_, series) in zip(table.columns, X.items(), strict=True):
+            _refuse_false_categories(column, series)
+    return table
+
+
+def new_rows(estimator: Any, X: Any, columns: tuple[Column, ...]) -> Tensor:
+    X = as_frame_or_array(X)
+    names = list(getattr(estimator, "feature_names_in_", []))
+    if isinstance(X, pd.DataFrame) and names:
+        validate_data(estimator, X, reset=False, skip_check_array=True)  # a wrong name explains a NaN column
+    table = read_table(X)
+    validate_data(estimator, X, reset=False, skip_check_array=True)
+    for old, new in zip(columns, table.columns, strict=True):
+        if old.has_text != new.has_text and not (old.levels and set(old.levels) & set(new.levels or ())):
+            then, now = ("text", "numbers") if old.has_text else ("numbers", "text")
+            raise ValueError(f"Column {old.name!r} held {then} at the fit, but holds {now} now. Convert it.")
+    return table.values
+
+
+def target_vector(estimator: Any, y: Any, rows: int) -> np.ndarray:
+    if y is None:
+        raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
+    y = y.numpy(force=True) if isinstance(y, Tensor) else y
+    y = column_or_1d(y.to_numpy() if isinstance(y, pd.Series | pd.DataFrame) else y, warn=True)
+    if len(y) != rows:
+        raise ValueError(f"X has {rows} rows, but y has {len(y)}: inconsistent numbers of samples.")
+    if (missing := np.flatnonzero(pd.isna(y))).size:
+        raise ValueError(f"The target y has a missing value (NaN), first at row {missing[0]}. Drop those rows.")
+    return y
+
+
+def numeric_target(y: np.ndarray) -> Tensor:
+    if y.dtype.kind in "mM" or pd.api.types.infer_dtype(y) == "string":
+        raise ValueError(f"A regressor needs a numeric target y; got {y[0]!r}. Convert it, or use a classifier.")
+    return torch.tensor(np.ascontiguousarray(check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")))
+
+
+def classes_of(y: np.ndarray) -> np.ndarray:
+    if y.dtype == object:
+        y = pd.Series(y).infer_objects().to_numpy()
+        if y.dtype == object and len({isinstance(label, str) for label in y}) > 1:
+            raise ValueError("The target y mixes text and numbers. Convert the labels to one type.")
+    check_classification_targets(y)
+    classes = np.unique(y)
+    if len(classes) < 2:
+        raise ValueError(f"A classifier needs at least two classes, but y has only one class: {classes.tolist()}.")
+    return classes
+
+
+def class_indices(y: np.ndarray, classes: np.ndarray) -> Tensor:
+    positions = {label: position for position, label in enumerate(classes.tolist())}
+    try:
+        return torch.tensor([positions[label] for label in y.tolist()])
+    except KeyError as error:
+        raise ValueError(f"Unknown label {error.args[0]!r}; the classes are {classes.tolist()}.") from None
+
+
+def _refuse_false_categories(column: Column, series: pd.Series) -> None:
+    """Text that is really numbers, dates or identifiers would give a model that is silently useless."""
+    count = len(column.levels or ())
+    if isinstance(series.dtype, pd.CategoricalDtype) or not count:
+        return
+    cure = "; if they really are categories, use .astype('category')."
+    texts = pd.Series(series.unique()).astype(str)
+    if texts.str.fullmatch(r"\s*[-+]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?\s*").mean() > 0.8:
+        raise ValueError(f"Column {column.name!r} holds numbers as text, such as {texts[0]!r}. Convert them{cure}")
+    if count > max(20, len(series) / 2):
+        raise ValueError(
+            f"Column {column.name!r} has {count} different texts in {len(series)} rows, as identifiers or dates "
+            f"would. Drop or convert it{cure}"
+        )

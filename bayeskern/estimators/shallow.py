@@ -1,0 +1,64 @@
+"""Choosing and building exact, sparse or random-feature inference, for GPs and Bayesian MKL alike."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bayeskern.estimators import settings
+from bayeskern.estimators.base import BayesianEstimator, Task
+from bayeskern.kernels.sum import Sum
+from bayeskern.models.base import Model
+from bayeskern.models.basis import Features, Points
+from bayeskern.models.exact import ExactGP
+from bayeskern.models.sparse import SparseGP
+from bayeskern.models.weights import WeightPosterior
+
+MAX_EXACT_ROWS = 20_000  # three matrices of this size take 10 GB
+
+
+class ShallowEstimator(BayesianEstimator):
+    inference: str
+    n_inducing: int | None
+    n_features: int | None
+    dtype: Any
+    _exact_rows: int  # up to which "auto" is exact
+
+    def _start(self, task: Task) -> tuple[Sum, WeightPosterior | None]:
+        return task.kernel.started(task.x, task.variance), None
+
+    def _build(self, task: Task) -> tuple[str, Model]:
+        rows = len(task.x)
+        n_inducing = settings.count("n_inducing", self.n_inducing, default=128 if rows <= 1000 else 256)
+        n_features = settings.count("n_features", self.n_features, default=256)
+        dtype = settings.dtype(self.dtype, default=torch.float64)
+        inference = self._choose_inference(task)
+        kernel, weight_posterior = self._start(task)
+        if inference == "exact":
+            return inference, ExactGP(kernel, task.likelihood, task.mean, weight_posterior)
+        if inference == "sparse":
+            basis: Any = Points.inducing(kernel, task.x, n_inducing, task.sampler)
+        else:
+            basis = Features(kernel, task.x, n_features, task.sampler)
+        return inference, SparseGP(kernel, task.likelihood, task.mean, weight_posterior, basis, dtype)
+
+    def _choose_inference(self, task: Task) -> str:
+        inference = settings.choice("inference", self.inference, ["auto", "exact", "sparse", "features"])
+        rows, conjugate = len(task.x), task.likelihood.conjugate
+        if inference == "auto":
+            inference = "exact" if conjugate and rows <= self._exact_rows else "sparse"
+        if inference == "exact" and not conjugate:
+            raise ValueError("inference='exact' needs Gaussian noise, so it cannot classify. Use 'sparse'.")
+        if inference == "exact" and rows > MAX_EXACT_ROWS:
+            raise ValueError(
+                f"inference='exact' takes at most {MAX_EXACT_ROWS:,} rows; X has {rows:,}. Use inference='sparse'."
+            )
+        if inference != "exact" and conjugate and task.likelihood.noise_variance.value == 0:
+            raise ValueError("Only inference='exact' can take noise_variance=0. Give a small positive value.")
+        return inference
+
+    def _keep(self, model: Model, x: Tensor, y: Tensor) -> None:
+        super()._keep(model, x, y)
+        vars(self).pop("log_marginal_likelihood_", None)
+        if isinstance(model, ExactGP):
+            self.log_marginal_likelihood_ = float(model.marginal(self.kernel_.weights, x).log_prob(y))

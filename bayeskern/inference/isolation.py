@@ -1,0 +1,52 @@
+"""Pyro's handler stack, parameter store and validation flags, and torch's generator, belong to the process."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import pyro
+import torch
+from pyro import poutine
+from torch import nn
+from torch.distributions import Distribution
+
+_lock = threading.RLock()
+_thread = threading.local()
+
+
+@contextmanager
+def isolated(seed: int, device: torch.device) -> Iterator[None]:
+    """Run with all of that state fresh, and put it back afterwards. Threads take turns."""
+    cuda = [device] if device.type == "cuda" else []
+    with _lock, poutine.block(), pyro.get_param_store().scope(), torch.random.fork_rng(cuda):
+        torch.default_generator.manual_seed(seed)
+        if cuda:
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(seed)
+        nested, validating = _is_isolated(), Distribution._validate_args
+        _thread.isolated = True
+        try:
+            with pyro.validation_enabled(False), torch.inference_mode(False), torch.enable_grad():
+                yield
+        finally:
+            _thread.isolated = nested
+            Distribution.set_default_validate_args(validating)
+
+
+def expose(module: nn.Module) -> None:
+    """Put a module's parameters in Pyro's store, where stock `SVI` looks. Our own loop has no need to."""
+    if not _is_isolated():
+        for name, parameter in module.named_parameters():
+            if parameter.requires_grad:
+                # The store keeps the tensor alive, so no other model can come to have this name.
+                pyro.param(f"{name}@{id(parameter):x}", parameter)
+
+
+def forget_store(module: nn.Module) -> None:
+    """Drop the weak references that the store leaves on parameters, which cannot be pickled."""
+    for parameter in module.parameters():
+        vars(parameter).pop("unconstrained", None)
+
+
+def _is_isolated() -> bool:
+    return getattr(_thread, "isolated", False)

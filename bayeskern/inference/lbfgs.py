@@ -1,0 +1,74 @@
+"""L-BFGS-B, for an ELBO with no noise in it."""
+
+import math
+
+import numpy as np
+import torch
+from scipy.optimize import OptimizeResult, minimize
+from torch import Tensor, nn
+
+from bayeskern.inference.elbo import Program, elbo
+from bayeskern.inference.run import Run
+from bayeskern.parameters import Parameter
+
+REACH = 20.0  # a positive value stays within a factor of e²⁰ of its start
+
+
+def lbfgs(program: Program, X: Tensor, y: Tensor, run: Run) -> None:
+    assert isinstance(program, nn.Module)
+    parameters = [parameter for parameter in program.parameters() if parameter.requires_grad]
+    if not run.goes_on():
+        return
+    if not parameters:
+        run.stopped_by = "convergence"
+        return
+    rows, sizes = len(X), [parameter.numel() for parameter in parameters]
+    best_loss, best = math.inf, _flatten(parameters)
+
+    def assign(vector: np.ndarray) -> None:
+        for parameter, block in zip(parameters, torch.tensor(vector).split(sizes), strict=True):
+            parameter.detach().copy_(block.view_as(parameter))
+
+    def objective(vector: np.ndarray) -> tuple[float, np.ndarray]:
+        """The loss for each row, from its starting value, so that tolerances mean the same in any units."""
+        nonlocal best_loss, best
+        if run.losses and not run.goes_on():
+            raise StopIteration
+        assign(vector)
+        try:
+            loss = elbo(program, X, y, rows).loss()
+            gradient = _flatten(torch.autograd.grad(loss, parameters, materialize_grads=True))
+            if not (loss.isfinite() and np.isfinite(gradient).all()):
+                raise torch.linalg.LinAlgError(
+                    "The loss or its gradient is not finite. Test the kernel with bayeskern.testing.check_kernel."
+                )
+        except torch.linalg.LinAlgError:
+            if not run.losses:
+                raise
+            run.rollbacks += 1
+            return 1.0, np.zeros_like(vector)  # worse than the start, so the line search steps back
+        run.record([loss.item()])
+        if run.losses[-1] < best_loss:
+            best_loss, best = run.losses[-1], vector.copy()
+        return (run.losses[-1] - run.losses[0]) / rows, gradient / rows
+
+    def count(intermediate_result: OptimizeResult) -> None:
+        run.steps += 1
+
+    bounded = {id(m.raw) for m in program.modules() if isinstance(m, Parameter) and m.constraint != "real"}
+    reach = np.repeat([REACH if id(parameter) in bounded else np.inf for parameter in parameters], sizes)
+    options = {"ftol": 1e-8, "gtol": 1e-6, "maxcor": 30, "maxiter": 10**9, "maxfun": 10**9}
+    try:
+        result = minimize(
+            objective, best, jac=True, method="L-BFGS-B", bounds=np.c_[-reach, reach], callback=count, options=options
+        )
+        # A line search also fails at an optimum, once rounding in the loss exceeds what is left to gain.
+        at_optimum = result.success or np.abs(result.jac).max() < 1e-2
+        run.stopped_by = "convergence" if at_optimum else "a failed line search"
+    except StopIteration:
+        pass
+    assign(best)
+
+
+def _flatten(tensors: "list[nn.Parameter] | tuple[Tensor, ...]") -> np.ndarray:
+    return torch.cat([tensor.detach().reshape(-1).double() for tensor in tensors]).cpu().numpy()

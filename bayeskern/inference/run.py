@@ -1,0 +1,67 @@
+"""One fit's limits, its progress bar and its record."""
+
+import math
+import sys
+import time
+from typing import Any
+
+import numpy as np
+from sklearn.utils import Bunch
+from tqdm.auto import tqdm
+
+
+class FitReport(Bunch):
+    """How a fit went, by attribute or by key."""
+
+    def __repr__(self) -> str:
+        state = "Converged" if self.converged else f"Not converged (stopped by {self.stopped_by})"
+        jitter = f", jitter {self.jitter:.2g}" if self.jitter else ""
+        rollbacks = f", {self.rollbacks} rollbacks" if self.rollbacks else ""
+        return f"{state} after {self.steps} steps and {self.seconds:.1f} s; {self.inference} inference{jitter}{rollbacks}."
+
+
+class Run:
+    def __init__(self, max_steps: int, max_time: float | None, verbose: bool | str) -> None:
+        self.max_steps, self.max_time = max_steps, max_time or math.inf
+        self.steps = self.rollbacks = 0
+        self.losses: list[float] = []
+        self.stopped_by: str | None = None
+        self._start = time.perf_counter()
+        if verbose == "auto":
+            verbose = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+        self._bar = tqdm(desc="fit", unit=" steps", leave=False) if verbose else None
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self._start
+
+    @property
+    def spent(self) -> float:
+        """The fraction used of the tighter limit."""
+        return max(self.steps / self.max_steps if self.max_steps else 1.0, self.seconds / self.max_time)
+
+    def goes_on(self) -> bool:
+        if self.stopped_by is None and self.spent >= 1:
+            self.stopped_by = "max_steps" if self.steps >= self.max_steps else "max_time"
+        return self.stopped_by is None
+
+    def record(self, losses: list[float]) -> None:
+        self.losses += losses
+        if self._bar is not None and losses:
+            self._bar.set_postfix(loss=f"{losses[-1]:.5g}", refresh=False)
+            self._bar.update(self.steps - self._bar.n)
+
+    def report(self, **details: Any) -> FitReport:
+        return FitReport(
+            converged=self.stopped_by == "convergence",
+            stopped_by=self.stopped_by,
+            steps=self.steps,
+            seconds=self.seconds,
+            losses=np.array(self.losses),
+            rollbacks=self.rollbacks,
+            **details,
+        )
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

@@ -1,0 +1,142 @@
+"""The arc-cosine kernels of Cho & Saul (2009): infinitely wide layers of rectified powers."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+
+from bayeskern.kernels.base import whole_number
+from bayeskern.kernels.dot_product import DotProduct
+from bayeskern.kernels.features import FeatureMap
+from bayeskern.kernels.polar import LOG_LIMIT, LOG_ZERO, Polar, is_zero, log
+from bayeskern.kernels.sampler import Sampler
+from bayeskern.linalg.geometry import ROUNDING, angle, cosine, inverse_root, root
+from bayeskern.parameters import Parameter
+
+
+class ArcCosine(DotProduct):
+    """kₙ = 2 E[Θ(w·x) Θ(w·z) (w·x)ⁿ (w·z)ⁿ] = (ab)^(n/2) Jₙ(θ)/π, with a bias added to each inner product.
+
+    Args:
+        degree: n. 0 is a step, 1 a ReLU, and higher degrees are smoother.
+        bias_variance: reads as 0 when left out, until a fit starts it at 1.
+    """
+
+    def __init__(
+        self, degree: int = 1, weight_variance: Any = None, bias_variance: Any = None, centre: Any = None
+    ) -> None:
+        super().__init__(weight_variance, centre)
+        self.degree = whole_number(degree, "degree", minimum=0)
+        bias = Parameter.of(bias_variance, "bias_variance", default=0.0, constraint="nonnegative")
+        self.bias_variance: Any = bias.require_scalar("bias_variance")
+
+    def of_products(self, a: Tensor, b: Tensor, t: Tensor) -> Tensor:
+        n, bias = self.degree, self.bias_variance
+        a, b, t = a + bias, b + bias, t + bias
+        shape = Angular.apply(cosine(a, b, t), n)
+        if n == 0:
+            return shape
+        lengths = root(a) * math.exp(_log_peak(n) / n) * root(b)
+        # At a zero vector k₁ has a kink; t/2 is zero there, with the mean of the one-sided gradients.
+        return torch.where(lengths > 0, lengths * shape, t / 2) if n == 1 else lengths**n * shape
+
+    def forward(self, x: Tensor, z: Tensor) -> Tensor:
+        if self.degree == 0:
+            return 1 - angle(self._with_bias(x), self._with_bias(z)) / math.pi
+        return super().forward(x, z)
+
+    def feature_map(self, x: Tensor, n_features: int, sampler: Sampler) -> FeatureMap:
+        return _RectifiedPowers(self, sampler.normal(x.shape[1] + 1, n_features).to(x.device))
+
+    def initialize(self, x: Tensor) -> None:
+        super().initialize(x)
+        self.parameter("bias_variance").start_at(1.0)
+
+    def initialize_outer(self, a: Tensor, t: Tensor) -> None:
+        super().initialize_outer(a, t)
+        self.parameter("bias_variance").start_at(1.0)
+
+    def _with_bias(self, x: Tensor) -> Tensor:
+        return torch.cat([self._coordinates(x), root(self.bias_variance).expand(*x.shape[:-1], 1)], -1)
+
+    def _polar(self, x: Tensor, z: Tensor) -> Polar:
+        if self.degree == 0:
+            return super()._polar(x, z)
+        u, v = self._with_bias(x), self._with_bias(z)
+        a, b = u.square().sum(-1)[..., :, None], v.square().sum(-1)[..., None, :]
+        return self._rectify(Polar.of(a, b, u @ v.mT))
+
+    def _outer_polar(self, inner: Polar) -> Polar:
+        log_weight, log_bias = log(self._outer_weight()), log(self.bias_variance)
+        log_a, log_b = inner.log_a + log_weight, inner.log_b + log_weight
+        # Each squared length splits between signal and bias, with these log odds.
+        odds_a, odds_b = log_a - log_bias, log_b - log_bias
+        signal, bias = (((logsigmoid(s * odds_a) + logsigmoid(s * odds_b)) / 2).exp() for s in (1, -1))
+        return self._rectify(Polar(log_a.logaddexp(log_bias), log_b.logaddexp(log_bias), inner.c * signal + bias))
+
+    def _rectify(self, linear: Polar) -> Polar:
+        n, zeros = self.degree, is_zero(linear.log_a) | is_zero(linear.log_b)
+        shape = Angular.apply(linear.c.masked_fill(zeros, 0), n)
+        log_a, log_b = (
+            (_log_peak(n) + n * log_square)
+            .clamp(-LOG_LIMIT, LOG_LIMIT)
+            .masked_fill(is_zero(log_square), LOG_ZERO if n else math.log(0.5))
+            for log_square in (linear.log_a, linear.log_b)
+        )
+        return Polar(log_a, log_b, shape.masked_fill(zeros, 0) if n else shape * (-(log_a + log_b) / 2).exp())
+
+
+class Angular(torch.autograd.Function):
+    """Jₙ(c)/Jₙ(1) for c = cos θ. Autograd through an arc cosine is NaN at c = ±1; dJₙ/dc = n² Jₙ₋₁ is not."""
+
+    @staticmethod
+    def forward(ctx: Any, cosines: Tensor, n: int) -> Tensor:
+        ctx.save_for_backward(cosines)
+        ctx.n = n
+        c = _snapped(cosines)
+        value = (-c).acos_().div_(math.pi)
+        if n > 0:
+            s2 = (1 - c).mul_(1 + c)
+            previous, value = value, s2.sqrt().div_(math.pi).addcmul_(c, value)
+            for k in range(1, n):
+                previous, value = value, (c * value).addcmul_(s2, previous, value=k * k / (4 * k * k - 1))
+        return value.clamp_min_(0)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
+        (cosines,), n = ctx.saved_tensors, ctx.n
+        if n == 0:  # 1/(π sin θ), taken as zero where it is infinite
+            c = _snapped(cosines)
+            return upstream * inverse_root((1 - c) * (1 + c)) / math.pi, None
+        return upstream * n * n / (2 * n - 1) * Angular.apply(cosines, n - 1), None
+
+
+class _RectifiedPowers(FeatureMap):
+    """φ = √(2/M) Θ(Wx) (Wx)ⁿ."""
+
+    frequencies: Tensor
+
+    def __init__(self, kernel: ArcCosine, frequencies: Tensor) -> None:
+        super().__init__()
+        self.kernel = kernel
+        self.register_buffer("frequencies", frequencies)
+
+    def forward(self, x: Tensor) -> Tensor:
+        n, scale = self.kernel.degree, math.sqrt(2 / self.frequencies.shape[1])
+        inputs = self.kernel._with_bias(x).to(self.frequencies.dtype)
+        if n == 0:
+            return scale * (1 + (inputs @ self.frequencies).detach().sign()) / 2
+        rectified = ((scale ** (1 / n) * inputs) @ self.frequencies).relu_()
+        return rectified if n == 1 else rectified**n
+
+
+def _snapped(c: Tensor) -> Tensor:
+    """Cosines within rounding of ±1 become ±1: with depth, an error of 1e-16 there would grow to 0.07."""
+    return torch.where(c.abs() > 1 - ROUNDING, c.sign(), c)
+
+
+def _log_peak(n: int) -> float:
+    """log (2n − 1)!!, the diagonal at a unit vector."""
+    return sum(math.log(2 * k - 1) for k in range(1, n + 1))

@@ -1,0 +1,231 @@
+"""`Kernel`: what a kernel must define, what it may override, and the operations that combine kernels.
+
+The operations import their classes on use, because those classes are kernels too.
+"""
+
+import functools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from numbers import Real
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bayeskern.kernels.configurable import Configurable
+from bayeskern.kernels.features import Exact, FeatureMap, Nystrom, TableFeatures
+from bayeskern.kernels.polar import Polar
+from bayeskern.kernels.reading import finite, read
+from bayeskern.kernels.sampler import Sampler
+from bayeskern.table import Column
+
+
+class AlgebraError(ValueError, TypeError):
+    """An operation whose result would not be a kernel."""
+
+
+class Kernel(Configurable):
+    """A positive semi-definite function of two inputs. A subclass needs only `forward`."""
+
+    discrete: ClassVar[bool] = False
+    """Whether inputs are codes, which must be neither scaled nor moved."""
+
+    __array_ufunc__ = None  # NumPy scalars defer to __rmul__
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "diag" in vars(cls):
+            cls.diag = _reading_tables(cls.diag)  # type: ignore[method-assign]
+
+    # What a subclass defines. Inputs are float64 tensors.
+
+    def forward(self, x: Tensor, z: Tensor) -> Tensor:
+        """The matrix `(..., n, m)` between rows `(..., n, d)` and `(..., m, d)`."""
+        raise NotImplementedError(f"{type(self).__name__} must define forward(x, z).")
+
+    def diag(self, X: Any) -> Tensor:
+        """k(x, x) for each row."""
+        kernel, x, _ = read(self, X)
+        rows = x.unsqueeze(-2)
+        return kernel.forward(rows, rows)[..., 0, 0]
+
+    def outer(self, a: Tensor, b: Tensor, t: Tensor) -> Tensor:
+        """This kernel on another's features, entry by entry, from a = k(x, x), b = k(z, z) and t = k(x, z)."""
+        raise AlgebraError(
+            f"{self!r} needs the coordinates of its inputs, so it cannot be the outer kernel of '@'. "
+            "An outer kernel sees only inner products: use a stationary or dot-product kernel, "
+            "or define outer(a, b, t)."
+        )
+
+    def matvec(self, x: Tensor, z: Tensor, vectors: Tensor) -> Tensor:
+        """k(x, z) @ vectors for plain matrices, a block of rows at a time."""
+        return torch.cat([self.forward(block, z) @ vectors for block in x.split(max(1, 2**20 // len(z)))])
+
+    def features(self, x: Tensor) -> Tensor | None:
+        """A finite φ with φ(x)·φ(z) = k(x, z) exactly, if there is one."""
+        return None
+
+    def feature_map(self, x: Tensor, n_features: int, sampler: Sampler) -> FeatureMap:
+        """Draw about `n_features` features for inputs like `x`: the exact ones, or else Nyström's."""
+        return Nystrom(self, sampler.rows(x, n_features)) if self.features(x[:1]) is None else Exact(self)
+
+    def initialize(self, x: Tensor) -> None:
+        """Set left-out parameters from the training rows. Without it, a fit standardises the columns."""
+
+    def initialize_outer(self, a: Tensor, t: Tensor) -> None:
+        """The same for an outer kernel, from the inner kernel's diagonal and matrix on some training rows."""
+
+    # Using a kernel.
+
+    def __call__(self, X: Any, Z: Any = None) -> Tensor:
+        """The differentiable matrix between the rows of tensors, arrays or data frames."""
+        kernel, x, z = read(self, X, Z)
+        matrix = kernel.forward(x, z)
+        return matrix if isinstance(X, Tensor) else finite(matrix, self)
+
+    def gram(self, X: Any, Z: Any = None) -> np.ndarray:
+        """The matrix as a NumPy array, so that `SVC(kernel=k.gram)` works."""
+        with torch.no_grad():
+            kernel, x, z = read(self, X, Z)
+            return np.array(finite(kernel.forward(x, z), self).cpu().numpy(), dtype=np.float64)
+
+    def random_features(
+        self, X: Any, n_features: int = 256, *, sampling: str = "orthogonal", random_state: Any = None
+    ) -> FeatureMap:
+        """A map φ with φ(x)·φ(z) ≈ k(x, z), for rows like those of `X`. It follows this kernel's parameters.
+
+        `sampling` is `"orthogonal"`, `"iid"` or `"sobol"`.
+        """
+        return TableFeatures(self, X, n_features, Sampler(sampling, random_state))
+
+    # The algebra.
+
+    def __add__(self, other: "Kernel") -> "Kernel":
+        from bayeskern.kernels.sum import add
+
+        return add(self, other)
+
+    def __radd__(self, other: Any) -> "Kernel":
+        return self if isinstance(other, int) and other == 0 else self + other  # lets sum() start
+
+    def __mul__(self, other: Any) -> "Kernel":
+        from bayeskern.kernels.product import multiply
+
+        return multiply(self, other)
+
+    __rmul__ = __mul__
+
+    def __pow__(self, exponent: int) -> "Kernel":
+        from bayeskern.kernels.product import Power
+
+        return Power(self, exponent)
+
+    def __matmul__(self, inner: "Kernel") -> "Kernel":
+        from bayeskern.kernels.composition import Composition
+
+        return Composition([self, inner])
+
+    def __sub__(self, other: Any = None) -> "Kernel":
+        raise AlgebraError(
+            "A difference of kernels, or a negated one, need not be positive semi-definite. "
+            "Add them instead: a fit gives an unwanted term a weight near zero."
+        )
+
+    __rsub__ = __neg__ = __sub__
+
+    def iterate(self, depth: int) -> "Kernel":
+        """`k @ k @ ...` with independent copies. Lengthscales and `.on` apply to the first layer only."""
+        from bayeskern.kernels.composition import iterate
+
+        return iterate(self, depth)
+
+    def on(self, columns: Hashable | Sequence[Hashable]) -> "Kernel":
+        """This kernel on some columns, by position or name."""
+        from bayeskern.kernels.inputs import On
+
+        return self._under_weight(lambda kernel: On(kernel, columns))
+
+    def warp(self, module: nn.Module | Callable[[Tensor], Tensor], standardize: bool | None = None) -> "Kernel":
+        """k(g(x), g(z)). A fit standardises the inputs of a module that has parameters, unless told not to."""
+        from bayeskern.kernels.inputs import Warp
+
+        return self._under_weight(lambda kernel: Warp(kernel, module, standardize))
+
+    def normalize(self) -> "Kernel":
+        """k(x, z)/√(k(x, x) k(z, z))."""
+        from bayeskern.kernels.wrappers import Normalized
+
+        return Normalized(self)
+
+    def named(self, name: str) -> "Kernel":
+        """Name this kernel for weights, components and summaries. A named sum stays one term."""
+        from bayeskern.kernels.wrappers import Named
+
+        return self._under_weight(lambda kernel: Named(kernel, name))
+
+    # Walks over an expression, each shown here for a single kernel.
+
+    _precedence: ClassVar[int] = 3  # for brackets: sums 0, products 1, powers 2
+    _carries_weights = False
+
+    @property
+    def _label(self) -> str:
+        return type(self).__name__
+
+    def _under_weight(self, wrap: Callable[["Kernel"], "Kernel"]) -> "Kernel":
+        return wrap(self)
+
+    def _resolved(self, columns: Sequence[Column]) -> "Kernel":
+        """The same kernel, with the same parameters, ready for the tensor of a table with these columns."""
+        from bayeskern.kernels.inputs import OneHot
+
+        return self if self.discrete or all(c.levels is None for c in columns) else OneHot(self, columns)
+
+    def _started(self, x: Tensor, widths: dict[int, int]) -> "Kernel":
+        """Set starting values in place. `widths` records how many columns each shared kernel has seen."""
+        from bayeskern.kernels.inputs import Standardized
+
+        if widths.setdefault(id(self), x.shape[1]) != x.shape[1]:
+            raise ValueError(
+                f"One {self._label} object is used on {widths[id(self)]} and on {x.shape[1]} columns, "
+                f"so its parameters cannot be shared. Write {self._label}(...) afresh for each."
+            )
+        if type(self).initialize is Kernel.initialize and not self.discrete:
+            return Standardized.fitted_to(x, self)
+        self.initialize(x)
+        return self
+
+    def _column_use(self, positions: Sequence[int]) -> Iterator[tuple[int, bool]]:
+        """Each column that is read, and whether it is read as a code."""
+        return ((position, self.discrete) for position in positions)
+
+    def _without_inputs(self) -> "Kernel":
+        """Forget, in place, all that ties this kernel to the table's columns, to serve as a later layer."""
+        return self
+
+    def _polar(self, x: Tensor, z: Tensor) -> Polar:
+        return Polar.of(self.diag(x)[..., :, None], self.diag(z)[..., None, :], self.forward(x, z))
+
+    def _outer_polar(self, inner: Polar) -> Polar:
+        a, b, t = inner.products()
+        return Polar.of(self.outer(a, a, a), self.outer(b, b, b), self.outer(a, b, t))
+
+
+def whole_number(value: Any, name: str, minimum: int) -> int:
+    if not isinstance(value, Real) or value % 1 != 0 or value < minimum:
+        raise AlgebraError(
+            f"{name} must be a whole number of at least {minimum}; got {value!r}. "
+            "No other value is sure to give a positive semi-definite kernel."
+        )
+    return round(value)
+
+
+def _reading_tables(diag: Callable[[Any, Tensor], Tensor]) -> Callable[[Any, Any], Tensor]:
+    """Let an override of `diag`, written for tensors, take arrays and data frames too."""
+
+    @functools.wraps(diag)
+    def reading_diag(self: Kernel, X: Any) -> Tensor:
+        kernel, x, _ = read(self, X)
+        return diag(self, x) if kernel is self or isinstance(X, Tensor) else kernel.diag(x)
+
+    return reading_diag

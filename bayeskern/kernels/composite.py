@@ -1,0 +1,115 @@
+"""Kernels made of other kernels."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Self
+
+from torch import Tensor, nn
+
+from bayeskern.binding import shallow_copy
+from bayeskern.kernels.base import AlgebraError, Kernel
+from bayeskern.parameters import Parameter
+from bayeskern.table import Column
+
+
+class Composite(Kernel):
+    """`k[0]` or `k["trend"]` gives a part. One with a single part shows that part's parameters as its own."""
+
+    def __init__(self, parts: Iterable[Kernel]) -> None:
+        super().__init__()
+        parts = list(parts)
+        for part in parts:
+            if not isinstance(part, Kernel):
+                hint = f"{part.__name__}(), an instance" if isinstance(part, type) else "Constant() for an offset"
+                raise AlgebraError(f"Only kernels combine with kernels; got {part!r}. Use {hint}.")
+        self._parts = nn.ModuleList(parts)
+
+    @property
+    def parts(self) -> list[Kernel]:
+        return list(self._modules["_parts"])  # type: ignore[arg-type]
+
+    def __getitem__(self, key: int | str) -> Kernel:
+        if isinstance(key, int):
+            return self.parts[key]
+        for module in self.modules():
+            if vars(module).get("name") == key and isinstance(module, Composite):
+                return module
+        raise KeyError(f"No kernel is named {key!r} in {self!r}.")
+
+    __iter__ = None
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            leaf: Kernel = self
+            while isinstance(leaf, Composite) and "_parts" in leaf._modules and len(leaf.parts) == 1:
+                leaf = leaf.parts[0]
+            if isinstance(leaf._modules.get(name), Parameter):
+                return getattr(leaf, name)
+            raise
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parts' settings: `trend__lengthscale` in a named part, `0__lengthscale` in any."""
+        return {
+            prefix + name: value
+            for prefix, part in self._prefixed_parts()
+            for name, value in part.get_params().items()
+        }
+
+    def _configure(self, settings: dict[str, Any]) -> None:
+        for prefix, part in self._prefixed_parts():
+            if own := {k.removeprefix(prefix): v for k, v in settings.items() if k.startswith(prefix)}:
+                part.set_params(**own)
+
+    def _prefixed_parts(self) -> list[tuple[str, Kernel]]:
+        if len(self.parts) == 1:
+            return [("", self.parts[0])]
+        by_name = [(f"{part.name}__", part) for part in self.parts if "name" in vars(part)]
+        return [(f"{position}__", part) for position, part in enumerate(self.parts)] + by_name
+
+    def _with_parts(self, parts: Iterable[Kernel]) -> Self:
+        copy = shallow_copy(self)
+        copy._parts = nn.ModuleList(parts)
+        return copy
+
+    def _resolved(self, columns: Sequence[Column]) -> Kernel:
+        return self._with_parts(part._resolved(columns) for part in self.parts)
+
+    def _started(self, x: Tensor, widths: dict[int, int]) -> Kernel:
+        return self._with_parts(part._started(x, widths) for part in self.parts)
+
+    def _column_use(self, positions: Sequence[int]) -> Iterator[tuple[int, bool]]:
+        for part in self.parts:
+            yield from part._column_use(positions)
+
+    def _without_inputs(self) -> Kernel:
+        return self._with_parts(part._without_inputs() for part in self.parts)
+
+    def initialize_outer(self, a: Tensor, t: Tensor) -> None:
+        for part in self.parts:
+            part.initialize_outer(a, t)
+
+
+class Wrapper(Composite):
+    """A kernel derived from one other."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__([kernel])
+
+    @property
+    def kernel(self) -> Kernel:
+        return self.parts[0]
+
+    @property
+    def _carries_weights(self) -> bool:  # type: ignore[override]
+        return self.kernel._carries_weights
+
+    @property
+    def _label(self) -> str:
+        return self.kernel._label
+
+
+def bracketed(kernel: Kernel, precedence: int, text: str | None = None) -> str:
+    """The kernel's expression, or other text for it, as an operand that must bind this tightly."""
+    text = repr(kernel) if text is None else text
+    return f"({text})" if kernel._precedence < precedence else text

@@ -1,0 +1,101 @@
+"""Kernels of the weighted inner product of two inputs."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bayeskern.kernels.base import AlgebraError, Kernel, whole_number
+from bayeskern.kernels.composition import scalar
+from bayeskern.kernels.reading import per_column
+from bayeskern.linalg.geometry import radius, root
+from bayeskern.parameters import Parameter
+
+
+class DotProduct(Kernel):
+    """k = of_products(⟨x, x⟩, ⟨z, z⟩, ⟨x, z⟩), ⟨x, z⟩ = Σ w (x − centre)(z − centre).
+
+    Args:
+        weight_variance: w, one value or one for each column. Left out, a fit learns one for each column.
+        centre: the origin, which is never learned. Left out, a fit takes the training mean.
+    """
+
+    def __init__(self, weight_variance: Any = None, centre: Any = None) -> None:
+        super().__init__()
+        self.weight_variance: Any = Parameter.of(weight_variance, "weight_variance", constraint="nonnegative")
+        self.centre: Any = _centre(centre)
+
+    def of_products(self, a: Tensor, b: Tensor, t: Tensor) -> Tensor:
+        """The kernel's value, entry by entry."""
+        raise NotImplementedError(f"{type(self).__name__} must define of_products(a, b, t).")
+
+    def forward(self, x: Tensor, z: Tensor) -> Tensor:
+        u = self._coordinates(x)
+        v = u if x is z else self._coordinates(z)
+        return self.of_products(u.square().sum(-1)[..., :, None], v.square().sum(-1)[..., None, :], u @ v.mT)
+
+    def diag(self, x: Tensor) -> Tensor:
+        a = self._coordinates(x).square().sum(-1)
+        return self.of_products(a, a, a)
+
+    def outer(self, a: Tensor, b: Tensor, t: Tensor) -> Tensor:
+        weight = self._outer_weight()
+        return self.of_products(weight * a, weight * b, weight * t)
+
+    def initialize(self, x: Tensor) -> None:
+        self.parameter("weight_variance").start_at(radius(x) ** -2)
+        self.parameter("centre").start_at(x.mean(0))
+
+    def initialize_outer(self, a: Tensor, t: Tensor) -> None:
+        self.parameter("weight_variance").start_at(1 / (float(a.mean()) or 1.0))
+
+    def _coordinates(self, x: Tensor) -> Tensor:
+        weights = per_column(self.weight_variance, "weight_variance", x)
+        return (x - per_column(self.centre, "centre", x)) * root(weights)
+
+    def _outer_weight(self) -> Tensor:
+        if self.parameter("centre").is_set:
+            raise AlgebraError(f"{self!r} has a centre, which needs coordinates. As an outer kernel, leave it out.")
+        return scalar(self, "weight_variance")
+
+    def _without_inputs(self) -> Kernel:
+        self.centre = _centre(None)
+        if self.weight_variance.ndim:
+            self.weight_variance = Parameter.of(None, "weight_variance", constraint="nonnegative")
+        return self
+
+
+class Linear(DotProduct):
+    """⟨x, z⟩. Its overall scale would repeat its weight in a sum, so only the ratios of w are learned."""
+
+    def of_products(self, a: Tensor, b: Tensor, t: Tensor) -> Tensor:
+        return t
+
+    def features(self, x: Tensor) -> Tensor:
+        return self._coordinates(x)
+
+    def initialize(self, x: Tensor) -> None:
+        super().initialize(x)
+        self.parameter("weight_variance").fix_overall_scale()
+
+    def initialize_outer(self, a: Tensor, t: Tensor) -> None:
+        super().initialize_outer(a, t)
+        self.parameter("weight_variance").fix_overall_scale()
+
+
+class Polynomial(DotProduct):
+    """(⟨x, z⟩ + offset)^degree. The offset reads as 1 when left out."""
+
+    def __init__(
+        self, degree: int = 2, weight_variance: Any = None, offset: Any = None, centre: Any = None
+    ) -> None:
+        super().__init__(weight_variance, centre)
+        self.degree = whole_number(degree, "degree", minimum=1)
+        self.offset: Any = Parameter.of(offset, "offset", constraint="nonnegative").require_scalar("offset")
+
+    def of_products(self, a: Tensor, b: Tensor, t: Tensor) -> Tensor:
+        return torch.pow(t + self.offset, self.degree)
+
+
+def _centre(centre: Any) -> Parameter:
+    return Parameter.of(centre, "centre", default=0.0, constraint="real").freeze()

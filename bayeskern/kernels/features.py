@@ -1,0 +1,97 @@
+"""Feature maps: φ(x)·φ(z) ≈ k(x, z). A map stores its random draws and reads the kernel's parameters on use."""
+
+from numbers import Integral
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from bayeskern.kernels.reading import device_of, read
+from bayeskern.kernels.sampler import Sampler
+from bayeskern.linalg.cholesky import ridged_cholesky, solve_lower
+from bayeskern.table import read_table
+
+
+class FeatureMap(nn.Module):
+    """`forward(x)` maps rows `(n, d)` to features `(n, M)`.
+
+    A buffer named `frequencies` must hold standard normal draws: a deep GP may put a posterior in its place,
+    in the model's working precision.
+    """
+
+    is_fourier = False
+
+    def phase(self, x: Tensor) -> Tensor:
+        """The argument of the cosines and sines, where `is_fourier`."""
+        raise NotImplementedError
+
+
+class Exact(FeatureMap):
+    def __init__(self, kernel: Any) -> None:
+        super().__init__()
+        self.kernel = kernel
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.kernel.features(x)
+
+
+class Nystrom(FeatureMap):
+    """φ(x) = L⁻¹ k(Z, x), with LLᵀ = k(Z, Z). A ridge stands in for dropping tiny eigenvalues: it keeps the
+    width fixed and the gradient finite as the kernel is learned."""
+
+    landmarks: Tensor
+
+    def __init__(self, kernel: Any, landmarks: Tensor) -> None:
+        super().__init__()
+        self.kernel = kernel
+        self.register_buffer("landmarks", landmarks)
+
+    def forward(self, x: Tensor) -> Tensor:
+        factor = ridged_cholesky(self.kernel.forward(self.landmarks, self.landmarks), ridge=1e-10)
+        return solve_lower(factor, self.kernel.forward(x, self.landmarks).mT).mT
+
+
+class Fourier(FeatureMap):
+    """φ = [cos, sin](phase)/√M (Rahimi & Recht 2007)."""
+
+    is_fourier = True
+
+    def forward(self, x: Tensor) -> Tensor:
+        phase = self.phase(x)
+        return torch.cat([phase.cos(), phase.sin()], -1) * phase.shape[-1] ** -0.5
+
+
+class OnInputs(FeatureMap):
+    """The features of a kernel that transforms its inputs first."""
+
+    def __init__(self, wrapper: Any, inner: FeatureMap) -> None:
+        super().__init__()
+        self.wrapper, self.inner, self.is_fourier = wrapper, inner, inner.is_fourier
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.inner.forward(self.wrapper._transform(x))
+
+    def phase(self, x: Tensor) -> Tensor:
+        return self.inner.phase(self.wrapper._transform(x))
+
+
+class TableFeatures(FeatureMap):
+    """A kernel's feature map for arrays and data frames as well as tensors."""
+
+    def __init__(self, kernel: Any, X: Any, n_features: int, sampler: Sampler) -> None:
+        super().__init__()
+        if not isinstance(n_features, Integral) or n_features < 1:
+            raise ValueError(f"n_features must be a positive integer; got {n_features!r}.")
+        kernel, x, _ = read(kernel, X)
+        self.names = [column.name for column in read_table(X).columns]
+        with torch.no_grad():
+            self.inner = kernel.feature_map(x, n_features, sampler).to(x.device)
+
+    def forward(self, X: Any) -> Tensor:
+        table = read_table(X)
+        names = [column.name for column in table.columns]
+        both_named = isinstance(names[0], str) and isinstance(self.names[0], str)
+        if len(names) != len(self.names) or (both_named and names != self.names):
+            raise ValueError(f"These features were drawn for the columns {self.names}; got {names}.")
+        x = X.to(torch.float64) if isinstance(X, Tensor) else table.values.to(device_of(self))
+        return self.inner.forward(x)

@@ -1,0 +1,191 @@
+"""Kernels that transform their inputs first: k(g(x), g(z))."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bayeskern.kernels.base import Kernel
+from bayeskern.kernels.composite import Wrapper, bracketed
+from bayeskern.kernels.features import FeatureMap, OnInputs
+from bayeskern.kernels.polar import Polar
+from bayeskern.kernels.reading import per_column
+from bayeskern.kernels.sampler import Sampler
+from bayeskern.linalg.geometry import spread
+from bayeskern.parameters import fixed
+from bayeskern.priors import rounded
+from bayeskern.table import Column
+
+
+class Transformed(Wrapper):
+    def _transform(self, x: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _both(self, x: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
+        u = self._transform(x)
+        return u, u if x is z else self._transform(z)
+
+    def forward(self, x: Tensor, z: Tensor) -> Tensor:
+        return self.kernel.forward(*self._both(x, z))
+
+    def diag(self, x: Tensor) -> Tensor:
+        return self.kernel.diag(self._transform(x))
+
+    def features(self, x: Tensor) -> Tensor | None:
+        return self.kernel.features(self._transform(x))
+
+    def feature_map(self, x: Tensor, n_features: int, sampler: Sampler) -> FeatureMap:
+        return OnInputs(self, self.kernel.feature_map(self._transform(x), n_features, sampler))
+
+    def _polar(self, x: Tensor, z: Tensor) -> Polar:
+        return self.kernel._polar(*self._both(x, z))
+
+    def _started(self, x: Tensor, widths: dict[int, int]) -> Kernel:
+        return super()._started(self._transform(x), widths)
+
+    def _without_inputs(self) -> Kernel:
+        return self.kernel._without_inputs()
+
+    # g sees the columns as a single numeric kernel would.
+    _resolved = Kernel._resolved
+    _column_use = Kernel._column_use
+
+
+class On(Transformed):
+    """Some columns. Integers are positions; names are looked up in each data frame that is passed."""
+
+    def __init__(self, kernel: Kernel, columns: Any) -> None:
+        super().__init__(kernel)
+        listed = list(columns) if isinstance(columns, Iterable) and not isinstance(columns, str) else [columns]
+        if not listed or any(isinstance(c, bool | np.bool_) or not isinstance(c, str | Integral) for c in listed):
+            raise ValueError(f".on takes one or more column names or positions; got {columns!r}.")
+        self.columns: list[Hashable] = [str(c) if isinstance(c, str) else int(c) for c in listed]
+        self.positions: list[int] | None = None
+
+    def _locate(self, names: Sequence[Hashable]) -> list[int]:
+        unnamed = not any(isinstance(name, str) for name in names)
+        positions = []
+        for order, column in enumerate(self.columns):
+            if unnamed and self.positions is not None and isinstance(column, str):
+                column = self.positions[order]  # where the name was at the fit
+            if isinstance(column, int) and -len(names) <= column < len(names):
+                positions.append(column % len(names))
+            elif isinstance(column, int):
+                raise ValueError(f"Column {column} is out of range: the input has {len(names)} columns.")
+            elif names.count(column) == 1:
+                positions.append(names.index(column))
+            elif unnamed:
+                raise ValueError(f"Unknown column {column!r}: the input has no names. Pass a data frame.")
+            else:
+                fault = "Repeated" if column in names else "Unknown"
+                raise ValueError(f"{fault} column {column!r}; the columns are {list(names)}.")
+        return positions
+
+    def _transform(self, x: Tensor) -> Tensor:
+        positions = self._locate(range(x.shape[-1]))
+        first, count = positions[0], len(positions)
+        return x.narrow(-1, first, count) if positions == [*range(first, first + count)] else x[..., positions]
+
+    def _resolved(self, columns: Sequence[Column]) -> Kernel:
+        positions = self._locate([column.name for column in columns])
+        resolved = self._with_parts([self.kernel._resolved([columns[position] for position in positions])])
+        resolved.positions = positions
+        return resolved
+
+    def _column_use(self, positions: Sequence[int]) -> Iterator[tuple[int, bool]]:
+        return self.kernel._column_use([positions[own] for own in self._locate(range(len(positions)))])
+
+    @property
+    def _label(self) -> str:
+        shown = [*map(str, self.columns[:3]), *["..."] * (len(self.columns) > 3)]
+        return f"{bracketed(self.kernel, 3, self.kernel._label)}[{', '.join(shown)}]"
+
+    def __repr__(self) -> str:
+        return f"{bracketed(self.kernel, 3)}.on({self.columns!r})"
+
+
+class Warp(Transformed):
+    """A network's outputs. Inputs are cast to its dtype, and its outputs back to float64."""
+
+    def __init__(self, kernel: Kernel, module: Callable[[Tensor], Tensor], standardize: bool | None) -> None:
+        super().__init__(kernel)
+        if not callable(module) or isinstance(module, type):
+            raise TypeError(f".warp takes a torch module or a function of tensors; got {module!r}.")
+        self.module = module
+        self.standardize = _first_parameter(module) is not None if standardize is None else standardize
+
+    def _transform(self, x: Tensor) -> Tensor:
+        return apply_to_rows(self.module, x)
+
+    def _started(self, x: Tensor, widths: dict[int, int]) -> Kernel:
+        if not self.standardize:
+            return super()._started(x, widths)
+        outside = Standardized.fitted_to(x, self)
+        return outside._with_parts([super()._started(outside._transform(x), widths)])
+
+    def __repr__(self) -> str:
+        name = getattr(self.module, "__name__", type(self.module).__name__)
+        return f"{bracketed(self.kernel, 3)}.warp({name})"
+
+
+class Standardized(Transformed):
+    """(x − centre)/scale. A fit puts it around a kernel that cannot adapt to the columns' units."""
+
+    def __init__(self, kernel: Kernel, centre: Any, scale: Any) -> None:
+        super().__init__(kernel)
+        self.centre: Any = fixed(centre)
+        self.scale: Any = fixed(scale)
+
+    @classmethod
+    def fitted_to(cls, x: Tensor, kernel: Kernel) -> "Standardized":
+        return cls(kernel, x.mean(0), spread(x))
+
+    def _transform(self, x: Tensor) -> Tensor:
+        return (x - per_column(self.centre, "The fitted centre", x)) / self.scale
+
+    def _started(self, x: Tensor, widths: dict[int, int]) -> Kernel:
+        return self  # it comes from an earlier fit
+
+    def __repr__(self) -> str:
+        centre, scale = rounded(self.centre.tolist()), rounded(self.scale.tolist())
+        return f"Standardized({self.kernel!r}, centre={centre}, scale={scale})"
+
+
+class OneHot(Transformed):
+    """An indicator for each known category, in place of each text column. An unknown category is all zeros."""
+
+    def __init__(self, kernel: Kernel, columns: Sequence[Column]) -> None:
+        super().__init__(kernel)
+        self.columns = tuple(columns)
+        self.sources = [position for position, c in enumerate(columns) for _ in c.levels or [0]]
+        self.levels: Any = fixed([level for c in columns for level in c.levels or [0]])
+        self.is_category: Any = fixed([int(columns[position].levels is not None) for position in self.sources])
+
+    def _transform(self, x: Tensor) -> Tensor:
+        if x.shape[-1] != len(self.columns):
+            raise ValueError(f"This kernel was fitted on {len(self.columns)} columns; got {x.shape[-1]}.")
+        spread_out = x[..., self.sources]
+        return torch.where(self.is_category.to(x.device) > 0, spread_out == self.levels.to(x.device), spread_out)
+
+    def _resolved(self, columns: Sequence[Column]) -> Kernel:
+        return self  # it keeps the categories that its kernel's parameters belong to
+
+    def _column_use(self, positions: Sequence[int]) -> Iterator[tuple[int, bool]]:
+        return ((p, c.levels is not None) for p, c in zip(positions, self.columns, strict=True))
+
+    def __repr__(self) -> str:
+        return f"OneHot({self.kernel!r}, {[c.name for c in self.columns if c.levels is not None]})"
+
+
+def apply_to_rows(module: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """A user's module on float64 rows with any batch shape, whatever its own dtype."""
+    weight = _first_parameter(module)
+    rows = x.reshape(-1, x.shape[-1]).to(x.dtype if weight is None else weight.dtype)
+    return module(rows).reshape(*x.shape[:-1], -1).to(x.dtype)
+
+
+def _first_parameter(module: Any) -> Tensor | None:
+    return next(module.parameters(), None) if isinstance(module, nn.Module) else None

@@ -1,0 +1,129 @@
+"""Products and powers, entry by entry."""
+
+import functools
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bayeskern.kernels.base import Kernel, whole_number
+from bayeskern.kernels.composite import Composite, Wrapper, bracketed
+from bayeskern.kernels.features import FeatureMap, Fourier, Nystrom
+from bayeskern.kernels.sampler import Sampler
+from bayeskern.kernels.sum import Sum, scale
+
+
+class Product(Composite):
+    _precedence = 1
+
+    def __init__(self, factors: Iterable[Kernel]) -> None:
+        super().__init__(part for k in factors for part in (k.parts if isinstance(k, Product) else [k]))
+
+    def forward(self, x: Tensor, z: Tensor) -> Tensor:
+        return _product(part.forward(x, z) for part in self.parts)
+
+    def diag(self, x: Tensor) -> Tensor:
+        return _product(part.diag(x) for part in self.parts)
+
+    def outer(self, a: Tensor, b: Tensor, t: Tensor) -> Tensor:
+        return _product(part.outer(a, b, t) for part in self.parts)
+
+    def feature_map(self, x: Tensor, n_features: int, sampler: Sampler) -> FeatureMap:
+        return _product_features(self, self.parts, x, n_features, sampler)
+
+    @property
+    def _carries_weights(self) -> bool:  # type: ignore[override]
+        return any(part._carries_weights for part in self.parts)
+
+    @property
+    def _label(self) -> str:
+        return " * ".join(bracketed(part, 2, part._label) for part in self.parts)
+
+    def __repr__(self) -> str:
+        return " * ".join(bracketed(part, 2) for part in self.parts)
+
+
+class Power(Wrapper):
+    _precedence = 2
+
+    def __init__(self, kernel: Kernel, exponent: int) -> None:
+        super().__init__(kernel)
+        self.exponent = whole_number(exponent, "A kernel's exponent", minimum=1)
+
+    def forward(self, x: Tensor, z: Tensor) -> Tensor:
+        return self.kernel.forward(x, z) ** self.exponent
+
+    def diag(self, x: Tensor) -> Tensor:
+        return self.kernel.diag(x) ** self.exponent
+
+    def outer(self, a: Tensor, b: Tensor, t: Tensor) -> Tensor:
+        return self.kernel.outer(a, b, t) ** self.exponent
+
+    def feature_map(self, x: Tensor, n_features: int, sampler: Sampler) -> FeatureMap:
+        return _product_features(self, [self.kernel] * self.exponent, x, n_features, sampler)
+
+    @property
+    def _label(self) -> str:
+        return f"{bracketed(self.kernel, 3, self.kernel._label)} ** {self.exponent}"
+
+    def __repr__(self) -> str:
+        return f"{bracketed(self.kernel, 3)} ** {self.exponent}"
+
+
+def multiply(left: Kernel, right: Any) -> Kernel:
+    if not isinstance(right, Kernel):
+        return scale(left, right)
+    if isinstance(left, Sum) and len(left.parts) == 1:
+        return left._under_weight(lambda kernel: Product([kernel, right]))
+    return right._under_weight(lambda kernel: Product([left, kernel]))
+
+
+class _AddedPhases(Fourier):
+    """Independent frequencies add when stationary kernels multiply."""
+
+    def __init__(self, maps: Sequence[FeatureMap]) -> None:
+        super().__init__()
+        self.maps: Any = nn.ModuleList(maps)
+
+    def phase(self, x: Tensor) -> Tensor:
+        return functools.reduce(operator.add, (feature_map.phase(x) for feature_map in self.maps))
+
+
+class _Kronecker(FeatureMap):
+    """The row-wise Kronecker product of independent features, or a random choice of its columns."""
+
+    choice: Tensor
+
+    def __init__(self, maps: Sequence[FeatureMap], x: Tensor, n_features: int, sampler: Sampler) -> None:
+        super().__init__()
+        self.maps = nn.ModuleList(maps)
+        widths = [feature_map.forward(x[:1]).shape[1] for feature_map in maps]
+        if math.prod(widths) <= n_features:
+            choice = np.indices(widths).reshape(len(widths), -1)
+        else:
+            choice = np.stack([np.resize(sampler.generator.permutation(w), n_features) for w in widths])
+            choice = sampler.generator.permuted(choice, axis=1)
+        self.scale = math.sqrt(math.prod(widths) / choice.shape[1])
+        self.register_buffer("choice", torch.from_numpy(choice).to(x.device))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.scale * _product(m.forward(x)[:, c] for m, c in zip(self.maps, self.choice, strict=True))
+
+
+def _product_features(
+    kernel: Kernel, factors: Sequence[Kernel], x: Tensor, n_features: int, sampler: Sampler
+) -> FeatureMap:
+    maps = [factor.feature_map(x, n_features, sampler) for factor in factors]
+    if all(feature_map.is_fourier for feature_map in maps):
+        return _AddedPhases(maps)
+    if any(isinstance(module, Nystrom) for feature_map in maps for module in feature_map.modules()):
+        return Nystrom(kernel, sampler.rows(x, n_features))  # its columns are too unequal to be sampled
+    return _Kronecker(maps, x, n_features, sampler)
+
+
+def _product(values: Iterable[Tensor]) -> Tensor:
+    return functools.reduce(operator.mul, values)

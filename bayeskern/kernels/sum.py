@@ -1,0 +1,182 @@
+"""Weighted sums, the only place where a kernel has an amplitude."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from bayeskern.binding import shallow_copy
+from bayeskern.kernels.base import AlgebraError, Kernel
+from bayeskern.kernels.composite import Composite, bracketed
+from bayeskern.kernels.features import FeatureMap
+from bayeskern.kernels.sampler import Sampler
+from bayeskern.linalg.geometry import NEGLIGIBLE, root
+from bayeskern.parameters import Parameter
+
+
+class Sum(Composite):
+    """Σ μₖ kₖ, with one learnable weight for each term."""
+
+    _precedence = 0
+
+    def __init__(self, terms: Iterable[Kernel], weights: Iterable[Any] | None = None) -> None:
+        super().__init__(terms)
+        self._weights = nn.ModuleList(map(_weight, [None] * len(self.parts) if weights is None else weights))
+        names = [part.name for part in self.parts if "name" in vars(part)]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"Two terms are named {repeated[0]!r}. Give each its own name.")
+
+    @classmethod
+    def of(cls, kernel: Kernel) -> "Sum":
+        return kernel if isinstance(kernel, Sum) else cls([kernel])
+
+    @property
+    def weight_parameters(self) -> list[Parameter]:
+        return list(self._modules["_weights"])  # type: ignore[arg-type]
+
+    @property
+    def weights(self) -> Tensor:
+        return torch.stack([weight.value for weight in self.weight_parameters])
+
+    @property
+    def names(self) -> list[str]:
+        """The terms' names; one with none is described, and numbered if that is not enough."""
+        taken = {part.name for part in self.parts if "name" in vars(part)}
+        names = []
+        for part in self.parts:
+            name, count = part._label, 1
+            while name in taken and "name" not in vars(part):
+                count += 1
+                name = f"{part._label} {count}"
+            taken.add(name)
+            names.append(name)
+        return names
+
+    def with_weights(self, weights: Iterable[Parameter]) -> Self:
+        copy = shallow_copy(self)
+        copy._weights = nn.ModuleList(weights)
+        return copy
+
+    def mean_diagonals(self, x: Tensor) -> Tensor:
+        """Each term's mean diagonal. Times its weight, it is the prior variance that the term contributes."""
+        return torch.stack([part.diag(x).mean() for part in self.parts])
+
+    def forward(self, x: Tensor, z: Tensor) -> Tensor:
+        return self._total(part.forward(x, z) for part in self.parts)
+
+    def diag(self, x: Tensor) -> Tensor:
+        return self._total(part.diag(x) for part in self.parts)
+
+    def outer(self, a: Tensor, b: Tensor, t: Tensor) -> Tensor:
+        return self._total(part.outer(a, b, t) for part in self.parts)
+
+    def _total(self, values: Iterable[Tensor]) -> Tensor:
+        return weighted_sum([weight.value for weight in self.weight_parameters], values)
+
+    def features(self, x: Tensor) -> Tensor | None:
+        blocks = [part.features(x) for part in self.parts]
+        return None if any(block is None for block in blocks) else _concatenate(self, blocks)
+
+    def feature_map(self, x: Tensor, n_features: int, sampler: Sampler) -> "Concatenated":
+        exact = [block.shape[1] for part in self.parts if (block := part.features(x[:1])) is not None]
+        share = max(n_features - sum(exact), n_features // 2) // max(1, len(self.parts) - len(exact))
+        return Concatenated(self, [part.feature_map(x, max(2, share), sampler) for part in self.parts], x)
+
+    def started(self, x: Tensor, variance: float, widths: dict[int, int] | None = None) -> "Sum":
+        """Set starting values in place: each left-out weight gives its term an equal share of `variance`."""
+        widths = {} if widths is None else widths
+        started = self._with_parts(part._started(x, widths) for part in self.parts)
+        diagonals = started.mean_diagonals(x).tolist()
+        for part, weight, diagonal in zip(self.parts, self.weight_parameters, diagonals, strict=True):
+            scaled = variance / len(self.parts) / diagonal if NEGLIGIBLE**0.5 < diagonal < torch.inf else variance
+            weight.start_at(1.0 if part._carries_weights else scaled)
+        return started
+
+    def _started(self, x: Tensor, widths: dict[int, int]) -> Kernel:
+        started = self.started(x, 1.0, widths)
+        self._fix_overall_scale()
+        return started
+
+    def initialize_outer(self, a: Tensor, t: Tensor) -> None:
+        super().initialize_outer(a, t)
+        for weight in self.weight_parameters:
+            weight.start_at(1.0)
+        self._fix_overall_scale()
+
+    def _fix_overall_scale(self) -> None:
+        """Inside another kernel, the weight of the enclosing term already sets the scale."""
+        nonzero = [weight for weight in self.weight_parameters if weight.value > 0]
+        if nonzero and not any(weight.is_fixed or weight.prior for weight in nonzero):
+            nonzero[0].freeze()
+
+    @property
+    def _carries_weights(self) -> bool:  # type: ignore[override]
+        return all(weight.is_set for weight in self.weight_parameters)
+
+    def _under_weight(self, wrap: Callable[[Kernel], Kernel]) -> Kernel:
+        """Keep the weight of `3 * k` outermost, where a model looks for it."""
+        return self._with_parts([wrap(self.parts[0])]) if len(self.parts) == 1 else wrap(self)
+
+    @property
+    def _label(self) -> str:
+        return " + ".join(part._label for part in self.parts)
+
+    def __repr__(self) -> str:
+        return " + ".join(
+            f"{_show(weight)} * {bracketed(part, 2 if '@' in part._label else 1)}"
+            if weight.is_set or weight.prior
+            else bracketed(part, 1)
+            for weight, part in zip(self.weight_parameters, self.parts, strict=True)
+        )
+
+
+class Concatenated(FeatureMap):
+    """[√μₖ φₖ]."""
+
+    def __init__(self, kernel: Sum, maps: Sequence[FeatureMap], x: Tensor) -> None:
+        super().__init__()
+        self.kernel, self.maps = kernel, nn.ModuleList(maps)
+        self.widths = [feature_map.forward(x[:1]).shape[1] for feature_map in maps]
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _concatenate(self.kernel, [feature_map.forward(x) for feature_map in self.maps])
+
+
+def add(left: Kernel, right: Kernel) -> Sum:
+    sums = Sum.of(left), Sum.of(right)
+    weights = [weight for each in sums for weight in each.weight_parameters]
+    return Sum(sums[0].parts + sums[1].parts, [w if w.is_set or w.prior else None for w in weights])
+
+
+def scale(kernel: Kernel, factor: Any) -> Sum:
+    weight, terms = _weight(factor), Sum.of(kernel)
+    if isinstance(factor, Parameter) or any(old.prior for old in terms.weight_parameters):
+        return Sum([kernel], [weight])
+    scaled = [Parameter(weight.value * old.value) for old in terms.weight_parameters]
+    pairs = zip(scaled, terms.weight_parameters, strict=True)
+    return terms.with_weights(new.freeze() if old.is_fixed else new for new, old in pairs)
+
+
+def weighted_sum(weights: Iterable[Tensor], values: Iterable[Tensor]) -> Tensor:
+    pairs = zip(weights, values, strict=True)
+    total = torch.mul(*next(pairs))
+    for weight, value in pairs:
+        total = total.addcmul(weight, value)
+    return total
+
+
+def _concatenate(kernel: Sum, blocks: Sequence[Any]) -> Tensor:
+    scaled = [root(weight.value) * block for weight, block in zip(kernel.weight_parameters, blocks, strict=True)]
+    return torch.cat(scaled, -1) if len(scaled) > 1 else scaled[0]
+
+
+def _weight(weight: Any) -> Parameter:
+    try:
+        return Parameter.of(weight, "A kernel's weight", constraint="nonnegative").require_scalar("A weight")
+    except (TypeError, ValueError) as error:
+        raise AlgebraError(f"{error} Only a number of 0 or more keeps a kernel positive semi-definite.") from None
+
+
+def _show(weight: Parameter) -> str:
+    return repr(weight).removesuffix(".0")

@@ -1,0 +1,75 @@
+"""A kernel with a name, and one with a unit diagonal."""
+
+from torch import Tensor
+
+from bayeskern.kernels.base import Kernel
+from bayeskern.kernels.composite import Wrapper, bracketed
+from bayeskern.kernels.features import FeatureMap
+from bayeskern.kernels.polar import Polar
+from bayeskern.kernels.sampler import Sampler
+from bayeskern.linalg.geometry import inverse_root
+
+
+class Named(Wrapper):
+    def __init__(self, kernel: Kernel, name: str) -> None:
+        if not isinstance(name, str) or not name:
+            raise ValueError(f"A kernel's name must be text, and not empty; got {name!r}.")
+        super().__init__(kernel.kernel if isinstance(kernel, Named) else kernel)
+        self.name = name
+
+    def forward(self, x: Tensor, z: Tensor) -> Tensor:
+        return self.kernel.forward(x, z)
+
+    def diag(self, x: Tensor) -> Tensor:
+        return self.kernel.diag(x)
+
+    def outer(self, a: Tensor, b: Tensor, t: Tensor) -> Tensor:
+        return self.kernel.outer(a, b, t)
+
+    def features(self, x: Tensor) -> Tensor | None:
+        return self.kernel.features(x)
+
+    def feature_map(self, x: Tensor, n_features: int, sampler: Sampler) -> FeatureMap:
+        return self.kernel.feature_map(x, n_features, sampler)
+
+    def _polar(self, x: Tensor, z: Tensor) -> Polar:
+        return self.kernel._polar(x, z)
+
+    def _outer_polar(self, inner: Polar) -> Polar:
+        return self.kernel._outer_polar(inner)
+
+    @property
+    def _label(self) -> str:
+        return self.name
+
+    def __repr__(self) -> str:
+        return f"{bracketed(self.kernel, 3)}.named({self.name!r})"
+
+
+class Normalized(Wrapper):
+    """The cosine between feature vectors. It is zero for an input whose features are all zero."""
+
+    _carries_weights = False
+
+    def forward(self, x: Tensor, z: Tensor) -> Tensor:
+        return self.kernel._polar(x, z).c
+
+    def outer(self, a: Tensor, b: Tensor, t: Tensor) -> Tensor:
+        return self.kernel._outer_polar(Polar.of(a, b, t)).c
+
+    def feature_map(self, x: Tensor, n_features: int, sampler: Sampler) -> FeatureMap:
+        inner = self.kernel.feature_map(x, n_features, sampler)
+        return inner if inner.is_fourier else _UnitDiagonal(self.kernel, inner)
+
+    def __repr__(self) -> str:
+        return f"{bracketed(self.kernel, 3)}.normalize()"
+
+
+class _UnitDiagonal(FeatureMap):
+    def __init__(self, kernel: Kernel, inner: FeatureMap) -> None:
+        super().__init__()
+        self.kernel, self.inner = kernel, inner
+
+    def forward(self, x: Tensor) -> Tensor:
+        features = self.inner.forward(x)
+        return features * inverse_root(self.kernel.diag(x))[:, None].to(features.dtype)

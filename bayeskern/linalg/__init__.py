@@ -1,0 +1,1 @@
+"""Factorisations, distances and their gradients."""

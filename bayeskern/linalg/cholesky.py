@@ -1,0 +1,57 @@
+"""Cholesky factors of covariance matrices that rounding may have made singular."""
+
+import torch
+from torch import Tensor
+
+JITTERS = (1e-12, 1e-10, 1e-8, 1e-6, 1e-4)
+RIDGE = 1e-6
+"""What `ridged_cholesky` adds to the diagonal, relative to its mean."""
+
+
+def cholesky(matrix: Tensor) -> tuple[Tensor, float]:
+    """The lower factor, and the jitter that it needed on the diagonal. Reads the lower triangle only."""
+    factor, failed = torch.linalg.cholesky_ex(matrix)
+    if not failed and factor.diagonal().isfinite().all():
+        return factor, 0.0
+    if not matrix.tril().isfinite().all():
+        raise torch.linalg.LinAlgError(
+            "The kernel gave NaN or infinite values. Test it with bayeskern.testing.check_kernel; "
+            "if its values overflow, use .normalize()."
+        )
+    scale = float(matrix.diagonal().mean()) or 1.0
+    for jitter in JITTERS:
+        factor, failed = torch.linalg.cholesky_ex(_add_to_diagonal(matrix, jitter * scale))
+        if not failed:
+            return factor, jitter * scale
+    raise torch.linalg.LinAlgError(
+        "The kernel is not positive semi-definite on these inputs, so it is no covariance. "
+        "Test it with bayeskern.testing.check_kernel."
+    )
+
+
+def ridged_cholesky(matrix: Tensor, ridge: float = RIDGE) -> Tensor:
+    """The lower factor after a fixed relative jitter. It never waits for the device: failure gives NaN."""
+    scale = matrix.diagonal(dim1=-2, dim2=-1).mean(-1, keepdim=True)
+    jitter = torch.where(scale == 0, 1.0, ridge * scale)
+    factor, failed = torch.linalg.cholesky_ex(_add_to_diagonal(matrix, jitter))
+    return factor.masked_fill(failed[..., None, None] != 0, torch.nan)
+
+
+def solve_lower(factor: Tensor, right: Tensor) -> Tensor:
+    return torch.linalg.solve_triangular(factor, right, upper=False)
+
+
+def invert_lower(factor: Tensor) -> Tensor:
+    return solve_lower(factor, torch.eye(factor.shape[-1], dtype=factor.dtype, device=factor.device))
+
+
+def symmetric_root(matrix: Tensor) -> Tensor:
+    """B with BBᵀ = matrix, which may be singular."""
+    values, vectors = torch.linalg.eigh(matrix)
+    return vectors * values.clamp_min(0).sqrt()[..., None, :]
+
+
+def _add_to_diagonal(matrix: Tensor, amount: Tensor | float) -> Tensor:
+    total = matrix.clone()
+    total.diagonal(dim1=-2, dim2=-1).add_(amount)
+    return total

@@ -1,0 +1,63 @@
+"""Distances, roots and angles whose gradients stay finite at equal and zero vectors."""
+
+import math
+
+import torch
+from torch import Tensor
+
+ROUNDING = 64 * torch.finfo(torch.float64).eps
+"""Kernel values this close, relatively, are taken to be equal."""
+NEGLIGIBLE = 1e-150
+"""Squared lengths below this count as zero: dividing by their square would overflow."""
+
+
+def squared_distance(u: Tensor, v: Tensor) -> Tensor:
+    """|u − v|² between the rows of two centred tensors, floored so that its root has a gradient."""
+    if u.shape[-1] == 1:
+        return (u - v.mT).square().clamp_min(NEGLIGIBLE)
+    # Shrinking the norms by their rounding error sends equal points to the floor, with no extra pass.
+    shrink = 1 - (4 + math.sqrt(u.shape[-1])) * torch.finfo(u.dtype).eps
+    uu, vv = (shrink * w.square().sum(-1, keepdim=True) for w in (u, v))
+    left = torch.cat([-2 * u, uu, torch.ones_like(uu)], -1)
+    right = torch.cat([v, torch.ones_like(vv), vv], -1)
+    return (left @ right.mT).clamp_min(NEGLIGIBLE)
+
+
+def root(square: Tensor) -> Tensor:
+    """√square, with gradient zero at zero."""
+    return torch.where(square > NEGLIGIBLE, square.clamp_min(NEGLIGIBLE).sqrt(), 0.0)
+
+
+def inverse_root(square: Tensor) -> Tensor:
+    """1/√square, and zero at zero."""
+    return torch.where(square > NEGLIGIBLE, square.clamp_min(NEGLIGIBLE).rsqrt(), 0.0)
+
+
+def cosine(a: Tensor, b: Tensor, t: Tensor) -> Tensor:
+    """t/√(ab); a zero vector is orthogonal to everything."""
+    return t * inverse_root(a) * inverse_root(b)
+
+
+def angle(u: Tensor, v: Tensor) -> Tensor:
+    """The angles between rows, to full precision near 0 and π, where an arc cosine loses half its digits."""
+    u, v = (w * inverse_root(w.square().sum(-1, keepdim=True)) for w in (u, v))
+    chords = (torch.cdist(u, w, compute_mode="donot_use_mm_for_euclid_dist") for w in (v, -v))
+    apart, together = (torch.where(chord > ROUNDING, chord, 0.0) for chord in chords)
+    both_zero = apart + together == 0
+    return 2 * torch.atan2(apart + both_zero, together + both_zero)
+
+
+def spread(x: Tensor) -> Tensor:
+    """Each column's standard deviation. A constant column gets a huge one, which makes a kernel ignore it."""
+    return torch.where(varies(x), x.std(0, correction=0), 1e60)
+
+
+def varies(x: Tensor) -> Tensor:
+    """Which columns differ between rows by more than rounding."""
+    low, high = x.aminmax(dim=0)
+    return high - low > 4 * torch.finfo(x.dtype).eps * torch.maximum(low.abs(), high.abs())
+
+
+def radius(x: Tensor) -> Tensor:
+    """The length for each column that gives centred rows a mean squared norm of one."""
+    return spread(x) * varies(x).sum(dtype=x.dtype).clamp_min(1).sqrt()

@@ -1,0 +1,1 @@
+"""Pyro model and guide pairs, their likelihoods, and their posteriors."""

@@ -1,0 +1,112 @@
+"""What all models share: priors on parameters, the observed site, and how they are trained."""
+
+from collections import defaultdict
+from typing import Any
+
+import pyro
+import pyro.distributions as dist
+import torch
+from pyro import poutine
+from torch import Tensor, nn
+
+from bayeskern.binding import bind
+from bayeskern.inference.isolation import expose, forget_store
+from bayeskern.inference.run import Run
+from bayeskern.inference.schedule import Recipe
+from bayeskern.inference.svi import svi
+from bayeskern.kernels.sum import Sum
+from bayeskern.models.likelihoods import Likelihood, Observed
+from bayeskern.models.posterior import Posterior
+from bayeskern.models.weights import WeightPosterior
+from bayeskern.parameters import Parameter
+
+NETWORK_RATE = 0.1  # relative to that of our own parameters, which are all on a unit scale
+
+
+class Model(nn.Module):
+    """`model` and `guide` are Pyro programs of tensors `(X, y)` in the user's units.
+
+    When they are given a minibatch, `rows` is the size of the whole table. A `Parameter` with a prior is a
+    sample site with a Delta guide, and any other is a `pyro.param`.
+    """
+
+    recipe: Recipe
+    batch_size: int
+
+    def __init__(
+        self, kernel: Sum, likelihood: Likelihood, mean: nn.Module, weight_posterior: WeightPosterior | None = None
+    ) -> None:
+        super().__init__()
+        self.kernel, self.likelihood, self.mean = kernel, likelihood, mean
+        self.weight_posterior = weight_posterior
+        self._sites: list[tuple[str, Parameter]] | None = None
+
+    def model(self, X: Tensor, y: Tensor | None = None, rows: int | None = None) -> Any:
+        expose(self)
+        sampled = [
+            (parameter, Parameter.bound_to(pyro.sample(name, parameter.prior.over(parameter.start))))
+            for name, parameter in self._prior_sites()
+        ]
+        return bind(self, sampled)._generate(X.double(), y, 1.0 if rows is None else rows / len(X))
+
+    def guide(self, X: Tensor, y: Tensor | None = None, rows: int | None = None) -> None:
+        expose(self)
+        for name, parameter in self._prior_sites():
+            pyro.sample(name, dist.Delta(parameter.value, event_dim=parameter.start.ndim))
+        self._approximate()
+
+    def _generate(self, x: Tensor, y: Tensor | None, scale: float) -> Any:
+        """The model, once the parameters with priors are bound."""
+        raise NotImplementedError
+
+    def _approximate(self) -> None:
+        """The guide of the sites in `_generate`."""
+        raise NotImplementedError
+
+    def posterior(self, x: Tensor, y: Tensor) -> Posterior:
+        raise NotImplementedError
+
+    def fit(self, x: Tensor, y: Tensor, run: Run, batch_size: int | None) -> None:
+        svi(self, x, y, run, batch_size or self.batch_size)
+
+    def natural_step(self, returned: Any, pace: float) -> None:
+        """Update what Adam does not, from the value that `model` returned."""
+
+    def relative_rates(self) -> dict[float, list[nn.Parameter]]:
+        """What Adam learns, by its factor on the recipe's rate."""
+        groups = defaultdict(dict[nn.Parameter, None])
+        for module in self.modules():
+            ours = type(module).__module__.startswith("bayeskern.")
+            rate = getattr(module, "relative_rate", 1.0 if ours else NETWORK_RATE)
+            groups[rate] |= {p: None for p in module.parameters(recurse=False) if p.requires_grad and rate}
+        return {rate: list(group) for rate, group in groups.items()}
+
+    def weight_draws(self, count: int) -> Tensor:
+        """Rows of kernel weights from the posterior; a point estimate has one row."""
+        if self.weight_posterior is None:
+            return self.kernel.weights[None]
+        return self.weight_posterior.draws(self.kernel, count)
+
+    def _prior_weights(self) -> Tensor:
+        return self.kernel.weights if self.weight_posterior is None else self.weight_posterior.model(self.kernel)
+
+    def _guide_weights(self) -> Tensor:
+        return self.kernel.weights if self.weight_posterior is None else self.weight_posterior.guide(self.kernel)
+
+    def _observe(self, y: Tensor | None, mean: Tensor, variance: Tensor, scale: float) -> None:
+        with poutine.scale(scale=scale):
+            variance = variance.clamp_min(torch.finfo(variance.dtype).tiny)
+            pyro.sample("y", Observed(self.likelihood, mean, variance), obs=y)
+
+    def _prior_sites(self) -> list[tuple[str, Any]]:
+        if self._sites is None:
+            self._sites = [
+                (path.replace("._parts", "").replace("._", "."), module)
+                for path, module in self.named_modules()
+                if isinstance(module, Parameter) and module.prior is not None
+            ]
+        return self._sites
+
+    def __getstate__(self) -> dict[str, Any]:
+        forget_store(self)
+        return super().__getstate__()

@@ -1,0 +1,114 @@
+"""The M variables u through which a shallow GP meets its data.
+
+Every covariance is linear in the kernel weights, so each is given term by term and can be mixed for any draw.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.cluster import kmeans_plusplus
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from bayeskern.kernels.sampler import Sampler
+from bayeskern.kernels.sum import Sum
+from bayeskern.linalg.geometry import NEGLIGIBLE, spread, varies
+from bayeskern.parameters import Parameter, fixed
+
+
+class Basis(nn.Module):
+    size: int
+
+    def own(self) -> list[Tensor]:
+        """cov(u, u)."""
+        raise NotImplementedError
+
+    def cross_and_diagonal(self, x: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        """cov(f(x), u) and var f(x)."""
+        raise NotImplementedError
+
+    def prior(self, x: Tensor) -> list[Tensor]:
+        """cov(f(x), f(x))."""
+        raise NotImplementedError
+
+
+class Points(Basis):
+    """u = f(Z). Z stays inside the training range, where the kernel is sure to be defined."""
+
+    low: Tensor
+    high: Tensor
+
+    def __init__(self, kernel: Sum, points: Parameter, x: Tensor) -> None:
+        super().__init__()
+        self.terms: Any = nn.ModuleList(kernel.parts)
+        self.points, self.size = points, len(points.start)
+        self.register_buffer("low", x.amin(0))
+        self.register_buffer("high", x.amax(0))
+
+    @classmethod
+    def at(cls, kernel: Sum, x: Tensor) -> "Points":
+        return cls(kernel, fixed(x), x)
+
+    @classmethod
+    def inducing(cls, kernel: Sum, x: Tensor, count: int, sampler: Sampler) -> "Points":
+        """Every distinct row if there are few; otherwise k-means++ seeds, learned in their continuous columns."""
+        candidates = sampler.rows(x, 20 * count)
+        if len(candidates) <= count:
+            return cls(kernel, fixed(candidates), x)
+        use = set(kernel._column_use(range(x.shape[1])))
+        numeric = [position for position in range(x.shape[1]) if (position, False) in use]
+        movable = torch.zeros_like(x[0])
+        movable[[position for position in numeric if (position, True) not in use]] = 1
+        # Codes have no distances, so their order of appearance stands in.
+        coordinates = candidates.numpy(force=True).copy()
+        for position in {position for position, is_code in use if is_code}:
+            _, first, inverse = np.unique(coordinates[:, position], return_index=True, return_inverse=True)
+            coordinates[:, position] = first.argsort().argsort()[inverse]
+        read = torch.from_numpy(coordinates[:, sorted({position for position, _ in use}) or [0]])
+        seed = int(sampler.generator.integers(2**31))
+        _, chosen = kmeans_plusplus(((read - read.mean(0)) / spread(read)).numpy(), count, random_state=seed)
+        points = Parameter.of(candidates[chosen], "inducing points", constraint="real")
+        points.start_at(0.0, unit=0.5 * movable * varies(x) * spread(x))
+        return cls(kernel, points, x)
+
+    def own(self) -> list[Tensor]:
+        return self.prior(self._z())
+
+    def cross_and_diagonal(self, x: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        z = self._z()
+        return [term.forward(x, z) for term in self.terms], [term.diag(x) for term in self.terms]
+
+    def prior(self, x: Tensor) -> list[Tensor]:
+        return [term.forward(x, x) for term in self.terms]
+
+    def _z(self) -> Tensor:
+        return self.points.value.clamp(self.low, self.high)
+
+
+class Features(Basis):
+    """f = Σ √μₖ φₖ·wₖ with standard normal w, and uₖ = √(μₖdₖ) wₖ, dₖ being the term's starting mean diagonal."""
+
+    def __init__(self, kernel: Sum, x: Tensor, count: int, sampler: Sampler) -> None:
+        super().__init__()
+        features = kernel.feature_map(x, count, sampler)
+        self.maps: Any = features.maps
+        self.widths, self.size = features.widths, sum(features.widths)
+        diagonals = kernel.mean_diagonals(x)
+        self.diagonals = fixed(diagonals.where(diagonals > NEGLIGIBLE**0.5, 1.0))
+
+    def own(self) -> list[Tensor]:
+        blocks = [d.expand(width) for d, width in zip(self.diagonals.value, self.widths, strict=True)]
+        return [block.diag() for block in self._side_by_side(blocks)]
+
+    def cross_and_diagonal(self, x: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        features = [feature_map.forward(x) for feature_map in self.maps]
+        scaled = [d.sqrt() * phi for d, phi in zip(self.diagonals.value, features, strict=True)]
+        return self._side_by_side(scaled), [phi.square().sum(-1) for phi in features]
+
+    def prior(self, x: Tensor) -> list[Tensor]:
+        return [phi @ phi.mT for phi in (feature_map.forward(x) for feature_map in self.maps)]
+
+    def _side_by_side(self, blocks: Sequence[Tensor]) -> list[Tensor]:
+        return [pad(block, (sum(self.widths[:k]), sum(self.widths[k + 1 :]))) for k, block in enumerate(blocks)]

@@ -1,0 +1,208 @@
+"""The random-feature deep GP of Cutajar et al. (2017): F_{l+1} = φ_l(F_l) W_l, with W ~ N(0, 1).
+
+Later layers see the previous layer's outputs beside the standardised inputs. Frequencies are whitened: the
+feature maps divide standard normal ones by the lengthscales.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyro
+import pyro.distributions as dist
+import torch
+from torch import Tensor, nn
+
+from bayeskern.binding import bind
+from bayeskern.inference.schedule import Recipe
+from bayeskern.kernels.base import Kernel
+from bayeskern.kernels.composition import later_layer
+from bayeskern.kernels.dot_product import Linear
+from bayeskern.kernels.features import FeatureMap
+from bayeskern.kernels.sampler import Sampler
+from bayeskern.kernels.sum import Sum
+from bayeskern.linalg.geometry import spread
+from bayeskern.models.base import Model
+from bayeskern.models.likelihoods import Likelihood
+from bayeskern.models.posterior import Moments, Posterior, stacked
+
+TREATMENTS = ("prior-fixed", "var-fixed", "var-resampled")
+START_LOG_SCALE = -4.0
+PREDICTION_DRAWS = 64
+
+
+class MeanField(nn.Module):
+    """Independent normals over several matrices, kept as one vector so that they make one sample site."""
+
+    noise: Tensor | None
+
+    def __init__(self, means: Sequence[Tensor], log_scale: float, noise: Sequence[Tensor] | None = None) -> None:
+        super().__init__()
+        self.shapes = [mean.shape for mean in means]
+        self.loc = nn.Parameter(_flat(means))
+        self.log_scale = nn.Parameter(torch.full_like(self.loc, log_scale))
+        self.register_buffer("noise", None if noise is None else _flat(noise))
+
+    def model(self, name: str) -> Tensor:
+        return pyro.sample(name, dist.Normal(torch.zeros_like(self.loc), torch.ones_like(self.loc)).to_event(1))
+
+    def guide(self, name: str) -> None:
+        q = _NormalWithNoise(self.loc, self.log_scale.exp(), self.noise)
+        pyro.sample(name, q.to_event(1)).drawn_from = q
+
+    def at(self, noise: Tensor) -> Tensor:
+        return self.loc.double() + self.log_scale.double().exp() * (noise if self.noise is None else self.noise)
+
+    def split(self, vector: Tensor) -> list[Tensor]:
+        blocks = vector.split([shape.numel() for shape in self.shapes])
+        return [block.view(shape) for block, shape in zip(blocks, self.shapes, strict=True)]
+
+
+class DeepGP(Model):
+    recipe = Recipe(rate=0.02, window=250, tolerance=2e-3, warm_up=500)
+    batch_size = 512
+    passed_centre: Tensor
+    passed_scale: Tensor
+
+    def __init__(
+        self,
+        kernel: Sum,
+        likelihood: Likelihood,
+        mean: nn.Module,
+        x: Tensor,
+        variance: float,
+        hidden: Sequence[int],
+        n_features: int,
+        treatment: str,
+        dtype: torch.dtype,
+        sampler: Sampler,
+    ) -> None:
+        """`kernel` is resolved but not started, as later layers must not inherit the first one's values."""
+        kernels = [kernel, *(_hidden_kernel(kernel) for _ in hidden)]
+        layers, means = [], []
+        passed = sorted({position for position, is_code in kernel._column_use(range(x.shape[1])) if not is_code})
+        centre, scale = x.mean(0)[passed], spread(x)[passed]
+        inputs = x
+        for depth, width in enumerate([*hidden, likelihood.n_outputs]):
+            last = depth == len(hidden)
+            started = kernels[depth].to(x.device).started(inputs, variance if last else 1.0)
+            layers.append(started.feature_map(inputs, n_features, sampler))
+            size = sum(layers[-1].widths)
+            means.append(x.new_zeros(size, width) if last else Sampler("iid", sampler.generator).normal(size, width))
+            outputs = [layers[-1].forward(chunk) @ means[-1].to(x.device) for chunk in inputs.split(4096)]
+            inputs = torch.cat([torch.cat(outputs), (x[:, passed] - centre) / scale], 1)
+        super().__init__(layers[0].kernel, likelihood, mean)
+        self.layers: Any = nn.ModuleList(layers)
+        self.passed = passed
+        self.register_buffer("passed_centre", centre)
+        self.register_buffer("passed_scale", scale)
+        self.weights = MeanField([mean.cpu() for mean in means], START_LOG_SCALE).to(dtype)
+        self.seed = int(sampler.generator.integers(2**63))
+        self._holders: list[Any] = [
+            m for m in self.layers.modules() if isinstance(m, FeatureMap) and "frequencies" in m._buffers
+        ]
+        drawn = [holder.frequencies for holder in self._holders]
+        self.frequencies = None
+        if drawn and treatment != "prior-fixed":
+            noise = [torch.randn_like(draw) for draw in drawn] if treatment == "var-fixed" else None
+            self.frequencies = MeanField(drawn, START_LOG_SCALE, noise).to(dtype)
+
+    def _generate(self, x: Tensor, y: Tensor | None, scale: float) -> None:
+        layers = self.layers_at(self.frequencies and self.frequencies.model("frequencies"), self.weights.loc.dtype)
+        weights = self.weights.model("weights")
+        # A draw from our guide brings its distribution, so each row can have its own: local reparameterisation.
+        q = getattr(weights, "drawn_from", None)
+        locs, variances = (weights, torch.zeros_like(weights)) if q is None else (q.loc, q.scale.square())
+        inputs, passed = x, self.passed_on(x)
+        for layer, loc, variance in zip(layers, *map(self.weights.split, (locs, variances)), strict=True):
+            phi = layer.forward(inputs).to(loc.dtype)
+            f_mean, f_variance = phi @ loc, phi.square() @ variance
+            if layer is not layers[-1]:
+                deviation = (f_variance + 1e-12).sqrt()  # every ReLU of a row may be off
+                inputs = torch.cat([f_mean.addcmul(deviation, torch.randn_like(f_mean)), passed], 1)
+        self._observe(y, self.mean(x) + f_mean, f_variance.double(), scale)
+
+    def _approximate(self) -> None:
+        if self.frequencies is not None:
+            self.frequencies.guide("frequencies")
+        self.weights.guide("weights")
+
+    def layers_at(self, frequencies: Tensor | None, dtype: torch.dtype) -> list[Any]:
+        """The feature maps with these frequencies, or with those drawn from the prior."""
+        drawn = [holder.frequencies for holder in self._holders]
+        values = drawn if frequencies is None or self.frequencies is None else self.frequencies.split(frequencies)
+        return list(bind(self.layers, ((old, new.to(dtype)) for old, new in zip(drawn, values, strict=True))))
+
+    def passed_on(self, x: Tensor) -> Tensor:
+        return (x[:, self.passed] - self.passed_centre) / self.passed_scale
+
+    def posterior(self, x: Tensor, y: Tensor) -> "DeepPosterior":
+        return DeepPosterior(self)
+
+
+class DeepPosterior(Posterior):
+    """Each draw fixes the frequencies and the hidden layers' weights; the last layer stays Gaussian."""
+
+    def _build_draws(self) -> list[tuple[list[Any], list[Tensor]]]:
+        model, generator = self.model, torch.Generator().manual_seed(self.model.seed)
+        fields = [model.weights] if model.frequencies is None else [model.weights, model.frequencies]
+        is_random = len(model.layers) > 1 or (model.frequencies is not None and model.frequencies.noise is None)
+        draws = []
+        for _ in range(PREDICTION_DRAWS // 2):
+            noises = [torch.randn(len(f.loc), generator=generator, dtype=torch.float64) for f in fields]
+            for sign in (1, -1):
+                weights, *rest = (f.at(sign * e.to(f.loc.device)) for f, e in zip(fields, noises, strict=True))
+                draws.append((model.layers_at(next(iter(rest), None), torch.float64), model.weights.split(weights)))
+        return draws if is_random else draws[:1]
+
+    def marginals(self, x: Tensor) -> Moments:
+        loc, variance = self._last_weights()
+        means, variances = stacked((phi @ loc, phi.square() @ variance) for phi in self._last_features(x))
+        return means + self.model.mean(x), variances
+
+    def components(self, x: Tensor) -> list[Moments]:
+        widths = self.model.layers[-1].widths
+        locs, variances = (moment.split(widths) for moment in self._last_weights())
+        by_draw = [
+            [(block @ locs[k], block.square() @ variances[k]) for k, block in enumerate(phi.split(widths, 1))]
+            for phi in self._last_features(x)
+        ]
+        return [stacked(iter(term)) for term in zip(*by_draw, strict=True)]
+
+    def joint(self, x: Tensor) -> Iterator[Moments]:
+        loc, variance = self._last_weights()
+        for phi in self._last_features(x):
+            yield phi @ loc + self.model.mean(x), (phi * variance.mT[:, None]) @ phi.mT
+
+    def _last_weights(self) -> Moments:
+        weights = self.model.weights
+        return weights.split(weights.loc.double())[-1], weights.split((2 * weights.log_scale.double()).exp())[-1]
+
+    def _last_features(self, x: Tensor) -> Iterator[Tensor]:
+        passed = self.model.passed_on(x)
+        for layers, weights in self.draws:
+            inputs = x
+            for layer, matrix in zip(layers[:-1], weights, strict=False):
+                inputs = torch.cat([layer.forward(inputs) @ matrix, passed], 1)
+            yield layers[-1].forward(inputs)
+
+
+class _NormalWithNoise(dist.Normal):
+    """A normal whose draws reuse `noise`, if there is any."""
+
+    def __init__(self, loc: Tensor, scale: Tensor, noise: Tensor | None) -> None:
+        super().__init__(loc, scale)
+        self.noise = noise
+
+    def rsample(self, sample_shape: Any = ()) -> Tensor:
+        return super().rsample(sample_shape) if self.noise is None else self.loc.addcmul(self.scale, self.noise)
+
+
+def _hidden_kernel(kernel: Sum) -> Any:
+    """Hidden values are never codes, so `Linear` stands in for a kernel that reads codes."""
+    layer = later_layer(kernel)
+    leaves = [m for m in layer.modules() if isinstance(m, Kernel) and m.discrete and any(m._column_use([0]))]
+    return bind(layer, ((leaf, Linear()) for leaf in leaves))
+
+
+def _flat(tensors: Sequence[Tensor]) -> Tensor:
+    return torch.cat([tensor.reshape(-1) for tensor in tensors])

@@ -1,0 +1,41 @@
+"""Prior means: rows (n, d) to values (n, outputs)."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from bayeskern.kernels.inputs import apply_to_rows
+from bayeskern.models.likelihoods import Likelihood
+from bayeskern.parameters import Parameter, fixed
+
+
+class ConstantMean(nn.Module):
+    def __init__(self, constant: Parameter) -> None:
+        super().__init__()
+        self.constant = constant
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.constant.value.expand(len(x), -1)
+
+
+class ModuleMean(nn.Module):
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, x: Tensor) -> Tensor:
+        mean = apply_to_rows(self.module, x)
+        if mean.shape[1] != 1:
+            raise ValueError(f"The mean module must give one value for each row; it gave {mean.shape[1]}.")
+        return mean
+
+
+def make_mean(mean: Any, likelihood: Likelihood) -> nn.Module:
+    if isinstance(mean, nn.Module):
+        return ModuleMean(mean)
+    if mean == "zero":
+        return ConstantMean(fixed(torch.zeros(likelihood.n_outputs)))
+    constant = Parameter.of(None, "mean", constraint="real")
+    constant.start_at(likelihood.baseline, unit=likelihood.unit)
+    return ConstantMean(constant)

@@ -1,0 +1,180 @@
+"""`Parameter`: a value in the user's units, its constraint and its prior."""
+
+import copy
+import math
+from typing import Any, Literal, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.distributions import Distribution
+
+from bayeskern.priors import Prior, rounded
+
+Constraint = Literal["positive", "nonnegative", "real"]
+
+
+class Parameter(nn.Module):
+    """A learned value, optionally with a prior.
+
+    The optimiser moves `raw`, which starts at zero: a positive value is `start * exp(unit * raw)` and a real
+    one `start + unit * raw`. So a fit takes the same path in any units, and a given zero stays zero.
+
+    Args:
+        value: the starting value. `None` leaves it to the fit.
+        prior: a torch or Pyro distribution, applied to each entry.
+    """
+
+    start: Tensor
+    unit: Tensor | None
+    raw: Tensor | None
+
+    def __init__(self, value: Any = None, prior: Distribution | Prior | None = None) -> None:
+        super().__init__()
+        template = value if isinstance(value, Parameter) else None
+        if template is not None:
+            value, prior = template.value if template.is_set else None, prior or template.prior
+        self.prior = None if prior is None else Prior.of(prior)
+        self.is_set = value is not None
+        self.relative = False
+        self.floor = 0.0
+        self.register_buffer("start", _as_numbers(1.0 if value is None else value))
+        self.register_buffer("unit", None)
+        self.raw = nn.Parameter(torch.zeros_like(self.start))
+        self.constraint: Constraint = "real" if (self.start < 0).any() else "nonnegative"
+        if template is not None and template.is_fixed:
+            self.freeze()
+        if self.is_set and not self._within_prior(self.start):
+            raise ValueError(f"The value {value!r} is outside the support of its prior, {self.prior}.")
+        if not self.is_set:
+            self._move_to(self.start)
+
+    @classmethod
+    def of(
+        cls, argument: Any, name: str, *, default: float = 1.0, constraint: Constraint = "positive"
+    ) -> "Parameter":
+        """The parameter for a constructor argument: `None`, numbers, or a `Parameter`, which is shared.
+
+        One that is left out reads as `default` until `start_at` sets it.
+        """
+        try:
+            parameter = argument if isinstance(argument, Parameter) else cls(argument)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{name}: {error}") from None
+        parameter.constraint = constraint
+        start = parameter.start
+        if not parameter.is_set:
+            parameter._move_to(start.new_tensor(default))
+        elif not {"positive": start > 0, "nonnegative": start >= 0, "real": start == start}[constraint].all():
+            raise ValueError(f"{name} must be {constraint}; got {rounded(start.tolist())}.")
+        return parameter
+
+    @classmethod
+    def bound_to(cls, value: Tensor) -> "Parameter":
+        """A stand-in that reads as `value`, gradient history included."""
+        parameter = object.__new__(cls)
+        nn.Module.__init__(parameter)
+        vars(parameter).update(prior=None, is_set=True, raw=None)
+        parameter._buffers["start"] = value
+        return parameter
+
+    @property
+    def value(self) -> Tensor:
+        if self.raw is None:
+            return self.start
+        step = self.raw - self.raw.mean() if self.relative else self.raw
+        if self.unit is not None:
+            step = self.unit * step
+        low, high = self._bounds()
+        if math.isfinite(high):
+            return low + (high - low) * torch.sigmoid(torch.logit((self.start - low) / (high - low)) + step)
+        if math.isinf(low):
+            return self.start + step
+        return self.start + (self.start - low) * step.expm1() if low else self.start * step.exp()
+
+    @property
+    def is_fixed(self) -> bool:
+        return self.raw is None
+
+    def start_at(self, value: Tensor | float, *, unit: Tensor | float | None = None) -> None:
+        """Take `value` as the start, unless one was given. `unit` is the size of a typical change."""
+        if not self.is_set:
+            self._move_to(_as_numbers(value))
+            self.is_set = True
+        if unit is not None:
+            self._move_to(self.value.detach())
+            self.unit = _as_numbers(unit).to(self.start.device)
+
+    def freeze(self) -> Self:
+        """Keep the present value from now on."""
+        self.start, self.raw, self.prior = self.value.detach(), None, None
+        return self
+
+    def fix_overall_scale(self) -> None:
+        """Learn only the ratios between entries, unless a prior says that the scale is wanted."""
+        if self.prior is None and self.start.numel() == 1:
+            self.freeze()
+        elif self.prior is None:
+            self._move_to(self.value.detach())
+            self.relative = True
+
+    def require_scalar(self, name: str) -> Self:
+        if self.start.ndim:
+            raise ValueError(f"{name} must be one number; got {rounded(self.start.tolist())}.")
+        return self
+
+    def _bounds(self) -> tuple[float, float]:
+        low = -math.inf if self.constraint == "real" else self.floor
+        return (low, math.inf) if self.prior is None else (max(low, self.prior.low), self.prior.high)
+
+    def _within_prior(self, value: Tensor) -> bool:
+        return self.prior is None or bool(((value > self.prior.low) & (value < self.prior.high)).all())
+
+    def _move_to(self, start: Tensor) -> None:
+        if not self._within_prior(start):
+            low, high = self._bounds()
+            start = torch.full_like(start, (low + high) / 2 if math.isfinite(high) else low + 1)
+        self.start = start.to(self.start.device)
+        if self.raw is not None:
+            self.raw = nn.Parameter(torch.zeros_like(self.start))
+
+    def __repr__(self) -> str:
+        value = rounded(self.value.tolist()) if self.is_set else None
+        if self.prior is not None:
+            return f"Parameter({value}, prior={self.prior})"
+        return f"fixed({value})" if self.is_fixed else repr(value)
+
+    # A pickled tensor contains its memory address, which would give equal kernels different hashes.
+    def __getstate__(self) -> dict[str, Any]:
+        arrays = {
+            slot: {name: None if t is None else t.numpy(force=True) for name, t in vars(self)[slot].items()}
+            for slot in ("_parameters", "_buffers")
+        }
+        return vars(self) | arrays
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for slot, wrap in (("_parameters", nn.Parameter), ("_buffers", torch.as_tensor)):
+            vars(self)[slot] = {k: None if a is None else wrap(torch.tensor(a)) for k, a in state[slot].items()}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = object.__new__(type(self))
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
+
+
+def fixed(value: Any) -> Parameter:
+    """A value that is not learned."""
+    return Parameter(value).freeze()
+
+
+def _as_numbers(value: Any) -> Tensor:
+    if isinstance(value, Tensor):
+        numbers = value.detach().to(torch.float64, copy=True)
+    elif np.asarray(value).dtype.kind in "iuf":
+        numbers = torch.from_numpy(np.array(value, dtype=np.float64))
+    else:
+        raise TypeError(f"Expected a number or a list of numbers; got {value!r}.")
+    if not numbers.isfinite().all():
+        raise ValueError(f"Expected finite numbers; got {numbers.tolist()}.")
+    return numbers

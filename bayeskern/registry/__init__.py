@@ -1,0 +1,33 @@
+"""The process's one catalogue of kernels, strategies and hyperkernels."""
+
+from typing import Any, TypeVar
+
+from bayeskern.registry.catalogue import Catalogue
+from bayeskern.registry.hookspecs import hookimpl
+
+__all__ = ["attribute", "available", "hookimpl", "lookup", "register"]
+
+PluginT = TypeVar("PluginT")
+_catalogue = Catalogue()
+
+
+def register(plugin: PluginT) -> PluginT:
+    """Register a class, or a module or object with hook implementations. Works as a class decorator."""
+    _catalogue.register(plugin)
+    return plugin
+
+
+def available(kind: str) -> list[str]:
+    """The registered names of `"kernels"`, `"strategies"` or `"hyperkernels"`."""
+    return _catalogue.available(kind)
+
+
+def lookup(kind: str, name: str) -> Any:
+    return _catalogue.lookup(kind, name)
+
+
+def attribute(kind: str, name: str) -> Any:
+    """`lookup` for a module's `__getattr__`, which tools also probe for private names."""
+    if name.startswith("_"):
+        raise AttributeError(name)
+    return _catalogue.lookup(kind, name, AttributeError)

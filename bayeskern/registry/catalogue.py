@@ -1,0 +1,127 @@
+"""Plugin discovery, and lookup by name."""
+
+import difflib
+import threading
+import warnings
+from collections import deque
+from importlib.metadata import EntryPoint, entry_points
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import pluggy
+
+from bayeskern.registry import hookspecs
+
+
+class Kind(NamedTuple):
+    noun: str
+    hook: str
+    method: str  # what marks a class as one of this kind
+
+
+KINDS = {
+    "kernels": Kind("kernel", "bayeskern_kernels", "gram"),
+    "strategies": Kind("strategy", "bayeskern_mkl_strategies", "learn"),
+    "hyperkernels": Kind("hyperkernel", "bayeskern_hyperkernels", "forward"),
+}
+BUILT_IN = [EntryPoint("bayeskern", "bayeskern.kernels.builtin", "bayeskern")]
+
+
+class Entry(NamedTuple):
+    cls: type
+    provider: str
+
+
+class Catalogue:
+    """The classes that plugins provide. Entry points are imported at the first lookup."""
+
+    def __init__(self) -> None:
+        self._manager = pluggy.PluginManager("bayeskern")
+        self._manager.add_hookspecs(hookspecs)
+        self._entries: dict[str, dict[str, Entry]] = {kind: {} for kind in KINDS}
+        self._unloaded: deque[EntryPoint] | None = None
+        self._lock = threading.RLock()  # re-entrant, as a plugin may look names up while it is imported
+
+    def available(self, kind: str) -> list[str]:
+        if kind not in KINDS:
+            raise ValueError(f"Unknown kind {kind!r}; choose from {list(KINDS)}.")
+        self._load()
+        return sorted(self._entries[kind])
+
+    def lookup(self, kind: str, name: str, error: type[Exception] = ValueError) -> Any:
+        names = self.available(kind)
+        if name not in names:
+            spellings = {known.lower(): known for known in names}
+            close = difflib.get_close_matches(name.lower(), spellings, n=1)
+            hint = f" Did you mean {spellings[close[0]]!r}?" if close else ""
+            raise error(
+                f"Unknown {KINDS[kind].noun} {name!r}.{hint} Registered: {', '.join(names) or 'none'}. "
+                "Install the plugin that provides it, or call bayeskern.register."
+            )
+        return self._entries[kind][name].cls
+
+    def register(self, plugin: Any) -> None:
+        self._load()
+        if isinstance(plugin, type):
+            plugin, provider = _plugin_for(plugin), f"{plugin.__module__}.{plugin.__qualname__}"
+        else:
+            provider = getattr(plugin, "__name__", None) or type(plugin).__qualname__
+        with self._lock:
+            provided = self._collect(plugin, provider)
+            if clashes := self._clashes(provided):
+                raise ValueError(" ".join(clashes.values()) + " Rename the class.")
+            for (kind, name), entry in provided.items():
+                self._entries[kind][name] = entry
+
+    def _load(self) -> None:
+        with self._lock:
+            if self._unloaded is None:
+                self._unloaded = deque(BUILT_IN + sorted(entry_points(group="bayeskern"), key=lambda e: e.name))
+            while self._unloaded:
+                self._load_one(self._unloaded.popleft())
+
+    def _load_one(self, point: EntryPoint) -> None:
+        provider = f"{point.name!r} ({point.value})"
+        try:
+            provided = self._collect(point.load(), provider)
+        except Exception as error:
+            warnings.warn(f"The bayeskern plugin {provider} failed to load: {error!r}", stacklevel=2)
+            return
+        clashes = self._clashes(provided)
+        for (kind, name), entry in provided.items():
+            self._entries[kind].setdefault(name, entry)
+        for clash in clashes.values():
+            warnings.warn(f"{clash} The first is used.", stacklevel=2)
+
+    def _collect(self, plugin: Any, provider: str) -> dict[tuple[str, str], Entry]:
+        """Call one plugin's hooks alone, so that a fault or a class is traced to its provider."""
+        try:
+            self._manager.register(plugin, name=provider)
+            self._manager.check_pending()
+            if not self._manager.get_hookcallers(plugin):
+                raise TypeError(f"{provider} has no function marked with @bayeskern.hookimpl.")
+            results = {kind: getattr(self._manager.hook, KINDS[kind].hook)() for kind in KINDS}
+        finally:
+            self._manager.unregister(name=provider)
+        provided = {}
+        for kind, lists in results.items():
+            for cls in (cls for classes in lists for cls in classes):
+                if not (isinstance(cls, type) and hasattr(cls, KINDS[kind].method)):
+                    raise TypeError(f"{KINDS[kind].hook} must return {KINDS[kind].noun} classes; got {cls!r}.")
+                provided[kind, cls.__name__] = Entry(cls, provider)
+        return provided
+
+    def _clashes(self, provided: dict[tuple[str, str], Entry]) -> dict[str, str]:
+        # The same provider may replace its class: a notebook cell is often run twice.
+        return {
+            name: f"The {KINDS[kind].noun} {name!r} is provided by both {old.provider} and {new.provider}."
+            for (kind, name), new in provided.items()
+            if (old := self._entries[kind].get(name, new)).cls is not new.cls and old.provider != new.provider
+        }
+
+
+def _plugin_for(cls: type) -> SimpleNamespace:
+    for kind in KINDS.values():
+        if hasattr(cls, kind.method):
+            return SimpleNamespace(**{kind.hook: hookspecs.hookimpl(lambda: [cls])})
+    raise TypeError(f"{cls.__name__} is not a kernel, a strategy or a hyperkernel; subclass one of them.")

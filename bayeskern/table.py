@@ -1,0 +1,102 @@
+"""Arrays and data frames as one float64 tensor, a column for each of the table's columns.
+
+A text value becomes a 52-bit hash of its spelling. The code needs no vocabulary, so a row reads the same in
+every call, and a category that was never seen differs from all the others.
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from hashlib import blake2b
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from pandas.api import types
+from sklearn.utils import check_array
+from torch import Tensor
+
+_NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean"}
+
+
+@dataclass(frozen=True)
+class Column:
+    """`name` is the position where the table has no names. `levels` are the codes of its categories, if any."""
+
+    name: Hashable
+    levels: tuple[float, ...] | None = None
+    has_text: bool = False
+
+    def merged(self, other: "Column") -> "Column":
+        if self.levels is None or other.levels is None:
+            return other if self.levels is None and other.levels else self
+        return Column(self.name, tuple(dict.fromkeys(self.levels + other.levels)), self.has_text)
+
+
+@dataclass(frozen=True)
+class Table:
+    values: Tensor
+    columns: tuple[Column, ...]
+
+
+def as_frame_or_array(X: Any) -> Any:
+    """`X` as a data frame if it has named or text columns, and otherwise as something NumPy reads."""
+    if isinstance(X, pd.Series):
+        return X.to_frame()
+    if isinstance(X, Tensor):
+        return X.detach().cpu().double().numpy()
+    if isinstance(X, np.ndarray | list | tuple):
+        cells = np.asarray(X, dtype=getattr(X, "dtype", object))
+        if cells.ndim == 2 and cells.dtype.kind in "OU" and any(isinstance(cell, str) for cell in cells.flat):
+            return pd.DataFrame(cells)
+    return X
+
+
+def read_table(X: Any) -> Table:
+    X = as_frame_or_array(X)
+    if not isinstance(X, pd.DataFrame):
+        values = check_array(X, dtype=np.float64, ensure_all_finite=False, input_name="X")
+        columns = tuple(Column(position) for position in range(values.shape[1]))
+    elif X.empty:
+        raise ValueError(f"X has shape {X.shape}; at least one row and one column are needed.")
+    else:
+        arrays, columns = zip(*(_read_column(name, series) for name, series in X.items()), strict=True)
+        values = np.column_stack(arrays)
+    if not np.isfinite(values).all():
+        row, position = np.argwhere(~np.isfinite(values))[0]
+        fault = "a missing value (NaN)" if np.isnan(values[row, position]) else "infinity"
+        raise ValueError(
+            f"X contains {fault} in column {columns[position].name!r}, first at row {row}. "
+            "Drop those rows or fill them in, for example with sklearn.impute.SimpleImputer."
+        )
+    return Table(torch.from_numpy(np.array(values, order="C")), columns)
+
+
+def _read_column(name: Hashable, series: pd.Series) -> tuple[np.ndarray, Column]:
+    content = types.infer_dtype(series, skipna=True)
+    if content in _NUMERIC:
+        return series.to_numpy(dtype=np.float64, na_value=np.nan), Column(name)
+    if content in ("datetime64", "datetime", "date"):
+        series, content = pd.to_datetime(series, utc=True) - pd.Timestamp(0, tz="UTC"), "timedelta"
+    if content in ("timedelta64", "timedelta"):
+        seconds = pd.to_timedelta(series).dt.total_seconds()
+        return seconds.to_numpy(dtype=np.float64, na_value=np.nan), Column(name)
+    if content != "categorical":
+        for row, cell in enumerate(series.dropna()):
+            if not isinstance(cell, str | Real):
+                raise TypeError(
+                    f"Column {name!r} holds a {type(cell).__name__} at row {row}. "
+                    "Convert it to numbers, dates or text."
+                )
+    positions, categories = pd.factorize(series)
+    levels = tuple(_code(category) for category in categories)
+    has_text = not all(isinstance(category, Real | np.bool_) for category in categories)
+    return np.array([*levels, np.nan])[positions], Column(name, levels, has_text)
+
+
+def _code(category: Any) -> float:
+    if isinstance(category, Real | np.bool_):
+        return float(category)
+    digest = blake2b(str(category).encode(errors="surrogatepass"), digest_size=8).digest()
+    return float(int.from_bytes(digest) >> 12)
