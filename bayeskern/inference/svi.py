@@ -35,8 +35,12 @@ def svi(program: Trainable, X: Tensor, y: Tensor, run: Run, batch_size: int) -> 
     while run.goes_on():
         start, block = _snapshot(program), []
         while len(block) < BLOCK and run.goes_on():
-            block.append(step(program, optimiser, *next(batches), rows, schedule.pace, schedule.divergence_weight))
             run.steps += 1
+            try:
+                block.append(step(program, optimiser, *next(batches), rows, schedule.pace, schedule.divergence_weight))
+            except torch.linalg.LinAlgError:
+                block.append(X.new_tensor(math.nan))
+                break
         if not block:
             break
         state = sum(parameter.detach().sum() for parameter in program.parameters())

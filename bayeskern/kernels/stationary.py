@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from scipy import special
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.composition import scalar
@@ -95,12 +96,7 @@ class Matern(Stationary):
         self.nu = float(nu)
 
     def profile(self, r2: Tensor) -> Tensor:
-        p = int(self.nu)
-        s = (2 * self.nu * r2).sqrt_()
-        polynomial: Any = 2**p / math.perm(2 * p, p)
-        for i in reversed(range(p)):
-            polynomial = polynomial * s + 2**i * math.comb(p, i) / math.perm(2 * p, i)
-        return polynomial * (-s).exp_()
+        return _MaternProfile.apply(r2, self.nu)
 
     def frequency_scales(self, quantiles: Tensor) -> Tensor:
         return (self.nu / _gamma_quantiles(self.nu, quantiles)).sqrt()
@@ -151,6 +147,37 @@ class Periodic(RBF):
     def _without_inputs(self) -> Kernel:
         self.period = Parameter.of(None, "period")
         return super()._without_inputs()
+
+
+class _MaternProfile(torch.autograd.Function):
+    """kᵥ = Pᵥ(s) exp(−s), in place and with dk/dr² = −ν Pᵥ₋₁(s) exp(−s)/(2ν − 2): half of autograd's passes."""
+
+    @staticmethod
+    def forward(ctx: Any, r2: Tensor, nu: float) -> Tensor:
+        r = r2.sqrt()
+        decay = (r * -math.sqrt(2 * nu)).exp_()
+        ctx.nu = nu
+        ctx.save_for_backward(r, decay)
+        return _matern_polynomial(r, nu, int(nu)).mul_(decay) if nu > 1 else decay
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
+        (r, decay), nu = ctx.saved_tensors, ctx.nu
+        if nu < 1:
+            return (decay * upstream).div_(r).mul_(-0.5), None
+        return _matern_polynomial(r, nu, int(nu) - 1, -nu / (2 * nu - 2)).mul_(decay).mul_(upstream), None
+
+
+def _matern_polynomial(r: Tensor, nu: float, p: int, factor: float = 1.0) -> Tensor:
+    """factor × P_{p+½}(√(2ν) r), by Horner's rule."""
+    *lower, top = (factor * (8 * nu) ** (i / 2) * math.comb(p, i) / math.perm(2 * p, i) for i in range(p + 1))
+    if not lower:
+        return torch.full_like(r, top)
+    value = torch.add(r.new_full((), lower.pop()), r, alpha=top)
+    for coefficient in reversed(lower):
+        torch.addcmul(r.new_full((), coefficient), value, r, out=value)
+    return value
 
 
 class _StationaryFeatures(Fourier):

@@ -14,13 +14,13 @@ NEGLIGIBLE = 1e-150
 def squared_distance(u: Tensor, v: Tensor) -> Tensor:
     """|u − v|² between the rows of two centred tensors, floored so that its root has a gradient."""
     if u.shape[-1] == 1:
-        return (u - v.mT).square().clamp_min(NEGLIGIBLE)
+        return torch.threshold_((u - v.mT).square(), NEGLIGIBLE, NEGLIGIBLE)
     # Shrinking the norms by their rounding error sends equal points to the floor, with no extra pass.
     shrink = 1 - (4 + math.sqrt(u.shape[-1])) * torch.finfo(u.dtype).eps
     uu, vv = (shrink * w.square().sum(-1, keepdim=True) for w in (u, v))
     left = torch.cat([-2 * u, uu, torch.ones_like(uu)], -1)
     right = torch.cat([v, torch.ones_like(vv), vv], -1)
-    return (left @ right.mT).clamp_min(NEGLIGIBLE)
+    return torch.threshold_(left @ right.mT, NEGLIGIBLE, NEGLIGIBLE)  # a clamp, with a cheaper gradient
 
 
 def root(square: Tensor) -> Tensor:

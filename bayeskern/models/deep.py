@@ -7,8 +7,6 @@ feature maps divide standard normal ones by the lengthscales.
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import pyro
-import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 
@@ -23,38 +21,11 @@ from bayeskern.kernels.sum import Sum
 from bayeskern.linalg.geometry import spread
 from bayeskern.models.base import Model
 from bayeskern.models.likelihoods import Likelihood
+from bayeskern.models.mean_field import MeanField, ProductMoments
 from bayeskern.models.posterior import Moments, Posterior, stacked
 
 TREATMENTS = ("prior-fixed", "var-fixed", "var-resampled")
-START_LOG_SCALE = -4.0
 PREDICTION_DRAWS = 64
-
-
-class MeanField(nn.Module):
-    """Independent normals over several matrices, kept as one vector so that they make one sample site."""
-
-    noise: Tensor | None
-
-    def __init__(self, means: Sequence[Tensor], log_scale: float, noise: Sequence[Tensor] | None = None) -> None:
-        super().__init__()
-        self.shapes = [mean.shape for mean in means]
-        self.loc = nn.Parameter(_flat(means))
-        self.log_scale = nn.Parameter(torch.full_like(self.loc, log_scale))
-        self.register_buffer("noise", None if noise is None else _flat(noise))
-
-    def model(self, name: str) -> Tensor:
-        return pyro.sample(name, dist.Normal(torch.zeros_like(self.loc), torch.ones_like(self.loc)).to_event(1))
-
-    def guide(self, name: str) -> None:
-        q = _NormalWithNoise(self.loc, self.log_scale.exp(), self.noise)
-        pyro.sample(name, q.to_event(1)).drawn_from = q
-
-    def at(self, noise: Tensor) -> Tensor:
-        return self.loc.double() + self.log_scale.double().exp() * (noise if self.noise is None else self.noise)
-
-    def split(self, vector: Tensor) -> list[Tensor]:
-        blocks = vector.split([shape.numel() for shape in self.shapes])
-        return [block.view(shape) for block, shape in zip(blocks, self.shapes, strict=True)]
 
 
 class DeepGP(Model):
@@ -95,7 +66,7 @@ class DeepGP(Model):
         self.passed = passed
         self.register_buffer("passed_centre", centre)
         self.register_buffer("passed_scale", scale)
-        self.weights = MeanField([mean.cpu() for mean in means], START_LOG_SCALE).to(dtype)
+        self.weights = MeanField(means).to(dtype)
         self.seed = int(sampler.generator.integers(2**63))
         self._holders: list[Any] = [
             m for m in self.layers.modules() if isinstance(m, FeatureMap) and "frequencies" in m._buffers
@@ -104,7 +75,7 @@ class DeepGP(Model):
         self.frequencies = None
         if drawn and treatment != "prior-fixed":
             noise = [torch.randn_like(draw) for draw in drawn] if treatment == "var-fixed" else None
-            self.frequencies = MeanField(drawn, START_LOG_SCALE, noise).to(dtype)
+            self.frequencies = MeanField(drawn, noise).to(dtype)
 
     def _generate(self, x: Tensor, y: Tensor | None, scale: float) -> None:
         layers = self.layers_at(self.frequencies and self.frequencies.model("frequencies"), self.weights.loc.dtype)
@@ -114,8 +85,7 @@ class DeepGP(Model):
         locs, variances = (weights, torch.zeros_like(weights)) if q is None else (q.loc, q.scale.square())
         inputs, passed = x, self.passed_on(x)
         for layer, loc, variance in zip(layers, *map(self.weights.split, (locs, variances)), strict=True):
-            phi = layer.forward(inputs).to(loc.dtype)
-            f_mean, f_variance = phi @ loc, phi.square() @ variance
+            f_mean, f_variance = _layer_moments(layer, inputs, loc, variance)
             if layer is not layers[-1]:
                 deviation = (f_variance + 1e-12).sqrt()  # every ReLU of a row may be off
                 inputs = torch.cat([f_mean.addcmul(deviation, torch.randn_like(f_mean)), passed], 1)
@@ -186,15 +156,16 @@ class DeepPosterior(Posterior):
             yield layers[-1].forward(inputs)
 
 
-class _NormalWithNoise(dist.Normal):
-    """A normal whose draws reuse `noise`, if there is any."""
+def _layer_moments(layer: Any, inputs: Tensor, loc: Tensor, variance: Tensor) -> Moments:
+    """Of [√μₖ φₖ] W. The weights μ scale W, which is far smaller than φ."""
+    blocks = [feature_map.forward(inputs).to(loc.dtype) for feature_map in layer.maps]
+    pairs = zip(layer.kernel.weight_parameters, layer.widths, strict=True)
+    weights = _joined([weight.value.to(loc.dtype).expand(width, 1) for weight, width in pairs], 0)
+    return ProductMoments.apply(_joined(blocks, 1), weights.clamp_min(1e-37).sqrt() * loc, weights * variance)
 
-    def __init__(self, loc: Tensor, scale: Tensor, noise: Tensor | None) -> None:
-        super().__init__(loc, scale)
-        self.noise = noise
 
-    def rsample(self, sample_shape: Any = ()) -> Tensor:
-        return super().rsample(sample_shape) if self.noise is None else self.loc.addcmul(self.scale, self.noise)
+def _joined(blocks: list[Tensor], dim: int) -> Tensor:
+    return torch.cat(blocks, dim) if len(blocks) > 1 else blocks[0]
 
 
 def _hidden_kernel(kernel: Sum) -> Any:
@@ -202,7 +173,3 @@ def _hidden_kernel(kernel: Sum) -> Any:
     layer = later_layer(kernel)
     leaves = [m for m in layer.modules() if isinstance(m, Kernel) and m.discrete and any(m._column_use([0]))]
     return bind(layer, ((leaf, Linear()) for leaf in leaves))
-
-
-def _flat(tensors: Sequence[Tensor]) -> Tensor:
-    return torch.cat([tensor.reshape(-1) for tensor in tensors])

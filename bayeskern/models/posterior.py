@@ -9,6 +9,7 @@ from torch import Tensor
 
 from bayeskern.kernels.sum import weighted_sum
 from bayeskern.linalg.cholesky import solve_lower
+from bayeskern.linalg.quadratic import quadratic_forms
 
 Moments = tuple[Tensor, Tensor]
 
@@ -57,22 +58,24 @@ class Conditional(NamedTuple):
     jitter: float = 0.0
 
     def project(self, cross: Tensor) -> Tensor:
-        """A = L⁻¹ cov(u, f)."""
-        return solve_lower(self.factor, cross.mT)
+        """A = cov(f, u) L⁻ᵀ."""
+        return solve_lower(self.factor, cross.mT).mT
 
     def moments(self, projection: Tensor, diagonal: Tensor) -> Moments:
-        mean = (self.loc @ projection).mT
-        variance = (diagonal - projection.square().sum(0)).clamp_min(0)[:, None]
-        if self.root is not None:
-            variance = variance + (self.root.mT @ projection).square().sum(1).mT
-        return mean, variance.expand_as(mean)
+        mean = projection @ self.loc.mT
+        if self.root is None:
+            variance = (diagonal - torch.linalg.vecdot(projection, projection))[:, None]
+        else:
+            explained = torch.diag(torch.ones_like(self.loc[0])) - self.root @ self.root.mT
+            variance = diagonal[:, None] - quadratic_forms(projection, explained)
+        return mean, variance.clamp_min(0).expand_as(mean)
 
     def covariance(self, projection: Tensor, prior: Tensor) -> Tensor:
-        covariance = (prior - projection.mT @ projection).expand(len(self.loc), -1, -1)
+        covariance = (prior - projection @ projection.mT).expand(len(self.loc), -1, -1)
         if self.root is None:
             return covariance
-        spread = self.root.mT @ projection
-        return covariance + spread.mT @ spread
+        spread = projection @ self.root
+        return covariance + spread @ spread.mT
 
 
 class ShallowPosterior(Posterior):
@@ -104,7 +107,7 @@ class ShallowPosterior(Posterior):
         crosses, priors = self.basis.cross_and_diagonal(x)[0], self.basis.prior(x)
         for weights, conditional in self.draws:
             projection = conditional.project(weighted_sum(weights, crosses))
-            mean = (conditional.loc @ projection).mT + self.model.mean(x)
+            mean = projection @ conditional.loc.mT + self.model.mean(x)
             yield mean, conditional.covariance(projection, weighted_sum(weights, priors))
 
     def _mix(self, crosses: list[Tensor], diagonals: list[Tensor], terms: slice) -> Moments:

@@ -69,8 +69,8 @@ class Evidence(nn.Module):
                 fit = rate * batch.scale * likelihood.expected_log_prob(batch.y, mean, variance).sum()
                 slope, variance_slope = torch.autograd.grad(fit, [mean, variance])
             curvature = (-2 * variance_slope).clamp_min(0)
-            projection = batch.projection.double()
-            interpolation = self.unit * torch.linalg.solve_triangular(batch.factor.mT, projection, upper=True)
+            projection = batch.projection.double().mT
+            interpolation = torch.linalg.solve_triangular(batch.factor.mT / self.unit, projection, upper=True)
             precision += (interpolation * curvature.mT[:, None]) @ interpolation.mT
             shift += (interpolation @ (slope + curvature * batch.mean)).mT
         self.shift.copy_(shift)

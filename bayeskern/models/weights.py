@@ -136,6 +136,6 @@ class _Image(dist.Delta):
     """A transformed draw. Pyro's analytic divergence from a plain Delta would leave out the Jacobian."""
 
 
-@register_kl(_Image, Distribution)
+@register_kl(_Image, dist.Distribution)
 def _image_divergence(q: Any, p: Distribution) -> Tensor:
     return q.log_density - p.log_prob(q.v)
