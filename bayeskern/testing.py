@@ -1,1 +1,216 @@
-"""x"""
+"""The conformance kit for plugin authors."""
+
+import copy
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bayeskern.binding import bind, differentiable_tensors
+from bayeskern.kernels.base import AlgebraError, Kernel
+from bayeskern.kernels.composite import Composite
+from bayeskern.kernels.reading import read
+from bayeskern.kernels.sampler import Sampler
+from bayeskern.kernels.sum import Sum
+
+__all__ = ["check_kernel"]
+
+_TOLERANCE = 1e-7  # relative to the largest entry
+
+
+def check_kernel(kernel: Kernel, X: Any = None) -> None:
+    """Raise an `AssertionError` that names the first property which `kernel` breaks. It is not changed.
+
+    `X` holds a few rows of inputs, by default random numbers. Give it if the kernel names columns, or needs
+    particular values.
+    """
+    if not isinstance(kernel, Kernel):
+        raise AssertionError(f"check_kernel needs an instance of a Kernel subclass; got {kernel!r}.")
+    name = type(kernel).__name__
+    kernel = copy.deepcopy(kernel).cpu().eval()
+    kernel, x, _ = read(kernel, _example_rows(kernel) if X is None else X)
+    x = x[:40].detach().cpu()
+    x = torch.cat([x, x[:2]])  # equal points are where kernels go wrong
+    for title, check in _CHECKS.items():
+        try:
+            check(kernel, x)
+        except AssertionError as error:
+            raise AssertionError(f"{name} fails the {title} check: {error}") from None
+        except Exception as error:
+            raise AssertionError(f"{name} fails the {title} check, by raising {error!r}") from error
+
+
+def _shape(kernel: Kernel, x: Tensor) -> None:
+    for left, right in ((x, x), (x[:3], x[:2]), (x[:1], x)):
+        matrix, shape = kernel.forward(left, right), (len(left), len(right))
+        _require(matrix.shape == shape, f"forward gave the shape {tuple(matrix.shape)}, not {shape}.")
+        _require(matrix.dtype == x.dtype, f"forward gave the dtype {matrix.dtype} for float64 inputs.")
+
+
+def _finite(kernel: Kernel, x: Tensor) -> None:
+    _require(kernel.forward(x, x).isfinite().all(), "some values are NaN or infinite.")
+
+
+def _symmetry(kernel: Kernel, x: Tensor) -> None:
+    _close(kernel.forward(x, x), kernel.forward(x, x).mT, "k(x, z) is not k(z, x), so the matrix is not symmetric")
+
+
+def _definiteness(kernel: Kernel, x: Tensor) -> None:
+    # Some mistakes show only where points are dense, or sparse, relative to the lengthscale.
+    for rows in [x] if _reads_codes(kernel, x) else [x, x.lerp(x.mean(0), 0.7), x.lerp(x.mean(0), 0.95)]:
+        values = torch.linalg.eigvalsh(kernel.forward(rows, rows).detach())
+        _require(
+            values[0] >= -_TOLERANCE * values[-1].abs(),
+            f"the matrix is not positive semi-definite; it has the eigenvalue {values[0]:.3g}.",
+        )
+
+
+def _consistency(kernel: Kernel, x: Tensor) -> None:
+    part = kernel.forward(x[:2].clone(), x[1:].clone())
+    _close(part, kernel.forward(x, x)[:2, 1:], "a value depends on the other rows, or on the call")
+
+
+def _batching(kernel: Kernel, x: Tensor) -> None:
+    left, right = torch.stack([x[:3], x[-3:], x[1:4]]), torch.stack([x[1:3], x[:2], x[-2:]])
+    one_by_one = torch.stack([kernel.forward(*pair) for pair in zip(left, right, strict=True)])
+    _close(kernel.forward(left, right), one_by_one, "a batch (..., n, d) differs from its members")
+
+
+def _diagonal(kernel: Kernel, x: Tensor) -> None:
+    _close(kernel.diag(x), kernel.forward(x, x).diagonal(), "diag(x) is not the matrix's diagonal")
+
+
+def _gradient(kernel: Kernel, x: Tensor) -> None:
+    moves = not _reads_codes(kernel, x)
+    originals = differentiable_tensors(kernel)
+    generator = torch.Generator().manual_seed(0)
+    weights = torch.rand(len(x), len(x), generator=generator, dtype=x.dtype)
+
+    def total(mask: Tensor, rows: Tensor, *tensors: Tensor) -> Tensor:
+        return (mask * bind(kernel, zip(originals, tensors, strict=True)).forward(rows, rows)).sum()
+
+    def gradients(mask: Tensor) -> list[Tensor]:
+        leaves = [tensor.detach().requires_grad_() for tensor in (x, *originals)]
+        value = total(mask, *leaves) + 0 * leaves[0].sum()
+        return list(torch.autograd.grad(value, leaves, materialize_grads=True))
+
+    _require(
+        all(gradient.isfinite().all() for gradient in gradients(weights)),
+        "a gradient is NaN or infinite at equal points. Clamp a squared distance above zero before its root.",
+    )
+    if any(tensor.dtype != x.dtype for tensor in originals):
+        return  # finite differences need float64
+    distinct = weights * (x[:, None] != x[None]).any(-1)  # a kink at equal points is allowed
+    for position, gradient in list(enumerate(gradients(distinct)))[0 if moves else 1 :]:
+        direction = torch.randn(gradient.shape, generator=generator, dtype=x.dtype)
+        direction *= x.std(0) if position == 0 else 1
+        values = []
+        for step in (1e-6, -1e-6):
+            tensors = [tensor.detach() for tensor in (x, *originals)]
+            tensors[position] = tensors[position] + step * direction
+            values.append(total(distinct, *tensors))
+        error = ((values[0] - values[1]) / 2e-6 - (gradient * direction).sum()).abs()
+        _require(
+            error <= 1e-3 * (gradient * direction).abs().sum() + 1e-7 * total(distinct.abs(), *tensors).abs(),
+            f"the gradient in {'a parameter' if position else 'the inputs'} differs from finite differences.",
+        )
+
+
+def _device(kernel: Kernel, x: Tensor) -> None:
+    """The meta device stands in for a GPU: it has no data, but it refuses to mix with CPU tensors."""
+    moved, rows = copy.deepcopy(kernel).to("meta"), x.to("meta")
+    try:
+        results = moved.forward(rows, rows), moved.diag(rows)
+    except (RuntimeError, TypeError) as error:
+        _require("device" not in str(error) or "numpy" in str(error), f"{error} Use x.device, or a buffer.")
+        return  # the kernel reads its inputs' values, which the meta device cannot show
+    _require(all(result.is_meta for result in results), "the result is not on the inputs' device.")
+
+
+def _shortcuts(kernel: Kernel, x: Tensor) -> None:
+    matrix, vectors = kernel.forward(x, x), x.new_ones(len(x), 2).cumsum(0).sin()
+    _close(kernel.matvec(x[:3], x, vectors), matrix[:3] @ vectors, "matvec is not the matrix times the vectors")
+    if (features := kernel.features(x)) is not None:
+        _close(features @ features.mT, matrix, "features(x) do not multiply to the matrix")
+
+
+@torch.no_grad()
+def _random_features(kernel: Kernel, x: Tensor) -> None:
+    matrix, errors = kernel.forward(x, x), []
+    for count in (32, 2048):
+        maps = (kernel.feature_map(x, count, Sampler(random_state=seed)) for seed in range(3))
+        errors.append(sum((phi @ phi.mT - matrix).norm() for phi in (m.forward(x) for m in maps)) / 3)
+    _require(errors[1] <= max(0.05 * matrix.norm(), 0.6 * errors[0]), "they do not converge to the kernel.")
+
+
+def _outer(kernel: Kernel, x: Tensor) -> None:
+    products = x @ x.mT
+    try:
+        composed = kernel.outer(products.diagonal()[:, None], products.diagonal()[None], products)
+    except AlgebraError:
+        return
+    _close(composed, kernel.forward(x, x), "outer(a, b, t) on a linear kernel is not forward(x, z)")
+
+
+def _copying(kernel: Kernel, x: Tensor) -> None:
+    if "<locals>" not in "".join(type(module).__qualname__ for module in kernel.modules()):
+        _close(pickle.loads(pickle.dumps(kernel)).forward(x, x), kernel.forward(x, x), "a pickled copy differs")
+    if not isinstance(kernel, Composite):
+        type(kernel)(**kernel.get_params(deep=False))  # grid search rebuilds it from its recorded arguments
+
+
+@torch.no_grad()
+def _starting_values(kernel: Kernel, x: Tensor) -> None:
+    started = Sum.of(copy.deepcopy(kernel)).started(x, 1.0)
+    _finite(started, x)
+    _definiteness(started, x)
+
+
+_CHECKS: dict[str, Callable[[Kernel, Tensor], None]] = {
+    "shape": _shape,
+    "finite values": _finite,
+    "symmetry": _symmetry,
+    "definiteness": _definiteness,
+    "consistency": _consistency,
+    "batching": _batching,
+    "diagonal": _diagonal,
+    "gradient": _gradient,
+    "device": _device,
+    "matvec and features": _shortcuts,
+    "random features": _random_features,
+    "outer kernel": _outer,
+    "copying": _copying,
+    "starting values": _starting_values,
+}
+
+
+def _example_rows(kernel: Kernel) -> Tensor:
+    """Random rows of the first width that the kernel accepts; codes are small whole numbers."""
+    generator = torch.Generator().manual_seed(0)
+    candidates = [torch.randn(30, width, generator=generator, dtype=torch.float64) for width in (3, *range(1, 65))]
+    for x in candidates:
+        try:
+            codes = [position for position, is_code in kernel._column_use(range(x.shape[1])) if is_code]
+            x[:, codes] = torch.randint(3, (len(x), len(codes)), generator=generator).double()
+            kernel.forward(x, x)
+        except Exception:
+            continue
+        return x
+    return candidates[0]  # the first check reports the error
+
+
+def _reads_codes(kernel: Kernel, x: Tensor) -> bool:
+    return any(is_code for _, is_code in kernel._column_use(range(x.shape[1])))
+
+
+def _close(actual: Tensor, expected: Tensor, fault: str) -> None:
+    _require(actual.shape == expected.shape, f"{fault}: shape {tuple(actual.shape)}, not {tuple(expected.shape)}.")
+    error = (actual - expected).abs().max()
+    _require(error <= _TOLERANCE * expected.abs().max(), f"{fault} (off by {error:.3g}).")
+
+
+def _require(condition: Any, fault: str) -> None:
+    if not condition:
+        raise AssertionError(fault)
