@@ -155,7 +155,9 @@ class Parameter(nn.Module):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         for slot, wrap in (("_parameters", nn.Parameter), ("_buffers", torch.as_tensor)):
-            vars(self)[slot] = {k: None if a is None else wrap(torch.tensor(a)) for k, a in state[slot].items()}
+            vars(self)[slot] = {
+                k: None if a is None else wrap(torch.tensor(a)) for k, a in state[slot].items()
+            }
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = memo[id(self)] = object.__new__(type(self))

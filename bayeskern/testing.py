@@ -54,7 +54,11 @@ def _finite(kernel: Kernel, x: Tensor) -> None:
 
 
 def _symmetry(kernel: Kernel, x: Tensor) -> None:
-    _close(kernel.forward(x, x), kernel.forward(x, x).mT, "k(x, z) is not k(z, x), so the matrix is not symmetric")
+    _close(
+        kernel.forward(x, x),
+        kernel.forward(x, x).mT,
+        "k(x, z) is not k(z, x), so the matrix is not symmetric",
+    )
 
 
 def _definiteness(kernel: Kernel, x: Tensor) -> None:
@@ -131,7 +135,9 @@ def _device(kernel: Kernel, x: Tensor) -> None:
 
 def _shortcuts(kernel: Kernel, x: Tensor) -> None:
     matrix, vectors = kernel.forward(x, x), x.new_ones(len(x), 2).cumsum(0).sin()
-    _close(kernel.matvec(x[:3], x, vectors), matrix[:3] @ vectors, "matvec is not the matrix times the vectors")
+    _close(
+        kernel.matvec(x[:3], x, vectors), matrix[:3] @ vectors, "matvec is not the matrix times the vectors"
+    )
     if (features := kernel.features(x)) is not None:
         _close(features @ features.mT, matrix, "features(x) do not multiply to the matrix")
 
@@ -156,7 +162,9 @@ def _outer(kernel: Kernel, x: Tensor) -> None:
 
 def _copying(kernel: Kernel, x: Tensor) -> None:
     if "<locals>" not in "".join(type(module).__qualname__ for module in kernel.modules()):
-        _close(pickle.loads(pickle.dumps(kernel)).forward(x, x), kernel.forward(x, x), "a pickled copy differs")
+        _close(
+            pickle.loads(pickle.dumps(kernel)).forward(x, x), kernel.forward(x, x), "a pickled copy differs"
+        )
     if not isinstance(kernel, Composite):
         type(kernel)(**kernel.get_params(deep=False))  # grid search rebuilds it from its recorded arguments
 
@@ -189,7 +197,9 @@ _CHECKS: dict[str, Callable[[Kernel, Tensor], None]] = {
 def _example_rows(kernel: Kernel) -> Tensor:
     """Random rows of the first width that the kernel accepts; codes are small whole numbers."""
     generator = torch.Generator().manual_seed(0)
-    candidates = [torch.randn(30, width, generator=generator, dtype=torch.float64) for width in (3, *range(1, 65))]
+    candidates = [
+        torch.randn(30, width, generator=generator, dtype=torch.float64) for width in (3, *range(1, 65))
+    ]
     for x in candidates:
         try:
             codes = [position for position, is_code in kernel._column_use(range(x.shape[1])) if is_code]
@@ -206,7 +216,9 @@ def _reads_codes(kernel: Kernel, x: Tensor) -> bool:
 
 
 def _close(actual: Tensor, expected: Tensor, fault: str) -> None:
-    _require(actual.shape == expected.shape, f"{fault}: shape {tuple(actual.shape)}, not {tuple(expected.shape)}.")
+    _require(
+        actual.shape == expected.shape, f"{fault}: shape {tuple(actual.shape)}, not {tuple(expected.shape)}."
+    )
     error = (actual - expected).abs().max()
     _require(error <= _TOLERANCE * expected.abs().max(), f"{fault} (off by {error:.3g}).")
 

@@ -27,7 +27,15 @@ X = np.random.default_rng(0).normal(size=(12, 3))
 Z = np.random.default_rng(1).normal(size=(5, 3))
 close = np.testing.assert_allclose
 
-OUTER = [RBF(1.5), Matern(0.5), Matern(2.5, 2.0), RationalQuadratic(), Linear(0.5), Polynomial(2, 0.2), Constant()]
+OUTER = [
+    RBF(1.5),
+    Matern(0.5),
+    Matern(2.5, 2.0),
+    RationalQuadratic(),
+    Linear(0.5),
+    Polynomial(2, 0.2),
+    Constant(),
+]
 OUTER += [ArcCosine(0), ArcCosine(1, bias_variance=0.5)]
 outer_kernels = st.sampled_from(OUTER).map(copy.deepcopy)
 expressions = st.recursive(
@@ -56,7 +64,9 @@ def test_sum_product_and_power():
     close(sum([a, b, a]).gram(X, Z), 2 * A + B)
 
 
-@pytest.mark.parametrize("outer", [*OUTER, RBF() + Linear(), RBF() * Linear() ** 2, ArcCosine() @ RBF()], ids=repr)
+@pytest.mark.parametrize(
+    "outer", [*OUTER, RBF() + Linear(), RBF() * Linear() ** 2, ArcCosine() @ RBF()], ids=repr
+)
 def test_composition_is_the_outer_kernel_on_explicit_features(outer):
     def quadratic(rows):
         return np.einsum("ni,nj->nij", rows, rows).reshape(len(rows), -1)
@@ -77,7 +87,10 @@ def test_columns_by_name_or_position():
     for columns in (["c", "a"], [2, 0], ["c", 0], pd.Index(["c", "a"]), np.array([-1, 0])):
         close(RBF([1.0, 2.0]).on(columns).gram(frame), expected)
     close(RBF([1.0, 2.0]).on(["c", "a"]).gram(frame[["b", "a", "c"]]), expected)
-    close((RBF().on("c") * Linear().on(0)).on(["b", "c"]).gram(frame), RBF().gram(X[:, 2:]) * np.outer(X[:, 1], X[:, 1]))
+    close(
+        (RBF().on("c") * Linear().on(0)).on(["b", "c"]).gram(frame),
+        RBF().gram(X[:, 2:]) * np.outer(X[:, 1], X[:, 1]),
+    )
 
 
 def test_warp_casts_to_and_from_the_network():
@@ -163,7 +176,9 @@ def test_any_expression_is_a_kernel(kernel):
     close(kernel.diag(x).detach(), matrix.detach().diagonal(), atol=1e-9 * scale)
     assert torch.linalg.eigvalsh(matrix)[0] > -1e-7 * scale
     (matrix.sum() + x.sum()).backward()
-    assert all(tensor.grad.isfinite().all() for tensor in (x, *kernel.parameters()) if tensor.grad is not None)
+    assert all(
+        tensor.grad.isfinite().all() for tensor in (x, *kernel.parameters()) if tensor.grad is not None
+    )
 
 
 @given(expressions)

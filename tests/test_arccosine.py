@@ -32,7 +32,9 @@ def test_angular_function(n):
     peak = REFERENCE["arccos_J"][0]["by_degree"][n]
     for case in REFERENCE["arccos_J"]:
         z = [math.cos(case["theta"]), math.sin(case["theta"])]
-        assert math.pi * value(ArcCosine(n), [1, 0], z) == pytest.approx(case["by_degree"][n], abs=1e-12 * peak)
+        assert math.pi * value(ArcCosine(n), [1, 0], z) == pytest.approx(
+            case["by_degree"][n], abs=1e-12 * peak
+        )
 
 
 @pytest.mark.parametrize("n", DEGREES)
@@ -99,7 +101,9 @@ def test_high_degrees_match_the_integral(n):
     theta = 0.6
     integral, _ = integrate.quad(lambda psi: (math.cos(psi) + math.cos(theta)) ** n, 0, math.pi - theta)
     expected = math.factorial(n) * integral / math.pi
-    assert value(ArcCosine(n), [1, 0], [math.cos(theta), math.sin(theta)]) == pytest.approx(expected, rel=1e-9)
+    assert value(ArcCosine(n), [1, 0], [math.cos(theta), math.sin(theta)]) == pytest.approx(
+        expected, rel=1e-9
+    )
 
 
 @pytest.mark.parametrize("bias", [None, 0.0, 0.5])
@@ -110,7 +114,9 @@ def test_awkward_rows_have_finite_gradients_in_both_forms(n, depth, bias):
     x = torch.tensor(AWKWARD, dtype=torch.float64, requires_grad=True)
     matrix, normalized = kernel(x), kernel.normalize()(x)
     lengths = matrix.diagonal().sqrt()
-    np.testing.assert_allclose((matrix / lengths / lengths[:, None]).nan_to_num().detach(), normalized.detach(), atol=1e-9)
+    np.testing.assert_allclose(
+        (matrix / lengths / lengths[:, None]).nan_to_num().detach(), normalized.detach(), atol=1e-9
+    )
     (matrix.sum() + normalized.sum()).backward()
     assert all(tensor.grad.isfinite().all() for tensor in (x, *kernel.parameters()))
 

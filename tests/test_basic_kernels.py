@@ -48,7 +48,9 @@ def test_distances_survive_a_far_origin_and_a_far_row(rng):
     X = rng.integers(50, size=(20, 2)).astype(float)
     expected = peer.Matern(10.0, nu=0.5)(X)
     np.testing.assert_allclose(Matern(0.5, 10.0).gram(X + 1.7e9), expected, atol=1e-12)
-    np.testing.assert_allclose(Matern(0.5, 10.0).gram(np.vstack([X, [1e12, 0]]))[:20, :20], expected, atol=1e-12)
+    np.testing.assert_allclose(
+        Matern(0.5, 10.0).gram(np.vstack([X, [1e12, 0]]))[:20, :20], expected, atol=1e-12
+    )
 
 
 def test_categorical_compares_text_and_numbers():
@@ -102,7 +104,10 @@ def test_gram_drives_an_svm(wave):
         (lambda: RBF().gram(np.ones((2, 3)), np.ones((2, 1))), "X has 3 columns, but Z has 1"),
         (lambda: RBF().gram([[np.inf]]), "infinity"),
         (lambda: RBF().gram(np.ones(3)), "2D array"),
-        (lambda: RBF().gram(pd.DataFrame({"a": [1], "b": [2]}), pd.DataFrame({"b": [2], "a": [1]})), "in order"),
+        (
+            lambda: RBF().gram(pd.DataFrame({"a": [1], "b": [2]}), pd.DataFrame({"b": [2], "a": [1]})),
+            "in order",
+        ),
         (lambda: bk.Parameter(1.0, prior="wide"), "A prior must be"),
         (lambda: bk.Parameter(5.0, prior=torch.distributions.Uniform(0, 1)), "outside the support"),
     ],

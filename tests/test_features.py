@@ -67,7 +67,9 @@ def test_composed_features_converge(kernel):
 
 
 def test_sampling_methods_are_unbiased_and_better_than_independent_draws():
-    errors = {method: error(RBF(2.0), 256, seeds=30, sampling=method) for method in ("iid", "orthogonal", "sobol")}
+    errors = {
+        method: error(RBF(2.0), 256, seeds=30, sampling=method) for method in ("iid", "orthogonal", "sobol")
+    }
     assert max(errors["orthogonal"], errors["sobol"]) < 0.7 * errors["iid"]
     assert error(RBF(2.0), 256, seeds=30) == errors["orthogonal"]
     for method in errors:
@@ -99,7 +101,9 @@ def test_features_follow_the_parameters_and_read_frames():
     kernel = RBF().on(["colour", "x"])
     features = kernel.random_features(frame, 4096, random_state=0)
     phi = features(frame[:5])
-    ours, exact = (torch.autograd.grad(m.sum(), kernel.parameters())[0] for m in (phi @ phi.T, kernel(frame[:5])))
+    ours, exact = (
+        torch.autograd.grad(m.sum(), kernel.parameters())[0] for m in (phi @ phi.T, kernel(frame[:5]))
+    )
     assert ours.item() == pytest.approx(exact.item(), rel=0.1)
     with pytest.raises(ValueError, match="drawn for the columns"):
         features(frame[["colour", "x"]])

@@ -94,7 +94,10 @@ def test_a_broken_plugin_warns_and_the_rest_work(install, source):
 
 
 def test_a_plugin_may_build_on_a_later_one(install):
-    install("a_plugin", "import bayeskern as bk\nclass Child(bk.kernels.Cauchy): pass\nbayeskern_kernels = bk.hookimpl(lambda: [Child])")
+    install(
+        "a_plugin",
+        "import bayeskern as bk\nclass Child(bk.kernels.Cauchy): pass\nbayeskern_kernels = bk.hookimpl(lambda: [Child])",
+    )
     install("good_plugin", GOOD)
     assert issubclass(bk.kernels.Child, bk.kernels.Cauchy)
 

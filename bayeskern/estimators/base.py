@@ -83,7 +83,9 @@ class BayesianEstimator(BaseEstimator):
         self.__dict__ = vars(worker)
         report = self.fit_report_
         if not report.converged and getattr(self, report.stopped_by, None) is None:
-            warnings.warn(f"{report} Predictions may be poor; see fit_report_.", ConvergenceWarning, stacklevel=2)
+            warnings.warn(
+                f"{report} Predictions may be poor; see fit_report_.", ConvergenceWarning, stacklevel=2
+            )
         return self
 
     def _fit(self, X: Any, y: Any, seed: int) -> None:
@@ -100,10 +102,14 @@ class BayesianEstimator(BaseEstimator):
                 kernel: Any = Sum.of(self._kernel(table.columns))._resolved(table.columns).to(device).eval()
                 mean = make_mean(self.mean, likelihood).to(device).eval()
                 variance = likelihood.prior_variance(targets, mean(x))
-                inference, model = self._build(Task(x, kernel, likelihood, mean, variance, Sampler(random_state=seed)))
+                inference, model = self._build(
+                    Task(x, kernel, likelihood, mean, variance, Sampler(random_state=seed))
+                )
                 model.to(device)
                 sample = x[:: -(-len(x) // 256)]
-                cholesky(model.kernel.forward(sample, sample))  # names a broken kernel before a step can hide it
+                cholesky(
+                    model.kernel.forward(sample, sample)
+                )  # names a broken kernel before a step can hide it
             model.fit(x, targets, run, batch_size)
             model.zero_grad()
             with torch.no_grad():
@@ -151,7 +157,9 @@ class BayesianEstimator(BaseEstimator):
 
     def log_density(self, X: Any, y: Any) -> np.ndarray:
         """The log predictive density, or log probability, of each row's target."""
-        return self._in_chunks(lambda x, y: [self._predictive(x).log_prob(y)], *self.to_tensors(X, y))[0].numpy()
+        return self._in_chunks(lambda x, y: [self._predictive(x).log_prob(y)], *self.to_tensors(X, y))[
+            0
+        ].numpy()
 
     def to_tensors(self, X: Any, y: Any) -> tuple[Tensor, Tensor]:
         """The arguments of `model_.model` and `model_.guide`: text becomes codes, and labels class indices."""
@@ -173,7 +181,9 @@ class BayesianEstimator(BaseEstimator):
         return [torch.cat(parts) for parts in zip(*results, strict=True)]
 
     def __sklearn_clone__(self) -> Self:
-        return type(self)(**copy.deepcopy(self.get_params(deep=False)))  # one copy keeps shared parameters shared
+        return type(self)(
+            **copy.deepcopy(self.get_params(deep=False))
+        )  # one copy keeps shared parameters shared
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_posterior" in vars(self)

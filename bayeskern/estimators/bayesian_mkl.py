@@ -36,12 +36,16 @@ class _BayesianMKL(ShallowEstimator):
             return settings.kernel(self.kernels)
         if not terms:
             raise ValueError("kernels is empty. Give at least one kernel, or None for the default set.")
-        return Sum(term.parts[0] if isinstance(term, Sum) and len(term.parts) == 1 else term for term in terms)
+        return Sum(
+            term.parts[0] if isinstance(term, Sum) and len(term.parts) == 1 else term for term in terms
+        )
 
     def _start(self, task: Task) -> tuple[Sum, WeightPosterior]:
         prior = settings.choice("prior", self.prior, PRIORS)
         kernel = task.kernel.started(task.x, task.variance)
-        kernel = kernel.with_weights(fixed(1.0) for _ in kernel.parts)  # the posterior's draws take their place
+        kernel = kernel.with_weights(
+            fixed(1.0) for _ in kernel.parts
+        )  # the posterior's draws take their place
         if self.kernels is None:
             _keep_near_start(kernel)
         return kernel, WeightPosterior(prior, len(kernel.parts), task.x, task.variance)

@@ -21,7 +21,9 @@ class BayesianClassifier(ClassifierMixin, BayesianEstimator):
         if self.likelihood != "softmax" and len(self.classes_) == 2:
             return Bernoulli(self._targets(y))
         if self.likelihood == "bernoulli":
-            raise ValueError(f"likelihood='bernoulli' takes two classes; y has {len(self.classes_)}. Use 'auto'.")
+            raise ValueError(
+                f"likelihood='bernoulli' takes two classes; y has {len(self.classes_)}. Use 'auto'."
+            )
         return Softmax(self._targets(y), len(self.classes_))
 
     def _targets(self, y: np.ndarray) -> Tensor:

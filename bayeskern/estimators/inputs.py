@@ -45,14 +45,20 @@ def target_vector(estimator: Any, y: Any, rows: int) -> np.ndarray:
     if len(y) != rows:
         raise ValueError(f"X has {rows} rows, but y has {len(y)}: inconsistent numbers of samples.")
     if (missing := np.flatnonzero(pd.isna(y))).size:
-        raise ValueError(f"The target y has a missing value (NaN), first at row {missing[0]}. Drop those rows.")
+        raise ValueError(
+            f"The target y has a missing value (NaN), first at row {missing[0]}. Drop those rows."
+        )
     return y
 
 
 def numeric_target(y: np.ndarray) -> Tensor:
     if y.dtype.kind in "mM" or pd.api.types.infer_dtype(y) == "string":
-        raise ValueError(f"A regressor needs a numeric target y; got {y[0]!r}. Convert it, or use a classifier.")
-    return torch.tensor(np.ascontiguousarray(check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")))
+        raise ValueError(
+            f"A regressor needs a numeric target y; got {y[0]!r}. Convert it, or use a classifier."
+        )
+    return torch.tensor(
+        np.ascontiguousarray(check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"))
+    )
 
 
 def classes_of(y: np.ndarray) -> np.ndarray:
@@ -63,7 +69,9 @@ def classes_of(y: np.ndarray) -> np.ndarray:
     check_classification_targets(y)
     classes = np.unique(y)
     if len(classes) < 2:
-        raise ValueError(f"A classifier needs at least two classes, but y has only one class: {classes.tolist()}.")
+        raise ValueError(
+            f"A classifier needs at least two classes, but y has only one class: {classes.tolist()}."
+        )
     return classes
 
 
@@ -83,7 +91,9 @@ def _refuse_false_categories(column: Column, series: pd.Series) -> None:
     cure = "; if they really are categories, use .astype('category')."
     texts = pd.Series(series.unique()).astype(str)
     if texts.str.fullmatch(r"\s*[-+]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?\s*").mean() > 0.8:
-        raise ValueError(f"Column {column.name!r} holds numbers as text, such as {texts[0]!r}. Convert them{cure}")
+        raise ValueError(
+            f"Column {column.name!r} holds numbers as text, such as {texts[0]!r}. Convert them{cure}"
+        )
     if count > max(20, len(series) / 2):
         raise ValueError(
             f"Column {column.name!r} has {count} different texts in {len(series)} rows, as identifiers or dates "

@@ -29,7 +29,9 @@ def mean_and_covariance(posterior: Posterior, x: Tensor) -> tuple[Tensor, Tensor
 
 
 @torch.no_grad()
-def samples(posterior: Posterior, x: Tensor, n_samples: int, random_state: Any, noise: bool = True) -> np.ndarray:
+def samples(
+    posterior: Posterior, x: Tensor, n_samples: int, random_state: Any, noise: bool = True
+) -> np.ndarray:
     """Shape (rows, n_samples): targets, or without `noise` the first latent function."""
     _check_size(x)
     generator = np.random.default_rng(settings.seed(random_state))

@@ -33,7 +33,9 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
         super()._keep(model, x, y)
         self.noise_variance_ = float(self._posterior.model.likelihood.noise_variance.value)
 
-    def predict(self, X: Any, return_std: bool = False, return_cov: bool = False, *, noise: bool = True) -> Any:
+    def predict(
+        self, X: Any, return_std: bool = False, return_cov: bool = False, *, noise: bool = True
+    ) -> Any:
         """The predictive mean, with the deviation or the covariance if asked."""
         if return_std and return_cov:
             raise ValueError("Ask for return_std or return_cov, not both: the variances are the diagonal.")
@@ -45,7 +47,9 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
         mean, variance = self._in_chunks(lambda x: mixture_moments(*self._normals(x, noise)), x)
         return (mean.numpy(), variance.sqrt().numpy()) if return_std else mean.numpy()
 
-    def predict_interval(self, X: Any, level: float = 0.95, *, noise: bool = True) -> tuple[np.ndarray, np.ndarray]:
+    def predict_interval(
+        self, X: Any, level: float = 0.95, *, noise: bool = True
+    ) -> tuple[np.ndarray, np.ndarray]:
         """`(low, high)`: the central interval of the predictive distribution, which need not be normal."""
         tail = (1 - settings.level(level)) / 2
 
@@ -58,10 +62,14 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
 
     def predict_dist(self, X: Any, *, noise: bool = True) -> Distribution:
         """A torch distribution for each row, on the CPU: a normal, or a mixture of normals."""
-        means, variances = self._in_chunks(lambda x: [part.T for part in self._normals(x, noise)], self._rows(X))
+        means, variances = self._in_chunks(
+            lambda x: [part.T for part in self._normals(x, noise)], self._rows(X)
+        )
         return normal_mixture(means.T, variances.T)
 
-    def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = 0, *, noise: bool = True) -> np.ndarray:
+    def sample_y(
+        self, X: Any, n_samples: int = 1, random_state: Any = 0, *, noise: bool = True
+    ) -> np.ndarray:
         """Joint samples, of shape (rows, n_samples)."""
         x = self._rows(X)
         return joint.samples(self._posterior, x, n_samples, random_state, noise)

@@ -36,7 +36,9 @@ def kernel(value: Any) -> Kernel:
     value = registry.lookup("kernels", value)() if isinstance(value, str) else value
     if not isinstance(value, Kernel):
         hint = f" Call it: {value.__name__}()." if isinstance(value, type) else ""
-        raise TypeError(f"Expected a bayeskern kernel such as RBF(), or a kernel's name; got {value!r}.{hint}")
+        raise TypeError(
+            f"Expected a bayeskern kernel such as RBF(), or a kernel's name; got {value!r}.{hint}"
+        )
     return value
 
 

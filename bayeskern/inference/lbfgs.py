@@ -65,7 +65,13 @@ def lbfgs(program: Program, X: Tensor, y: Tensor, run: Run) -> None:
         # SciPy's idle BLAS threads spin and starve torch's: ten times slower on two cores.
         with _thread_pools().select(prefix="libscipy_openblas").limit(limits=1):
             result = minimize(
-                objective, best, jac=True, method="L-BFGS-B", bounds=np.c_[-reach, reach], callback=count, options=options
+                objective,
+                best,
+                jac=True,
+                method="L-BFGS-B",
+                bounds=np.c_[-reach, reach],
+                callback=count,
+                options=options,
             )
         # A line search also fails at an optimum, once rounding in the loss exceeds what is left to gain.
         at_optimum = result.success or np.abs(result.jac).max() < 1e-2

@@ -37,7 +37,9 @@ def svi(program: Trainable, X: Tensor, y: Tensor, run: Run, batch_size: int) -> 
         while len(block) < BLOCK and run.goes_on():
             run.steps += 1
             try:
-                block.append(step(program, optimiser, *next(batches), rows, schedule.pace, schedule.divergence_weight))
+                block.append(
+                    step(program, optimiser, *next(batches), rows, schedule.pace, schedule.divergence_weight)
+                )
             except torch.linalg.LinAlgError:
                 block.append(X.new_tensor(math.nan))
                 break

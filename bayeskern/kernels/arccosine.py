@@ -74,7 +74,9 @@ class ArcCosine(DotProduct):
         # Each squared length splits between signal and bias, with these log odds.
         odds_a, odds_b = log_a - log_bias, log_b - log_bias
         signal, bias = (((logsigmoid(s * odds_a) + logsigmoid(s * odds_b)) / 2).exp() for s in (1, -1))
-        return self._rectify(Polar(log_a.logaddexp(log_bias), log_b.logaddexp(log_bias), inner.c * signal + bias))
+        return self._rectify(
+            Polar(log_a.logaddexp(log_bias), log_b.logaddexp(log_bias), inner.c * signal + bias)
+        )
 
     def _rectify(self, linear: Polar) -> Polar:
         n, zeros = self.degree, is_zero(linear.log_a) | is_zero(linear.log_b)

@@ -145,7 +145,9 @@ class Kernel(Configurable):
 
         return self._under_weight(lambda kernel: On(kernel, columns))
 
-    def warp(self, module: nn.Module | Callable[[Tensor], Tensor], standardize: bool | None = None) -> "Kernel":
+    def warp(
+        self, module: nn.Module | Callable[[Tensor], Tensor], standardize: bool | None = None
+    ) -> "Kernel":
         """k(g(x), g(z)). A fit standardises the inputs of a module that has parameters, unless told not to."""
         from bayeskern.kernels.inputs import Warp
 

@@ -19,7 +19,11 @@ class Composite(Kernel):
         parts = list(parts)
         for part in parts:
             if not isinstance(part, Kernel):
-                hint = f"{part.__name__}(), an instance" if isinstance(part, type) else "Constant() for an offset"
+                hint = (
+                    f"{part.__name__}(), an instance"
+                    if isinstance(part, type)
+                    else "Constant() for an offset"
+                )
                 raise AlgebraError(f"Only kernels combine with kernels; got {part!r}. Use {hint}.")
         self._parts = nn.ModuleList(parts)
 

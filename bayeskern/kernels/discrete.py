@@ -48,7 +48,10 @@ class Precomputed(Kernel):
         super().__init__()
         gram = gram.numpy(force=True) if isinstance(gram, Tensor) else gram
         matrix = check_array(gram, dtype=np.float64, input_name="gram")
-        if matrix.shape[0] != matrix.shape[1] or np.abs(matrix - matrix.T).max() > 1e-6 * np.abs(matrix).max():
+        if (
+            matrix.shape[0] != matrix.shape[1]
+            or np.abs(matrix - matrix.T).max() > 1e-6 * np.abs(matrix).max()
+        ):
             raise ValueError(
                 f"gram must be square and symmetric; its shape is {matrix.shape}. "
                 "Compute it between all rows, training and test together."

@@ -55,7 +55,9 @@ class DotProduct(Kernel):
 
     def _outer_weight(self) -> Tensor:
         if self.parameter("centre").is_set:
-            raise AlgebraError(f"{self!r} has a centre, which needs coordinates. As an outer kernel, leave it out.")
+            raise AlgebraError(
+                f"{self!r} has a centre, which needs coordinates. As an outer kernel, leave it out."
+            )
         return scalar(self, "weight_variance")
 
     def _without_inputs(self) -> Kernel:

@@ -59,8 +59,12 @@ class On(Transformed):
 
     def __init__(self, kernel: Kernel, columns: Any) -> None:
         super().__init__(kernel)
-        listed = list(columns) if isinstance(columns, Iterable) and not isinstance(columns, str) else [columns]
-        if not listed or any(isinstance(c, bool | np.bool_) or not isinstance(c, str | Integral) for c in listed):
+        listed = (
+            list(columns) if isinstance(columns, Iterable) and not isinstance(columns, str) else [columns]
+        )
+        if not listed or any(
+            isinstance(c, bool | np.bool_) or not isinstance(c, str | Integral) for c in listed
+        ):
             raise ValueError(f".on takes one or more column names or positions; got {columns!r}.")
         self.columns: list[Hashable] = [str(c) if isinstance(c, str) else int(c) for c in listed]
         self.positions: list[int] | None = None
@@ -87,7 +91,9 @@ class On(Transformed):
     def _transform(self, x: Tensor) -> Tensor:
         positions = self._locate(range(x.shape[-1]))
         first, count = positions[0], len(positions)
-        return x.narrow(-1, first, count) if positions == [*range(first, first + count)] else x[..., positions]
+        return (
+            x.narrow(-1, first, count) if positions == [*range(first, first + count)] else x[..., positions]
+        )
 
     def _resolved(self, columns: Sequence[Column]) -> Kernel:
         positions = self._locate([column.name for column in columns])
@@ -162,13 +168,17 @@ class OneHot(Transformed):
         self.columns = tuple(columns)
         self.sources = [position for position, c in enumerate(columns) for _ in c.levels or [0]]
         self.levels: Any = fixed([level for c in columns for level in c.levels or [0]])
-        self.is_category: Any = fixed([int(columns[position].levels is not None) for position in self.sources])
+        self.is_category: Any = fixed(
+            [int(columns[position].levels is not None) for position in self.sources]
+        )
 
     def _transform(self, x: Tensor) -> Tensor:
         if x.shape[-1] != len(self.columns):
             raise ValueError(f"This kernel was fitted on {len(self.columns)} columns; got {x.shape[-1]}.")
         spread_out = x[..., self.sources]
-        return torch.where(self.is_category.to(x.device) > 0, spread_out == self.levels.to(x.device), spread_out)
+        return torch.where(
+            self.is_category.to(x.device) > 0, spread_out == self.levels.to(x.device), spread_out
+        )
 
     def _resolved(self, columns: Sequence[Column]) -> Kernel:
         return self  # it keeps the categories that its kernel's parameters belong to

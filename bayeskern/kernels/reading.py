@@ -33,7 +33,9 @@ def read(kernel: Any, X: Any, Z: Any = None) -> tuple[Any, Tensor, Tensor]:
 
 
 def device_of(module: nn.Module) -> torch.device:
-    return next((tensor.device for tensor in chain(module.parameters(), module.buffers())), torch.device("cpu"))
+    return next(
+        (tensor.device for tensor in chain(module.parameters(), module.buffers())), torch.device("cpu")
+    )
 
 
 def finite(matrix: Tensor, kernel: nn.Module) -> Tensor:
@@ -57,7 +59,9 @@ def per_column(parameter: Tensor, name: str, x: Tensor) -> Tensor:
 
 def _rows(x: Tensor) -> Tensor:
     if x.ndim < 2:
-        raise ValueError(f"Expected rows of shape (n, d); got {tuple(x.shape)}. For one column use x[:, None].")
+        raise ValueError(
+            f"Expected rows of shape (n, d); got {tuple(x.shape)}. For one column use x[:, None]."
+        )
     return x.to(torch.float64)
 
 

@@ -138,7 +138,9 @@ class Periodic(RBF):
         self.parameter("period").start_at(2 * spread(x))
         # A unit step then shifts the phase by about a radian across the data, however many cycles they span.
         radians = 2 * math.pi * spread(x) * varies(x) / per_column(self.period, "period", x)
-        self.parameter("period").start_at(1.0, unit=1 / (radians if self.period.ndim else radians.max()).clamp_min(1))
+        self.parameter("period").start_at(
+            1.0, unit=1 / (radians if self.period.ndim else radians.max()).clamp_min(1)
+        )
 
     def _coordinates(self, offsets: Tensor) -> Tensor:
         phase = 2 * math.pi * offsets / per_column(self.period, "period", offsets)

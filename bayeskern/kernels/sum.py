@@ -89,7 +89,9 @@ class Sum(Composite):
         started = self._with_parts(part._started(x, widths) for part in self.parts)
         diagonals = started.mean_diagonals(x).tolist()
         for part, weight, diagonal in zip(self.parts, self.weight_parameters, diagonals, strict=True):
-            scaled = variance / len(self.parts) / diagonal if NEGLIGIBLE**0.5 < diagonal < torch.inf else variance
+            scaled = (
+                variance / len(self.parts) / diagonal if NEGLIGIBLE**0.5 < diagonal < torch.inf else variance
+            )
             weight.start_at(1.0 if part._carries_weights else scaled)
         return started
 
@@ -167,7 +169,9 @@ def weighted_sum(weights: Iterable[Tensor], values: Iterable[Tensor]) -> Tensor:
 
 
 def _concatenate(kernel: Sum, blocks: Sequence[Any]) -> Tensor:
-    scaled = [root(weight.value) * block for weight, block in zip(kernel.weight_parameters, blocks, strict=True)]
+    scaled = [
+        root(weight.value) * block for weight, block in zip(kernel.weight_parameters, blocks, strict=True)
+    ]
     return torch.cat(scaled, -1) if len(scaled) > 1 else scaled[0]
 
 
@@ -175,7 +179,9 @@ def _weight(weight: Any) -> Parameter:
     try:
         return Parameter.of(weight, "A kernel's weight", constraint="nonnegative").require_scalar("A weight")
     except (TypeError, ValueError) as error:
-        raise AlgebraError(f"{error} Only a number of 0 or more keeps a kernel positive semi-definite.") from None
+        raise AlgebraError(
+            f"{error} Only a number of 0 or more keeps a kernel positive semi-definite."
+        ) from None
 
 
 def _show(weight: Parameter) -> str:

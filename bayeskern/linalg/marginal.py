@@ -43,7 +43,9 @@ def _lower_tiles(x: Tensor) -> Iterator[tuple[slice, slice]]:
 
 class _LogMarginal(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, kernel: nn.Module, noise: Tensor, residual: Tensor, x: Tensor, *_: Tensor) -> Tensor:
+    def forward(
+        ctx: Any, kernel: nn.Module, noise: Tensor, residual: Tensor, x: Tensor, *_: Tensor
+    ) -> Tensor:
         factor, _jitter = noisy_cholesky(kernel, x, noise)
         whitened = torch.linalg.solve_triangular(factor, residual, upper=False)
         alpha = torch.linalg.solve_triangular(factor.mT, whitened, upper=True)
@@ -69,7 +71,9 @@ class _LogMarginal(torch.autograd.Function):
             if tile.requires_grad:
                 share = 0.5 if rows == columns else 1.0  # a tile off the diagonal stands for its mirror too
                 tile.backward(
-                    inverse[columns, rows].addmm(alpha[columns], alpha[rows].mT, beta=-share * outputs, alpha=share)
+                    inverse[columns, rows].addmm(
+                        alpha[columns], alpha[rows].mT, beta=-share * outputs, alpha=share
+                    )
                 )
         noise_gradient = (alpha.square().sum(1) - outputs * inverse.diagonal()) / 2
         gradients = [noise_gradient, -alpha, x.grad, *(leaf.grad for leaf in leaves)]

@@ -34,7 +34,11 @@ class Model(nn.Module):
     batch_size: int
 
     def __init__(
-        self, kernel: Sum, likelihood: Likelihood, mean: nn.Module, weight_posterior: WeightPosterior | None = None
+        self,
+        kernel: Sum,
+        likelihood: Likelihood,
+        mean: nn.Module,
+        weight_posterior: WeightPosterior | None = None,
     ) -> None:
         super().__init__()
         self.kernel, self.likelihood, self.mean = kernel, likelihood, mean
@@ -88,10 +92,14 @@ class Model(nn.Module):
         return self.weight_posterior.draws(self.kernel, count)
 
     def _prior_weights(self) -> Tensor:
-        return self.kernel.weights if self.weight_posterior is None else self.weight_posterior.model(self.kernel)
+        return (
+            self.kernel.weights if self.weight_posterior is None else self.weight_posterior.model(self.kernel)
+        )
 
     def _guide_weights(self) -> Tensor:
-        return self.kernel.weights if self.weight_posterior is None else self.weight_posterior.guide(self.kernel)
+        return (
+            self.kernel.weights if self.weight_posterior is None else self.weight_posterior.guide(self.kernel)
+        )
 
     def _observe(self, y: Tensor | None, mean: Tensor, variance: Tensor, scale: float) -> None:
         with poutine.scale(scale=scale):

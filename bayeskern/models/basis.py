@@ -111,4 +111,6 @@ class Features(Basis):
         return [phi @ phi.mT for phi in (feature_map.forward(x) for feature_map in self.maps)]
 
     def _side_by_side(self, blocks: Sequence[Tensor]) -> list[Tensor]:
-        return [pad(block, (sum(self.widths[:k]), sum(self.widths[k + 1 :]))) for k, block in enumerate(blocks)]
+        return [
+            pad(block, (sum(self.widths[:k]), sum(self.widths[k + 1 :]))) for k, block in enumerate(blocks)
+        ]

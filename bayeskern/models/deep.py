@@ -50,7 +50,9 @@ class DeepGP(Model):
         """`kernel` is resolved but not started, as later layers must not inherit the first one's values."""
         kernels = [kernel, *(_hidden_kernel(kernel) for _ in hidden)]
         layers, means = [], []
-        passed = sorted({position for position, is_code in kernel._column_use(range(x.shape[1])) if not is_code})
+        passed = sorted(
+            {position for position, is_code in kernel._column_use(range(x.shape[1])) if not is_code}
+        )
         centre, scale = x.mean(0)[passed], spread(x)[passed]
         inputs = x
         for depth, width in enumerate([*hidden, likelihood.n_outputs]):
@@ -58,7 +60,9 @@ class DeepGP(Model):
             started = kernels[depth].to(x.device).started(inputs, variance if last else 1.0)
             layers.append(started.feature_map(inputs, n_features, sampler))
             size = sum(layers[-1].widths)
-            means.append(x.new_zeros(size, width) if last else Sampler("iid", sampler.generator).normal(size, width))
+            means.append(
+                x.new_zeros(size, width) if last else Sampler("iid", sampler.generator).normal(size, width)
+            )
             outputs = [layers[-1].forward(chunk) @ means[-1].to(x.device) for chunk in inputs.split(4096)]
             inputs = torch.cat([torch.cat(outputs), (x[:, passed] - centre) / scale], 1)
         super().__init__(layers[0].kernel, likelihood, mean)
@@ -78,7 +82,9 @@ class DeepGP(Model):
             self.frequencies = MeanField(drawn, noise).to(dtype)
 
     def _generate(self, x: Tensor, y: Tensor | None, scale: float) -> None:
-        layers = self.layers_at(self.frequencies and self.frequencies.model("frequencies"), self.weights.loc.dtype)
+        layers = self.layers_at(
+            self.frequencies and self.frequencies.model("frequencies"), self.weights.loc.dtype
+        )
         weights = self.weights.model("weights")
         # A draw from our guide brings its distribution, so each row can have its own: local reparameterisation.
         q = getattr(weights, "drawn_from", None)
@@ -99,7 +105,9 @@ class DeepGP(Model):
     def layers_at(self, frequencies: Tensor | None, dtype: torch.dtype) -> list[Any]:
         """The feature maps with these frequencies, or with those drawn from the prior."""
         drawn = [holder.frequencies for holder in self._holders]
-        values = drawn if frequencies is None or self.frequencies is None else self.frequencies.split(frequencies)
+        values = (
+            drawn if frequencies is None or self.frequencies is None else self.frequencies.split(frequencies)
+        )
         return list(bind(self.layers, ((old, new.to(dtype)) for old, new in zip(drawn, values, strict=True))))
 
     def passed_on(self, x: Tensor) -> Tensor:
@@ -115,13 +123,19 @@ class DeepPosterior(Posterior):
     def _build_draws(self) -> list[tuple[list[Any], list[Tensor]]]:
         model, generator = self.model, torch.Generator().manual_seed(self.model.seed)
         fields = [model.weights] if model.frequencies is None else [model.weights, model.frequencies]
-        is_random = len(model.layers) > 1 or (model.frequencies is not None and model.frequencies.noise is None)
+        is_random = len(model.layers) > 1 or (
+            model.frequencies is not None and model.frequencies.noise is None
+        )
         draws = []
         for _ in range(PREDICTION_DRAWS // 2):
             noises = [torch.randn(len(f.loc), generator=generator, dtype=torch.float64) for f in fields]
             for sign in (1, -1):
-                weights, *rest = (f.at(sign * e.to(f.loc.device)) for f, e in zip(fields, noises, strict=True))
-                draws.append((model.layers_at(next(iter(rest), None), torch.float64), model.weights.split(weights)))
+                weights, *rest = (
+                    f.at(sign * e.to(f.loc.device)) for f, e in zip(fields, noises, strict=True)
+                )
+                draws.append(
+                    (model.layers_at(next(iter(rest), None), torch.float64), model.weights.split(weights))
+                )
         return draws if is_random else draws[:1]
 
     def marginals(self, x: Tensor) -> Moments:
@@ -145,7 +159,9 @@ class DeepPosterior(Posterior):
 
     def _last_weights(self) -> Moments:
         weights = self.model.weights
-        return weights.split(weights.loc.double())[-1], weights.split((2 * weights.log_scale.double()).exp())[-1]
+        return weights.split(weights.loc.double())[-1], weights.split((2 * weights.log_scale.double()).exp())[
+            -1
+        ]
 
     def _last_features(self, x: Tensor) -> Iterator[Tensor]:
         passed = self.model.passed_on(x)

@@ -155,7 +155,9 @@ def normal_mixture(mean: Tensor, variance: Tensor) -> Distribution:
     scale = variance.clamp_min(torch.finfo(variance.dtype).tiny).sqrt()
     if len(mean) == 1:
         return dist.Normal(mean[0], scale[0])
-    return dist.MixtureSameFamily(dist.Categorical(logits=mean.new_zeros(len(mean))), dist.Normal(mean.T, scale.T))
+    return dist.MixtureSameFamily(
+        dist.Categorical(logits=mean.new_zeros(len(mean))), dist.Normal(mean.T, scale.T)
+    )
 
 
 def _normal_nodes(count: int, dimension: int) -> Tensor:

@@ -35,7 +35,9 @@ class MeanField(nn.Module):
         pyro.sample(name, q.to_event(1)).drawn_from = q
 
     def at(self, noise: Tensor) -> Tensor:
-        return self.loc.double() + self.log_scale.double().exp() * (noise if self.noise is None else self.noise)
+        return self.loc.double() + self.log_scale.double().exp() * (
+            noise if self.noise is None else self.noise
+        )
 
     def split(self, vector: Tensor) -> list[Tensor]:
         blocks = vector.split([shape.numel() for shape in self.shapes])
@@ -68,7 +70,9 @@ class _Approximation(dist.Normal):
         self.log_scale, self.noise = log_scale, noise
 
     def rsample(self, sample_shape: Any = ()) -> Tensor:
-        return super().rsample(sample_shape) if self.noise is None else self.loc.addcmul(self.scale, self.noise)
+        return (
+            super().rsample(sample_shape) if self.noise is None else self.loc.addcmul(self.scale, self.noise)
+        )
 
 
 @register_kl(_Approximation, _Standard)

@@ -145,7 +145,9 @@ class SparseGP(Model):
         self, weights: Tensor, conditional: Conditional, x: Tensor, y: Any, scale: float, dtype: torch.dtype
     ) -> Batch:
         """Only the products with a row dimension run in `dtype`; kernels and factorisations stay float64."""
-        cross, diagonal = (weighted_sum(weights, terms).to(dtype) for terms in self.basis.cross_and_diagonal(x))
+        cross, diagonal = (
+            weighted_sum(weights, terms).to(dtype) for terms in self.basis.cross_and_diagonal(x)
+        )
         working = Conditional._make(t.to(dtype) if isinstance(t, Tensor) else t for t in conditional)
         projection = working.project(cross)
         mean, variance = working.moments(projection, diagonal)

@@ -82,7 +82,10 @@ class Horseshoe(WeightPrior):
 
     def constrain(self, u: Tensor) -> dict[str, tuple[Tensor, Tensor]]:
         log_tau, log_lambda = u[..., 0] - math.log(u.shape[-1] - 1) / 2, u[..., 1:]
-        return {"global_scale": (log_tau.exp(), log_tau), "local_scales": (log_lambda.exp(), log_lambda.sum(-1))}
+        return {
+            "global_scale": (log_tau.exp(), log_tau),
+            "local_scales": (log_lambda.exp(), log_lambda.sum(-1)),
+        }
 
     def variances(self, **sites: Tensor) -> Tensor:
         return (sites["global_scale"][..., None] * sites["local_scales"]).square()
@@ -129,7 +132,9 @@ class WeightPosterior(nn.Module):
 
     def _weights(self, kernel: Sum, sites: dict[str, Tensor]) -> Tensor:
         diagonals = kernel.mean_diagonals(self.rows)
-        return self.variance * self.prior.variances(**sites) / diagonals.where(diagonals > NEGLIGIBLE**0.5, 1.0)
+        return (
+            self.variance * self.prior.variances(**sites) / diagonals.where(diagonals > NEGLIGIBLE**0.5, 1.0)
+        )
 
 
 class _Image(dist.Delta):

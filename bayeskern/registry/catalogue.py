@@ -76,7 +76,9 @@ class Catalogue:
     def _load(self) -> None:
         with self._lock:
             if self._unloaded is None:
-                self._unloaded = deque(BUILT_IN + sorted(entry_points(group="bayeskern"), key=lambda e: e.name))
+                self._unloaded = deque(
+                    BUILT_IN + sorted(entry_points(group="bayeskern"), key=lambda e: e.name)
+                )
             while self._unloaded:
                 self._load_one(self._unloaded.popleft())
 
@@ -107,7 +109,9 @@ class Catalogue:
         for kind, lists in results.items():
             for cls in (cls for classes in lists for cls in classes):
                 if not (isinstance(cls, type) and hasattr(cls, KINDS[kind].method)):
-                    raise TypeError(f"{KINDS[kind].hook} must return {KINDS[kind].noun} classes; got {cls!r}.")
+                    raise TypeError(
+                        f"{KINDS[kind].hook} must return {KINDS[kind].noun} classes; got {cls!r}."
+                    )
                 provided[kind, cls.__name__] = Entry(cls, provider)
         return provided
 
