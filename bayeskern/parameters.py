@@ -28,6 +28,8 @@ class Parameter(nn.Module):
     start: Tensor
     unit: Tensor | None
     raw: Tensor | None
+    prior: Prior | None
+    is_set: bool
 
     def __init__(self, value: Any = None, prior: Distribution | Prior | None = None) -> None:
         super().__init__()

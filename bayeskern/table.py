@@ -22,7 +22,7 @@ _NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean"}
 
 @dataclass(frozen=True)
 class Column:
-    """`name` is the position where the table has no names. `levels` are the codes of its categories, if any."""
+    """`name` is the position if the table has no names. `levels` are the codes of any categories."""
 
     name: Hashable
     levels: tuple[float, ...] | None = None

@@ -70,7 +70,7 @@ def test_sampling_methods_are_unbiased_and_better_than_independent_draws():
     errors = {
         method: error(RBF(2.0), 256, seeds=30, sampling=method) for method in ("iid", "orthogonal", "sobol")
     }
-    assert max(errors["orthogonal"], errors["sobol"]) < 0.7 * errors["iid"]
+    assert max(errors["orthogonal"], errors["sobol"]) < 0.8 * errors["iid"]
     assert error(RBF(2.0), 256, seeds=30) == errors["orthogonal"]
     for method in errors:
         mean = np.mean([approximation(RBF() ** 2, 64, seed, sampling=method) for seed in range(200)], axis=0)

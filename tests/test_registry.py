@@ -96,7 +96,8 @@ def test_a_broken_plugin_warns_and_the_rest_work(install, source):
 def test_a_plugin_may_build_on_a_later_one(install):
     install(
         "a_plugin",
-        "import bayeskern as bk\nclass Child(bk.kernels.Cauchy): pass\nbayeskern_kernels = bk.hookimpl(lambda: [Child])",
+        "import bayeskern as bk\nclass Child(bk.kernels.Cauchy): pass\n"
+        "bayeskern_kernels = bk.hookimpl(lambda: [Child])",
     )
     install("good_plugin", GOOD)
     assert issubclass(bk.kernels.Child, bk.kernels.Cauchy)
@@ -130,7 +131,7 @@ def test_a_module_can_be_registered():
 
 
 def test_unknown_names_are_explained():
-    with pytest.raises(AttributeError, match="Unknown kernel 'rbf'. Did you mean 'RBF'"):
+    with pytest.raises(AttributeError, match=r"Unknown kernel 'rbf'\. Did you mean 'RBF'"):
         _ = bk.kernels.rbf
     with pytest.raises(ValueError, match="Unknown kind 'kernel'"):
         bk.available("kernel")

@@ -59,7 +59,7 @@ class BayesianEstimator(BaseEstimator):
 
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's arguments as they are, which is all that scikit-learn allows it to do."""
-        vars(self).update({name: arguments[name] for name in self._get_param_names()})
+        self.__dict__.update({name: arguments[name] for name in self._get_param_names()})
 
     def _kernel(self, columns: tuple[Column, ...]) -> Kernel:
         raise NotImplementedError
@@ -77,10 +77,10 @@ class BayesianEstimator(BaseEstimator):
     def fit(self, X: Any, y: Any) -> Self:
         """Fit to a table as it is: no scaling or encoding is needed. A failed fit changes nothing."""
         worker = copy.copy(self)
-        vars(worker).update(copy.deepcopy(self.get_params(deep=False)))
+        worker.__dict__.update(copy.deepcopy(self.get_params(deep=False)))
         worker._fit(X, y, settings.seed(self.random_state))
-        vars(worker).update(self.get_params(deep=False))
-        self.__dict__ = vars(worker)
+        worker.__dict__.update(self.get_params(deep=False))
+        self.__dict__ = worker.__dict__
         report = self.fit_report_
         if not report.converged and getattr(self, report.stopped_by, None) is None:
             warnings.warn(
@@ -162,7 +162,7 @@ class BayesianEstimator(BaseEstimator):
         ].numpy()
 
     def to_tensors(self, X: Any, y: Any) -> tuple[Tensor, Tensor]:
-        """The arguments of `model_.model` and `model_.guide`: text becomes codes, and labels class indices."""
+        """The arguments of `model_.model` and `model_.guide`: text becomes codes, labels class indices."""
         x = self._rows(X)
         return x, self._targets(inputs.target_vector(self, y, len(x))).to(x.device)
 

@@ -83,7 +83,7 @@ class DeepGPRegressor(_DeepGP, BayesianRegressor):
 
 
 class DeepGPClassifier(_DeepGP, BayesianClassifier):
-    """Classification by a deep GP. The arguments are `DeepGPRegressor`'s, with `GPClassifier`'s likelihoods."""
+    """Classification by a deep GP. The arguments are `DeepGPRegressor`'s and `GPClassifier`'s."""
 
     def __init__(
         self,

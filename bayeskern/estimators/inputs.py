@@ -96,6 +96,6 @@ def _refuse_false_categories(column: Column, series: pd.Series) -> None:
         )
     if count > max(20, len(series) / 2):
         raise ValueError(
-            f"Column {column.name!r} has {count} different texts in {len(series)} rows, as identifiers or dates "
-            f"would. Drop or convert it{cure}"
+            f"Column {column.name!r} has {count} different texts in {len(series)} rows, as identifiers "
+            f"or dates would. Drop or convert it{cure}"
         )

@@ -18,7 +18,7 @@ class OneKernel(BayesianEstimator):
         return self._default_kernel() if self.kernel is None else settings.kernel(self.kernel)
 
     def set_params(self, **params: Any) -> Self:
-        """As in scikit-learn; `kernel__lengthscale` also reaches a kernel that was left out or given by name."""
+        """As in scikit-learn; `kernel__lengthscale` also reaches a kernel that was left out or named."""
         if any(name.startswith("kernel__") for name in params):
             self.kernel = params.pop("kernel", self.kernel)
             self.kernel = self._kernel(())

@@ -15,7 +15,7 @@ from bayeskern.models.likelihoods import Gaussian, normal_mixture
 
 
 class BayesianRegressor(RegressorMixin, BayesianEstimator):
-    """Deviations, intervals and samples are of a new observation; `noise=False` gives the latent function's."""
+    """Deviations, intervals and samples are of a new observation; `noise=False` leaves the noise out."""
 
     likelihood: str
     noise_variance: Any

@@ -11,6 +11,7 @@ from bayeskern.kernels.sum import Sum
 from bayeskern.models.base import Model
 from bayeskern.models.basis import Features, Points
 from bayeskern.models.exact import ExactGP
+from bayeskern.models.likelihoods import Gaussian
 from bayeskern.models.sparse import SparseGP
 from bayeskern.models.weights import WeightPosterior
 
@@ -44,21 +45,21 @@ class ShallowEstimator(BayesianEstimator):
 
     def _choose_inference(self, task: Task) -> str:
         inference = settings.choice("inference", self.inference, ["auto", "exact", "sparse", "features"])
-        rows, conjugate = len(task.x), task.likelihood.conjugate
+        rows, likelihood, conjugate = len(task.x), task.likelihood, task.likelihood.conjugate
         if inference == "auto":
             inference = "exact" if conjugate and rows <= self._exact_rows else "sparse"
         if inference == "exact" and not conjugate:
             raise ValueError("inference='exact' needs Gaussian noise, so it cannot classify. Use 'sparse'.")
         if inference == "exact" and rows > MAX_EXACT_ROWS:
             raise ValueError(
-                f"inference='exact' takes at most {MAX_EXACT_ROWS:,} rows; X has {rows:,}. Use inference='sparse'."
+                f"inference='exact' takes at most {MAX_EXACT_ROWS:,} rows; X has {rows:,}. Use 'sparse'."
             )
-        if inference != "exact" and conjugate and task.likelihood.noise_variance.value == 0:
+        if inference != "exact" and isinstance(likelihood, Gaussian) and likelihood.noise_variance.value == 0:
             raise ValueError("Only inference='exact' can take noise_variance=0. Give a small positive value.")
         return inference
 
     def _keep(self, model: Model, x: Tensor, y: Tensor) -> None:
         super()._keep(model, x, y)
-        vars(self).pop("log_marginal_likelihood_", None)
+        self.__dict__.pop("log_marginal_likelihood_", None)
         if isinstance(model, ExactGP):
             self.log_marginal_likelihood_ = float(model.marginal(self.kernel_.weights, x).log_prob(y))

@@ -1,4 +1,4 @@
-"""Pyro's handler stack, parameter store and validation flags, and torch's generator, belong to the process."""
+"""Pyro's handler stack, parameter store and validation flags, and torch's generator, are all global."""
 
 import threading
 from collections.abc import Iterator

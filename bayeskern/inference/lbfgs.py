@@ -43,7 +43,8 @@ def lbfgs(program: Program, X: Tensor, y: Tensor, run: Run) -> None:
             gradient = _flatten(torch.autograd.grad(loss, parameters, materialize_grads=True))
             if not (loss.isfinite() and np.isfinite(gradient).all()):
                 raise torch.linalg.LinAlgError(
-                    "The loss or its gradient is not finite. Test the kernel with bayeskern.testing.check_kernel."
+                    "The loss or its gradient is not finite. "
+                    "Test the kernel with bayeskern.testing.check_kernel."
                 )
         except torch.linalg.LinAlgError:
             if not run.losses:

@@ -17,7 +17,8 @@ class FitReport(Bunch):
         state = "Converged" if self.converged else f"Not converged (stopped by {self.stopped_by})"
         jitter = f", jitter {self.jitter:.2g}" if self.jitter else ""
         rollbacks = f", {self.rollbacks} rollbacks" if self.rollbacks else ""
-        return f"{state} after {self.steps} steps and {self.seconds:.1f} s; {self.inference} inference{jitter}{rollbacks}."
+        effort = f"{self.steps} steps and {self.seconds:.1f} s"
+        return f"{state} after {effort}; {self.inference} inference{jitter}{rollbacks}."
 
 
 class Run:

@@ -33,7 +33,8 @@ def svi(program: Trainable, X: Tensor, y: Tensor, run: Run, batch_size: int) -> 
     # The state at the start of the last block whose losses were all finite.
     sound = _snapshot(program)
     while run.goes_on():
-        start, block = _snapshot(program), []
+        start = _snapshot(program)
+        block: list[Tensor] = []
         while len(block) < BLOCK and run.goes_on():
             run.steps += 1
             try:
@@ -57,7 +58,7 @@ def svi(program: Trainable, X: Tensor, y: Tensor, run: Run, batch_size: int) -> 
         if not run.losses and (run.rollbacks > MAX_ROLLBACKS or not run.goes_on()):
             raise FloatingPointError(
                 "The loss or its gradient is not finite from the first steps on. Test the kernel with "
-                "bayeskern.testing.check_kernel, and check the values that you gave; dtype='float64' may help."
+                "bayeskern.testing.check_kernel, and check the values you gave; dtype='float64' may help."
             )
         for parameter, value in zip(program.parameters(), sound, strict=True):
             parameter.detach().copy_(value)

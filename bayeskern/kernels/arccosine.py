@@ -80,7 +80,8 @@ class ArcCosine(DotProduct):
 
     def _rectify(self, linear: Polar) -> Polar:
         n, zeros = self.degree, is_zero(linear.log_a) | is_zero(linear.log_b)
-        shape = Angular.apply(linear.c.masked_fill(zeros, 0), n)
+        # A cosine of 1 is at its maximum. Its gradient there is rounding, which each layer would multiply.
+        shape = Angular.apply(linear.c.masked_fill(linear.c > 1 - ROUNDING, 1).masked_fill(zeros, 0), n)
         log_a, log_b = (
             (_log_peak(n) + n * log_square)
             .clamp(-LOG_LIMIT, LOG_LIMIT)

@@ -35,7 +35,7 @@ class Kernel(Configurable):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if "diag" in vars(cls):
-            cls.diag = _reading_tables(cls.diag)  # type: ignore[method-assign]
+            cls.diag = _reading_tables(cls.diag)  # type: ignore[assignment, method-assign]
 
     # What a subclass defines. Inputs are float64 tensors.
 
@@ -50,7 +50,7 @@ class Kernel(Configurable):
         return kernel.forward(rows, rows)[..., 0, 0]
 
     def outer(self, a: Tensor, b: Tensor, t: Tensor) -> Tensor:
-        """This kernel on another's features, entry by entry, from a = k(x, x), b = k(z, z) and t = k(x, z)."""
+        """This kernel on another's features, entry by entry, from a = k(x, x), b = k(z, z), t = k(x, z)."""
         raise AlgebraError(
             f"{self!r} needs the coordinates of its inputs, so it cannot be the outer kernel of '@'. "
             "An outer kernel sees only inner products: use a stationary or dot-product kernel, "
@@ -148,7 +148,7 @@ class Kernel(Configurable):
     def warp(
         self, module: nn.Module | Callable[[Tensor], Tensor], standardize: bool | None = None
     ) -> "Kernel":
-        """k(g(x), g(z)). A fit standardises the inputs of a module that has parameters, unless told not to."""
+        """k(g(x), g(z)). A fit standardises the inputs of a module with parameters, unless told not to."""
         from bayeskern.kernels.inputs import Warp
 
         return self._under_weight(lambda kernel: Warp(kernel, module, standardize))
@@ -219,7 +219,7 @@ def whole_number(value: Any, name: str, minimum: int) -> int:
             f"{name} must be a whole number of at least {minimum}; got {value!r}. "
             "No other value is sure to give a positive semi-definite kernel."
         )
-    return round(value)
+    return int(float(value))
 
 
 def _reading_tables(diag: Callable[[Any, Tensor], Tensor]) -> Callable[[Any, Any], Tensor]:

@@ -29,7 +29,7 @@ class Composite(Kernel):
 
     @property
     def parts(self) -> list[Kernel]:
-        return list(self._modules["_parts"])  # type: ignore[arg-type]
+        return list(self._modules["_parts"])  # type: ignore[call-overload]
 
     def __getitem__(self, key: int | str) -> Kernel:
         if isinstance(key, int):

@@ -1,4 +1,4 @@
-"""Feature maps: φ(x)·φ(z) ≈ k(x, z). A map stores its random draws and reads the kernel's parameters on use."""
+"""Feature maps: φ(x)·φ(z) ≈ k(x, z). A map stores its draws and reads the kernel's parameters on use."""
 
 from numbers import Integral
 from typing import Any
@@ -78,7 +78,7 @@ class OnInputs(FeatureMap):
 class TableFeatures(FeatureMap):
     """A kernel's feature map for arrays and data frames as well as tensors."""
 
-    def __init__(self, kernel: Any, X: Any, n_features: int, sampler: Sampler) -> None:
+    def __init__(self, kernel: Any, X: Any, n_features: Any, sampler: Sampler) -> None:
         super().__init__()
         if not isinstance(n_features, Integral) or n_features < 1:
             raise ValueError(f"n_features must be a positive integer; got {n_features!r}.")

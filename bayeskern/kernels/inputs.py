@@ -161,7 +161,7 @@ class Standardized(Transformed):
 
 
 class OneHot(Transformed):
-    """An indicator for each known category, in place of each text column. An unknown category is all zeros."""
+    """An indicator for each known category, in place of each text column. An unknown one is all zeros."""
 
     def __init__(self, kernel: Kernel, columns: Sequence[Column]) -> None:
         super().__init__(kernel)

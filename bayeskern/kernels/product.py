@@ -94,21 +94,27 @@ class _AddedPhases(Fourier):
 
 
 class _Kronecker(FeatureMap):
-    """The row-wise Kronecker product of independent features, or a random choice of its columns."""
+    """The row-wise Kronecker product of independent features, or an importance sample of its columns."""
 
     choice: Tensor
+    scale: Tensor
 
     def __init__(self, maps: Sequence[FeatureMap], x: Tensor, n_features: int, sampler: Sampler) -> None:
         super().__init__()
         self.maps = nn.ModuleList(maps)
-        widths = [feature_map.forward(x[:1]).shape[1] for feature_map in maps]
+        powers = [m.forward(sampler.rows(x, 256)).square().mean(0).numpy(force=True) for m in maps]
+        widths = [len(power) for power in powers]
         if math.prod(widths) <= n_features:
             choice = np.indices(widths).reshape(len(widths), -1)
+            scale = np.ones(choice.shape[1])
         else:
-            choice = np.stack([np.resize(sampler.generator.permutation(w), n_features) for w in widths])
-            choice = sampler.generator.permuted(choice, axis=1)
-        self.scale = math.sqrt(math.prod(widths) / choice.shape[1])
+            chances = [p / p.sum() for p in (power + (power.mean() or 1.0) / 4 for power in powers)]
+            choice = np.stack(
+                [p.cumsum().searchsorted(sampler.quantiles(n_features).numpy()) for p in chances]
+            )
+            scale = (n_features * math.prod(p[c] for p, c in zip(chances, choice, strict=True))) ** -0.5
         self.register_buffer("choice", torch.from_numpy(choice).to(x.device))
+        self.register_buffer("scale", torch.from_numpy(scale).to(x.device))
 
     def forward(self, x: Tensor) -> Tensor:
         return self.scale * _product(m.forward(x)[:, c] for m, c in zip(self.maps, self.choice, strict=True))
@@ -121,7 +127,7 @@ def _product_features(
     if all(feature_map.is_fourier for feature_map in maps):
         return _AddedPhases(maps)
     if any(isinstance(module, Nystrom) for feature_map in maps for module in feature_map.modules()):
-        return Nystrom(kernel, sampler.rows(x, n_features))  # its columns are too unequal to be sampled
+        return Nystrom(kernel, sampler.rows(x, n_features))  # far closer than a sample of its columns
     return _Kronecker(maps, x, n_features, sampler)
 
 

@@ -41,8 +41,8 @@ def device_of(module: nn.Module) -> torch.device:
 def finite(matrix: Tensor, kernel: nn.Module) -> Tensor:
     if not matrix.isfinite().all():
         raise ValueError(
-            f"{kernel!r} gave NaN or infinite values. If they overflow, as deep arc-cosine kernels of degree 2 "
-            "and above do, use .normalize(); otherwise test the kernel with bayeskern.testing.check_kernel."
+            f"{kernel!r} gave NaN or infinite values. If they overflow, as deep arc-cosine kernels of "
+            "degree 2 and above do, use .normalize(); otherwise test it with bayeskern.testing.check_kernel."
         )
     return matrix
 

@@ -152,7 +152,7 @@ class Periodic(RBF):
 
 
 class _MaternProfile(torch.autograd.Function):
-    """kᵥ = Pᵥ(s) exp(−s), in place and with dk/dr² = −ν Pᵥ₋₁(s) exp(−s)/(2ν − 2): half of autograd's passes."""
+    """kᵥ = Pᵥ(s) exp(−s), in place and with dk/dr² = −ν Pᵥ₋₁(s) exp(−s)/(2ν − 2): half autograd's passes."""
 
     @staticmethod
     def forward(ctx: Any, r2: Tensor, nu: float) -> Tensor:

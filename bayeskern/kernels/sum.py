@@ -33,7 +33,7 @@ class Sum(Composite):
 
     @property
     def weight_parameters(self) -> list[Parameter]:
-        return list(self._modules["_weights"])  # type: ignore[arg-type]
+        return list(self._modules["_weights"])  # type: ignore[call-overload]
 
     @property
     def weights(self) -> Tensor:

@@ -78,7 +78,7 @@ class Model(nn.Module):
 
     def relative_rates(self) -> dict[float, list[nn.Parameter]]:
         """What Adam learns, by its factor on the recipe's rate."""
-        groups = defaultdict(dict[nn.Parameter, None])
+        groups: dict[float, dict[nn.Parameter, None]] = defaultdict(dict)
         for module in self.modules():
             ours = type(module).__module__.startswith("bayeskern.")
             rate = getattr(module, "relative_rate", 1.0 if ours else NETWORK_RATE)

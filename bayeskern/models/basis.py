@@ -53,7 +53,7 @@ class Points(Basis):
 
     @classmethod
     def inducing(cls, kernel: Sum, x: Tensor, count: int, sampler: Sampler) -> "Points":
-        """Every distinct row if there are few; otherwise k-means++ seeds, learned in their continuous columns."""
+        """Every distinct row if there are few; otherwise k-means++ seeds, learned in continuous columns."""
         candidates = sampler.rows(x, 20 * count)
         if len(candidates) <= count:
             return cls(kernel, fixed(candidates), x)
@@ -88,7 +88,7 @@ class Points(Basis):
 
 
 class Features(Basis):
-    """f = Σ √μₖ φₖ·wₖ with standard normal w, and uₖ = √(μₖdₖ) wₖ, dₖ being the term's starting mean diagonal."""
+    """f = Σ √μₖ φₖ·wₖ with standard normal w, and uₖ = √(μₖdₖ) wₖ, dₖ being the starting mean diagonal."""
 
     def __init__(self, kernel: Sum, x: Tensor, count: int, sampler: Sampler) -> None:
         super().__init__()

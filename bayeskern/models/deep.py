@@ -86,7 +86,7 @@ class DeepGP(Model):
             self.frequencies and self.frequencies.model("frequencies"), self.weights.loc.dtype
         )
         weights = self.weights.model("weights")
-        # A draw from our guide brings its distribution, so each row can have its own: local reparameterisation.
+        # A draw from our guide brings its distribution, so each row gets its own: local reparameterisation.
         q = getattr(weights, "drawn_from", None)
         locs, variances = (weights, torch.zeros_like(weights)) if q is None else (q.loc, q.scale.square())
         inputs, passed = x, self.passed_on(x)

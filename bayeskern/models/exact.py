@@ -1,6 +1,6 @@
 """The exact GP: f is integrated out, and y ~ N(mean, K + noise)."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import pyro
 import torch
@@ -54,7 +54,7 @@ class ExactGP(Model):
 class Marginal(TorchDistribution):
     """N(loc, k(x, x) + noise), with the closed-form gradient of its log density."""
 
-    arg_constraints = {}  # noqa: RUF012
+    arg_constraints: ClassVar[dict[str, Any]] = {}
     support = constraints.real_vector
 
     def __init__(self, kernel: Kernel, x: Tensor, loc: Tensor, noise: Tensor) -> None:

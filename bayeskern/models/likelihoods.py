@@ -1,7 +1,7 @@
 """p(y | f). Latent values have shape (..., rows, outputs)."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pyro.distributions as dist
@@ -130,7 +130,7 @@ class Softmax(Likelihood):
 class Observed(TorchDistribution):
     """All rows' targets, given a normal f that is integrated out: `log_prob` is E log p(y | f)."""
 
-    arg_constraints = {}  # noqa: RUF012
+    arg_constraints: ClassVar[dict[str, Any]] = {}
 
     def __init__(self, likelihood: Likelihood, mean: Tensor, variance: Tensor) -> None:
         self.likelihood, self.f_mean, self.f_variance = likelihood, mean, variance
@@ -161,7 +161,7 @@ def normal_mixture(mean: Tensor, variance: Tensor) -> Distribution:
 
 
 def _normal_nodes(count: int, dimension: int) -> Tensor:
-    """At least `count` points in opposite pairs, with exactly the mean and covariance of a standard normal."""
+    """At least `count` points in opposite pairs, with exactly a standard normal's mean and covariance."""
     pairs = max(count // 2, 2 * dimension)
     half = special.ndtri(stats.qmc.Sobol(dimension, rng=0).random_base2((pairs - 1).bit_length()))
     half = np.linalg.solve(np.linalg.cholesky(half.T @ half / len(half)), half.T).T

@@ -96,7 +96,8 @@ class ShallowPosterior(Posterior):
         return max(conditional.jitter for _, conditional in self.draws)
 
     def marginals(self, x: Tensor) -> Moments:
-        mean, variance = self._mix(*self.basis.cross_and_diagonal(x), slice(None))
+        crosses, diagonals = self.basis.cross_and_diagonal(x)
+        mean, variance = self._mix(crosses, diagonals, slice(None))
         return mean + self.model.mean(x), variance
 
     def components(self, x: Tensor) -> list[Moments]:

@@ -1,8 +1,8 @@
 """The sparse variational GP, on inducing points or random features.
 
 The guide is q(u | θ) ∝ p(u | θ) t(u): the prior at the present parameters and weights, times a Gaussian
-summary t of the data (the dual form of Adam et al. 2021). So q follows each draw of the kernel weights. A q(u)
-that ignored them would pin them down, and their intervals would be far too narrow.
+summary t of the data (the dual form of Adam et al. 2021). So q follows each draw of the kernel weights.
+A q(u) that ignored them would pin them down, and their intervals would be far too narrow.
 """
 
 import math
@@ -60,7 +60,7 @@ class Evidence(nn.Module):
 
     @torch.no_grad()
     def update(self, likelihood: Likelihood, batches: Iterable[Batch], rate: float) -> None:
-        """A natural-gradient step (Khan & Lin 2017). At rate 1 with Gaussian noise it lands on the optimum."""
+        """A natural-gradient step (Khan & Lin 2017). At rate 1 with Gaussian noise it lands on the best q."""
         precision, shift = (1 - rate) * self.root @ self.root.mT, (1 - rate) * self.shift
         for batch in batches:
             with torch.enable_grad():

@@ -120,7 +120,7 @@ class WeightPosterior(nn.Module):
         return self._weights(kernel, sites)
 
     def draws(self, kernel: Sum, count: int) -> Tensor:
-        """`count` weight vectors spread evenly over the posterior, always the same; one alone is its centre."""
+        """`count` weight vectors spread evenly over the posterior, always the same; one is its centre."""
         half = Sampler("sobol", 0).normal(len(self.loc), max(1, count // 2)).T.to(self.loc.device)
         noise = torch.cat([half, -half]) / half.square().mean(0).sqrt() if count > 1 else 0 * half
         sites = self.prior.constrain(self.loc + noise @ self._scale_tril().T)
