@@ -5,6 +5,9 @@ import pyro
 import pytest
 import torch
 from hypothesis import settings
+from sklearn.base import is_regressor
+
+import bayeskern as bk
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
@@ -34,3 +37,46 @@ def wave(rng):
     """80 rows of a smooth function of two of three columns, with noise of deviation 0.1."""
     X = rng.normal(size=(80, 3))
     return X, np.sin(2 * X[:, 0]) + X[:, 1] / 2 + 0.1 * rng.normal(size=80)
+
+
+SMALL = {"n_inducing": 16, "n_features": 16, "max_steps": 30, "random_state": 0}
+MODELS = {
+    "gp-exact": (bk.GPRegressor, {}),
+    "gp-sparse": (bk.GPRegressor, {"inference": "sparse"}),
+    "gp-features": (bk.GPRegressor, {"inference": "features"}),
+    "mkl-exact": (bk.BayesianMKLRegressor, {}),
+    "mkl-sparse": (bk.BayesianMKLRegressor, {"inference": "sparse", "prior": "horseshoe"}),
+    "mkl-features": (bk.BayesianMKLRegressor, {"inference": "features", "prior": "lognormal"}),
+    "deep": (bk.DeepGPRegressor, {}),
+    "deep-var-fixed": (bk.DeepGPRegressor, {"frequencies": "var-fixed"}),
+    "deep-prior-fixed": (bk.DeepGPRegressor, {"frequencies": "prior-fixed"}),
+    "gp-binary": (bk.GPClassifier, {}),
+    "gp-softmax": (bk.GPClassifier, {"likelihood": "softmax", "inference": "features"}),
+    "mkl-binary": (bk.BayesianMKLClassifier, {}),
+    "mkl-softmax": (bk.BayesianMKLClassifier, {"likelihood": "softmax"}),
+    "deep-binary": (bk.DeepGPClassifier, {}),
+    "deep-softmax": (bk.DeepGPClassifier, {"likelihood": "softmax"}),
+}
+
+
+def small(name):
+    estimator, own = MODELS[name]
+    return estimator(**{key: value for key, value in SMALL.items() if key in estimator().get_params()}, **own)
+
+
+@pytest.fixture(params=MODELS)
+def model(request):
+    """A small, unfitted estimator of each model, inference and likelihood."""
+    return small(request.param)
+
+
+@pytest.fixture(params=[name for name in MODELS if is_regressor(MODELS[name][0]())])
+def regressor(request):
+    return small(request.param)
+
+
+@pytest.fixture
+def data(model, wave):
+    """The wave, as the task that `model` solves."""
+    X, y = wave
+    return X, y if is_regressor(model) else np.where(y > 0, "up", "down")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 from bayeskern.estimators import settings
 from bayeskern.estimators.base import Task
@@ -24,6 +24,28 @@ class _BayesianMKL(ShallowEstimator):
     kernels: Any
     prior: str
     _exact_rows = 1000
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """As in scikit-learn; `kernels__NAME__lengthscale` reaches into a dict, and a position into a list."""
+        listed = self._listed_kernels() if deep else {}
+        nested = {prefix + name: v for prefix, k in listed.items() for name, v in k.get_params().items()}
+        return super().get_params(deep) | nested
+
+    def set_params(self, **params: Any) -> Self:
+        self.kernels = params.pop("kernels", self.kernels)
+        for prefix, kernel in self._listed_kernels().items():
+            if own := {k.removeprefix(prefix): params.pop(k) for k in list(params) if k.startswith(prefix)}:
+                kernel.set_params(**own)
+        if not isinstance(self.kernels, Kernel) and (
+            lost := [k for k in params if k.startswith("kernels__")]
+        ):
+            raise ValueError(f"Unknown setting {lost[0]!r}; there are {sorted(self.get_params())}.")
+        return super().set_params(**params)
+
+    def _listed_kernels(self) -> dict[str, Kernel]:
+        kernels = dict(enumerate(self.kernels)) if isinstance(self.kernels, list | tuple) else self.kernels
+        items = kernels.items() if isinstance(kernels, Mapping) else ()
+        return {f"kernels__{key}__": kernel for key, kernel in items if isinstance(kernel, Kernel)}
 
     def _kernel(self, columns: tuple[Column, ...]) -> Kernel:
         if self.kernels is None:

@@ -80,9 +80,11 @@ class Model(nn.Module):
         """What Adam learns, by its factor on the recipe's rate."""
         groups: dict[float, dict[nn.Parameter, None]] = defaultdict(dict)
         for module in self.modules():
-            ours = type(module).__module__.startswith("bayeskern.")
-            rate = getattr(module, "relative_rate", 1.0 if ours else NETWORK_RATE)
-            groups[rate] |= {p: None for p in module.parameters(recurse=False) if p.requires_grad and rate}
+            default = 1.0 if type(module).__module__.startswith("bayeskern.") else NETWORK_RATE
+            for name, parameter in module.named_parameters(recurse=False):
+                rate = getattr(module, "rates", {}).get(name, default)
+                if rate and parameter.requires_grad:
+                    groups[rate][parameter] = None
         return {rate: list(group) for rate, group in groups.items()}
 
     def weight_draws(self, count: int) -> Tensor:

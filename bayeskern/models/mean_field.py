@@ -1,7 +1,7 @@
 """Independent normal posteriors over matrices whose prior is standard normal."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import pyro
 import pyro.distributions as dist
@@ -18,6 +18,8 @@ class MeanField(nn.Module):
     If `noise` is given, every draw reuses it.
     """
 
+    # Deviations that grow faster than the means are learned switch most features off for good.
+    rates: ClassVar = {"log_scale": 0.1}
     noise: Tensor | None
 
     def __init__(self, means: Sequence[Tensor], noise: Sequence[Tensor] | None = None) -> None:

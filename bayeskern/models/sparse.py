@@ -7,7 +7,7 @@ A q(u) that ignored them would pin them down, and their intervals would be far t
 
 import math
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import pyro
 import pyro.distributions as dist
@@ -41,7 +41,7 @@ class Batch(NamedTuple):
 class Evidence(nn.Module):
     """log t(u) = shift·u − ½|rootᵀu|² for each output, with u measured in `unit`."""
 
-    relative_rate = 0.0  # natural gradients learn it
+    rates: ClassVar = {"shift": 0.0, "root": 0.0}  # natural gradients learn them
 
     def __init__(self, outputs: int, size: int, unit: float) -> None:
         super().__init__()

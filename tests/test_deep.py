@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+from sklearn.datasets import load_diabetes, make_moons
+from sklearn.linear_model import BayesianRidge
+from sklearn.model_selection import train_test_split
+
+import bayeskern as bk
+from bayeskern.inference.elbo import elbo
+from bayeskern.kernels import RBF, ArcCosine, Linear, Matern, Polynomial
+from bayeskern.models.deep import TREATMENTS
+from bayeskern.models.mean_field import ProductMoments
+
+
+def test_one_fixed_layer_is_bayesian_linear_regression(wave):
+    X, y = wave
+    kernel = bk.fixed(1.0) * RBF(bk.fixed(1.0))
+    settings = {"noise_variance": bk.fixed(0.1), "mean": "zero", "dtype": "float64", "random_state": 0}
+    fitted = bk.DeepGPRegressor(kernel, hidden=(), n_features=12, frequencies="prior-fixed", **settings).fit(
+        X, y
+    )
+    phi = fitted.model_.layers[0].forward(torch.tensor(X)).detach().numpy()
+    precision = phi.T @ phi / 0.1 + np.eye(12)
+    mean, deviation = fitted.predict(X, return_std=True, noise=False)
+    assert fitted.fit_report_.converged
+    np.testing.assert_allclose(mean, phi @ np.linalg.solve(precision, phi.T @ y / 0.1), atol=1e-2)
+    np.testing.assert_allclose(deviation**2, phi**2 @ (1 / precision.diagonal()), rtol=0.05)
+
+    evidence = stats.multivariate_normal(cov=phi @ phi.T + 0.1 * np.eye(80)).logpdf(y)
+    mean_field_gap = (np.log(precision.diagonal()).sum() - np.linalg.slogdet(precision)[1]) / 2
+    bound = -elbo(fitted.model_, *fitted.to_tensors(X, y), 80).loss().item()
+    assert bound == pytest.approx(evidence - mean_field_gap, abs=0.05)
+
+
+@pytest.mark.parametrize("frequencies", TREATMENTS)
+def test_depth_learns_a_step(frequencies, rng):
+    X = rng.uniform(-1, 1, (1500, 2))
+    y = np.sign(X[:, 0] * X[:, 1]) + 0.1 * rng.normal(size=1500)
+    settings = {"n_features": 48, "frequencies": frequencies, "max_steps": 700, "random_state": 0}
+    shallow, deep = (
+        bk.DeepGPRegressor(hidden=hidden, **settings).fit(X[:1000], y[:1000]).score(X[1000:], y[1000:])
+        for hidden in ((), (4,))
+    )
+    assert deep > max(0.85, shallow + 0.03)
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [RBF(), Matern(1.5) + Linear(), Polynomial(2), ArcCosine(2).on([0, 1]), ArcCosine() @ RBF()],
+    ids=repr,
+)
+def test_any_kernel_is_a_layer_at_any_depth(kernel, wave):
+    fitted = bk.DeepGPRegressor(kernel, hidden=(3, 2), n_features=32, max_steps=250, random_state=0).fit(
+        *wave
+    )
+    assert len(fitted.model_.layers) == 3
+    assert fitted.score(*wave) > 0.5
+
+
+def test_given_lengthscales_belong_to_the_first_layer(wave):
+    fitted = bk.DeepGPRegressor(RBF([1.0, 50.0]).on([0, 2]), hidden=(4,), max_steps=0).fit(*wave)
+    assert fitted.kernel_.lengthscale.tolist() == [1.0, 50.0]
+    changed = wave[0] + [0, 100, 0]
+    np.testing.assert_array_equal(*(fitted.predict(X, return_std=True)[1] for X in (wave[0], changed)))
+
+
+def test_defaults_converge_on_a_small_table_with_honest_intervals():
+    X, new, y, new_y = train_test_split(*load_diabetes(return_X_y=True, scaled=False), random_state=0)
+    fitted = bk.DeepGPRegressor(random_state=0).fit(X, y)
+    low, high = fitted.predict_interval(new)
+    assert fitted.fit_report_.converged
+    assert np.mean((low < new_y) & (new_y < high)) > 0.9
+    assert fitted.score(new, new_y) > BayesianRidge().fit(X, y).score(new, new_y) - 0.05
+
+
+def test_a_classifier_learns_a_curved_boundary():
+    X, new, y, new_y = train_test_split(*make_moons(400, noise=0.15, random_state=0), random_state=0)
+    assert (
+        bk.DeepGPClassifier(n_features=48, max_steps=600, random_state=0).fit(X, y).score(new, new_y) > 0.95
+    )
+
+
+def test_product_moments_gradient():
+    tensors = [
+        torch.rand(*shape, dtype=torch.float64, requires_grad=True) for shape in ((4, 3), (3, 2), (3, 2))
+    ]
+    assert torch.autograd.gradcheck(ProductMoments.apply, tensors)
