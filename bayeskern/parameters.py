@@ -39,6 +39,7 @@ class Parameter(nn.Module):
         self.prior = None if prior is None else Prior.of(prior)
         self.is_set = value is not None
         self.relative = False
+        self.upper_guess = False  # whether a fit should also try far smaller starting values
         self.floor = 0.0
         self.register_buffer("start", _as_numbers(1.0 if value is None else value))
         self.register_buffer("unit", None)
@@ -76,7 +77,7 @@ class Parameter(nn.Module):
         """A stand-in that reads as `value`, gradient history included."""
         parameter = object.__new__(cls)
         nn.Module.__init__(parameter)
-        vars(parameter).update(prior=None, is_set=True, raw=None)
+        vars(parameter).update(prior=None, is_set=True, upper_guess=False, raw=None)
         parameter._buffers["start"] = value
         return parameter
 

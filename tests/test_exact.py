@@ -91,11 +91,14 @@ def test_components_separate_trend_from_season(rng):
     assert np.ptp(fitted.predict(future) - season - parts["trend"][0]) < 1e-8
 
 
-@pytest.mark.parametrize("cycles", [3, 12, 25])
-def test_fast_wiggles_are_not_taken_for_noise(cycles, rng):
+@pytest.mark.parametrize(
+    ("cycles", "inference"), [(3, "exact"), (12, "exact"), (25, "exact"), (12, "sparse")]
+)
+def test_fast_wiggles_are_not_taken_for_noise(cycles, inference, rng):
     x = rng.uniform(0, 1, (200, 1))
     y = np.sin(2 * np.pi * cycles * x[:, 0]) + 0.1 * rng.normal(size=200)
-    assert bk.GPRegressor(RBF()).fit(x, y).noise_variance_ == pytest.approx(0.01, rel=0.5)
+    fitted = bk.GPRegressor(RBF(), inference=inference, n_inducing=64, random_state=0).fit(x, y)
+    assert fitted.noise_variance_ == pytest.approx(0.01, rel=0.5)
 
 
 def test_repeated_rows_without_noise_report_their_jitter():

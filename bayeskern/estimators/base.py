@@ -24,7 +24,7 @@ from bayeskern.kernels.sampler import Sampler
 from bayeskern.kernels.sum import Sum
 from bayeskern.linalg.cholesky import cholesky
 from bayeskern.models.base import Model
-from bayeskern.models.likelihoods import Likelihood
+from bayeskern.models.likelihoods import Gaussian, Likelihood
 from bayeskern.models.means import make_mean
 from bayeskern.parameters import Parameter
 from bayeskern.table import Column
@@ -105,6 +105,8 @@ class BayesianEstimator(BaseEstimator):
                 inference, model = self._build(
                     Task(x, kernel, likelihood, mean, variance, Sampler(random_state=seed))
                 )
+                if inference != "exact" and isinstance(likelihood, Gaussian):
+                    likelihood.require_noise()
                 model.to(device)
                 sample = x[:: -(-len(x) // 256)]
                 cholesky(

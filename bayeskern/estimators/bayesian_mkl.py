@@ -58,9 +58,7 @@ class _BayesianMKL(ShallowEstimator):
             return settings.kernel(self.kernels)
         if not terms:
             raise ValueError("kernels is empty. Give at least one kernel, or None for the default set.")
-        return Sum(
-            term.parts[0] if isinstance(term, Sum) and len(term.parts) == 1 else term for term in terms
-        )
+        return Sum([k.parts[0] if isinstance(k, Sum) and len(k.parts) == 1 else k for k in terms])
 
     def _start(self, task: Task) -> tuple[Sum, WeightPosterior]:
         prior = settings.choice("prior", self.prior, PRIORS)

@@ -11,7 +11,6 @@ from bayeskern.kernels.sum import Sum
 from bayeskern.models.base import Model
 from bayeskern.models.basis import Features, Points
 from bayeskern.models.exact import ExactGP
-from bayeskern.models.likelihoods import Gaussian
 from bayeskern.models.sparse import SparseGP
 from bayeskern.models.weights import WeightPosterior
 
@@ -45,7 +44,7 @@ class ShallowEstimator(BayesianEstimator):
 
     def _choose_inference(self, task: Task) -> str:
         inference = settings.choice("inference", self.inference, ["auto", "exact", "sparse", "features"])
-        rows, likelihood, conjugate = len(task.x), task.likelihood, task.likelihood.conjugate
+        rows, conjugate = len(task.x), task.likelihood.conjugate
         if inference == "auto":
             inference = "exact" if conjugate and rows <= self._exact_rows else "sparse"
         if inference == "exact" and not conjugate:
@@ -54,8 +53,6 @@ class ShallowEstimator(BayesianEstimator):
             raise ValueError(
                 f"inference='exact' takes at most {MAX_EXACT_ROWS:,} rows; X has {rows:,}. Use 'sparse'."
             )
-        if inference != "exact" and isinstance(likelihood, Gaussian) and likelihood.noise_variance.value == 0:
-            raise ValueError("Only inference='exact' can take noise_variance=0. Give a small positive value.")
         return inference
 
     def _keep(self, model: Model, x: Tensor, y: Tensor) -> None:

@@ -29,7 +29,8 @@ class Schedule:
     def __init__(self, recipe: Recipe, run: Run, rows: int) -> None:
         self._recipe, self._run = recipe, run
         self._tolerance = max(recipe.tolerance * rows, 0.2)
-        self._stalls = self._window_start = 0
+        self._stalls = 0
+        self._window_start = len(run.losses)
         self._previous: float | None = None
 
     @property

@@ -31,9 +31,9 @@ def svi(program: Trainable, X: Tensor, y: Tensor, run: Run, batch_size: int) -> 
     batches = minibatches(X, y, batch_size)
     optimiser = _optimiser(program)
     # The state at the start of the last block whose losses were all finite.
-    sound = _snapshot(program)
+    sound = snapshot(program)
     while run.goes_on():
-        start = _snapshot(program)
+        start = snapshot(program)
         block: list[Tensor] = []
         while len(block) < BLOCK and run.goes_on():
             run.steps += 1
@@ -60,8 +60,7 @@ def svi(program: Trainable, X: Tensor, y: Tensor, run: Run, batch_size: int) -> 
                 "The loss or its gradient is not finite from the first steps on. Test the kernel with "
                 "bayeskern.testing.check_kernel, and check the values you gave; dtype='float64' may help."
             )
-        for parameter, value in zip(program.parameters(), sound, strict=True):
-            parameter.detach().copy_(value)
+        restore(program, sound)
         optimiser = _optimiser(program)
         if run.rollbacks > MAX_ROLLBACKS:
             run.stopped_by = "a loss that was not finite"
@@ -107,5 +106,10 @@ def _optimiser(program: Trainable) -> torch.optim.Optimizer:
     return torch.optim.Adam(groups, betas=(0.9, 0.99), fused=True)
 
 
-def _snapshot(program: Trainable) -> list[Tensor]:
+def snapshot(program: Trainable) -> list[Tensor]:
     return [parameter.detach().clone() for parameter in program.parameters()]
+
+
+def restore(program: Trainable, values: list[Tensor]) -> None:
+    for parameter, value in zip(program.parameters(), values, strict=True):
+        parameter.detach().copy_(value)

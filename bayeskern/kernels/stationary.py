@@ -58,7 +58,9 @@ class Stationary(Kernel):
         return _StationaryFeatures(self, x, scales.detach(), sampler)
 
     def initialize(self, x: Tensor) -> None:
-        self.parameter("lengthscale").start_at(radius(x))
+        lengthscale = self.parameter("lengthscale")
+        lengthscale.upper_guess |= not lengthscale.is_set
+        lengthscale.start_at(radius(x))
 
     def initialize_outer(self, a: Tensor, t: Tensor) -> None:
         variance = float(a.mean() - t.mean())

@@ -13,14 +13,14 @@ from bayeskern.inference.schedule import Recipe
 from bayeskern.kernels.base import Kernel
 from bayeskern.linalg.cholesky import solve_lower
 from bayeskern.linalg.marginal import log_marginal, noisy_cholesky
-from bayeskern.models.base import Model
 from bayeskern.models.basis import Points
 from bayeskern.models.likelihoods import Gaussian
 from bayeskern.models.posterior import Conditional, ShallowPosterior
+from bayeskern.models.shallow import ShallowModel
 from bayeskern.parameters import Parameter
 
 
-class ExactGP(Model):
+class ExactGP(ShallowModel):
     likelihood: Gaussian
     recipe = Recipe(rate=0.1, window=50, tolerance=1e-3)
 
@@ -41,11 +41,11 @@ class ExactGP(Model):
         factor, jitter = noisy_cholesky(marginal.kernel, x, marginal.noise)
         return Conditional(factor, solve_lower(factor, (y - marginal.loc)[:, None]).mT, jitter=jitter)
 
-    def fit(self, x: Tensor, y: Tensor, run: Run, batch_size: int | None) -> None:
+    def _optimise(self, x: Tensor, y: Tensor, run: Run, batch_size: int | None) -> None:
         if self.weight_posterior is None:
             lbfgs(self, x, y, run)
         else:
-            super().fit(x, y, run, len(x))
+            super()._optimise(x, y, run, len(x))
 
     def posterior(self, x: Tensor, y: Tensor) -> ShallowPosterior:
         return ShallowPosterior(self, Points.at(self.kernel, x), x, y)

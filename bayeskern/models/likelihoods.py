@@ -55,6 +55,10 @@ class Gaussian(Likelihood):
         # Without a floor, the likelihood of noise-free data has no maximum.
         noise.floor = min(1e-6 * self.unit**2, float(noise.start) / 2)
 
+    def require_noise(self) -> None:
+        if self.noise_variance.value == 0:
+            raise ValueError("Only exact inference can take noise_variance=0. Give a small positive value.")
+
     def expected_log_prob(self, y: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
         noise = self.noise_variance.value
         return -(((y - mean[..., 0]).square() + variance[..., 0]) / noise + (2 * math.pi * noise).log()) / 2

@@ -19,10 +19,10 @@ from bayeskern.inference.run import Run
 from bayeskern.inference.schedule import Recipe
 from bayeskern.kernels.sum import Sum, weighted_sum
 from bayeskern.linalg.cholesky import RIDGE, invert_lower, ridged_cholesky
-from bayeskern.models.base import Model
 from bayeskern.models.basis import Basis
 from bayeskern.models.likelihoods import Likelihood
 from bayeskern.models.posterior import Conditional, ShallowPosterior
+from bayeskern.models.shallow import ShallowModel
 from bayeskern.models.weights import WeightPosterior
 
 
@@ -77,7 +77,7 @@ class Evidence(nn.Module):
         self.root.copy_(ridged_cholesky(precision, ridge=1e-11))
 
 
-class SparseGP(Model):
+class SparseGP(ShallowModel):
     recipe = Recipe(rate=0.08, window=25, tolerance=2e-3)
     batch_size = 1024
 
@@ -117,11 +117,15 @@ class SparseGP(Model):
         rate = 0.5 if returned.scale == 1 else 0.25
         self.evidence.update(self.likelihood, [returned], rate * math.sqrt(pace))
 
-    def fit(self, x: Tensor, y: Tensor, run: Run, batch_size: int | None) -> None:
+    def _optimise(self, x: Tensor, y: Tensor, run: Run, batch_size: int | None) -> None:
         some = torch.randperm(len(x), device=x.device)[: 4 * self.batch_size]
         self._condition(x[some], y[some], len(x) / len(some), passes=3)
-        super().fit(x, y, run, batch_size)
+        super()._optimise(x, y, run, batch_size)
         self._condition(x, y, 1.0, passes=min(max(20_000 // len(x), 1 if run.steps else 10), 30))
+
+    def _trial_loss(self, x: Tensor, y: Tensor) -> float:
+        self._condition(x, y, 1.0, passes=6)
+        return super()._trial_loss(x, y)
 
     def posterior(self, x: Tensor, y: Tensor) -> ShallowPosterior:
         return ShallowPosterior(self, self.basis)
