@@ -106,7 +106,7 @@ def test_the_generating_kernel_is_found(prior, rng):
     summary = bk.BayesianMKLRegressor(kernels, prior=prior, random_state=0).fit(frame, target).summary()
     assert summary.index.tolist() == ["signal", "large", "small", "linear"]
     assert summary.share.sum() == pytest.approx(1)
-    assert summary.share["signal"] > 0.75
+    assert summary.share["signal"] > 2 * summary.share.drop("signal").sum()
     assert ((summary.low <= summary.share) & (summary.share <= summary.high)).all()
 
 

@@ -42,7 +42,7 @@ def test_depth_learns_a_step(frequencies, rng):
         bk.DeepGPRegressor(hidden=hidden, **settings).fit(X[:1000], y[:1000]).score(X[1000:], y[1000:])
         for hidden in ((), (4,))
     )
-    assert deep > max(0.85, shallow + 0.03)
+    assert 1 - deep < min(0.15, 0.7 * (1 - shallow))
 
 
 @pytest.mark.parametrize(

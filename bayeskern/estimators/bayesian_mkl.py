@@ -26,7 +26,7 @@ class _BayesianMKL(ShallowEstimator):
     _exact_rows = 1000
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """As in scikit-learn; `kernels__NAME__lengthscale` reaches into a dict, and a position into a list."""
+        """As in scikit-learn; `kernels__NAME__lengthscale` reaches into a dict, or a list by position."""
         listed = self._listed_kernels() if deep else {}
         nested = {prefix + name: v for prefix, k in listed.items() for name, v in k.get_params().items()}
         return super().get_params(deep) | nested

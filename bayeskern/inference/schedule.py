@@ -13,6 +13,7 @@ class Recipe:
     rate: float
     window: int  # the fewest steps over which the loss is averaged
     tolerance: float  # nats for each row
+    least_gain: float = 0.2  # the tolerance in nats, however few the rows
     warm_up: int = 0  # steps over which the divergence's weight rises to 1
 
 
@@ -28,7 +29,7 @@ class Schedule:
 
     def __init__(self, recipe: Recipe, run: Run, rows: int) -> None:
         self._recipe, self._run = recipe, run
-        self._tolerance = max(recipe.tolerance * rows, 0.2)
+        self._tolerance = max(recipe.tolerance * rows, recipe.least_gain)
         self._stalls = 0
         self._window_start = len(run.losses)
         self._previous: float | None = None

@@ -103,7 +103,8 @@ def _optimiser(program: Trainable) -> torch.optim.Optimizer:
         {"params": parameters, "full_rate": factor * program.recipe.rate}
         for factor, parameters in program.relative_rates().items()
     ]
-    return torch.optim.Adam(groups, betas=(0.9, 0.99), fused=True)
+    # Gradients are in nats. A smaller eps turns their rounding errors into steps, which depend on the units.
+    return torch.optim.Adam(groups, betas=(0.9, 0.99), eps=1e-4, fused=True)
 
 
 def snapshot(program: Trainable) -> list[Tensor]:

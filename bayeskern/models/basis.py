@@ -20,6 +20,7 @@ from bayeskern.parameters import Parameter, fixed
 
 class Basis(nn.Module):
     size: int
+    tolerance = 2e-3  # of a fit, in nats for each row
 
     def own(self) -> list[Tensor]:
         """cov(u, u)."""
@@ -89,6 +90,8 @@ class Points(Basis):
 
 class Features(Basis):
     """f = Σ √μₖ φₖ·wₖ with standard normal w, and uₖ = √(μₖdₖ) wₖ, dₖ being the starting mean diagonal."""
+
+    tolerance = 1e-2  # lengthscales and w can only move together, so the loss creeps on to no purpose
 
     def __init__(self, kernel: Sum, x: Tensor, count: int, sampler: Sampler) -> None:
         super().__init__()

@@ -29,8 +29,7 @@ PREDICTION_DRAWS = 64
 
 
 class DeepGP(Model):
-    recipe = Recipe(rate=0.02, window=250, tolerance=2e-3, warm_up=500)
-    batch_size = 512
+    batch_size = 1024
     passed_centre: Tensor
     passed_scale: Tensor
 
@@ -79,12 +78,15 @@ class DeepGP(Model):
         self.frequencies = None
         if drawn and treatment != "prior-fixed":
             noise = [torch.randn_like(draw) for draw in drawn] if treatment == "var-fixed" else None
-            self.frequencies = MeanField(drawn, noise).to(dtype)
+            # Left free, most frequencies return to their prior, and their features become noise.
+            self.frequencies = MeanField(drawn, noise, max_scale=len(x) ** -0.25).to(dtype)
+        size = sum(len(field.loc) for field in (self.weights, self.frequencies) if field is not None)
+        # The divergence creeps down for long after predictions settle, by an amount that grows with its size.
+        self.recipe = Recipe(rate=0.03, window=250, tolerance=2e-3, least_gain=size / 200, warm_up=500)
 
     def _generate(self, x: Tensor, y: Tensor | None, scale: float) -> None:
-        layers = self.layers_at(
-            self.frequencies and self.frequencies.model("frequencies"), self.weights.loc.dtype
-        )
+        frequencies = None if self.frequencies is None else self.frequencies.model("frequencies")
+        layers = self.layers_at(frequencies, self.weights.loc.dtype)
         weights = self.weights.model("weights")
         # A draw from our guide brings its distribution, so each row gets its own: local reparameterisation.
         q = getattr(weights, "drawn_from", None)
@@ -159,9 +161,8 @@ class DeepPosterior(Posterior):
 
     def _last_weights(self) -> Moments:
         weights = self.model.weights
-        return weights.split(weights.loc.double())[-1], weights.split((2 * weights.log_scale.double()).exp())[
-            -1
-        ]
+        loc, variance = weights.loc.double(), (2 * weights.log_scale.double()).exp()
+        return weights.split(loc)[-1], weights.split(variance)[-1]
 
     def _last_features(self, x: Tensor) -> Iterator[Tensor]:
         passed = self.model.passed_on(x)

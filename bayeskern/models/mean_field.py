@@ -1,13 +1,15 @@
 """Independent normal posteriors over matrices whose prior is standard normal."""
 
+import math
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import pyro
 import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 from torch.distributions import register_kl
+from torch.nn.functional import logsigmoid
 
 START_LOG_SCALE = -4.0
 
@@ -15,19 +17,24 @@ START_LOG_SCALE = -4.0
 class MeanField(nn.Module):
     """Several matrices kept as one vector, so that they make one sample site.
 
-    If `noise` is given, every draw reuses it.
+    If `noise` is given, every draw reuses it. Deviations stay below `max_scale`; the best one for a
+    log-concave likelihood never exceeds the prior's, which is 1.
     """
 
-    # Deviations that grow faster than the means are learned switch most features off for good.
-    rates: ClassVar = {"log_scale": 0.1}
     noise: Tensor | None
 
-    def __init__(self, means: Sequence[Tensor], noise: Sequence[Tensor] | None = None) -> None:
+    def __init__(
+        self, means: Sequence[Tensor], noise: Sequence[Tensor] | None = None, max_scale: float = 1.0
+    ) -> None:
         super().__init__()
-        self.shapes = [mean.shape for mean in means]
+        self.shapes, self.max_scale = [mean.shape for mean in means], max_scale
         self.loc = nn.Parameter(_flat(means))
-        self.log_scale = nn.Parameter(torch.full_like(self.loc, START_LOG_SCALE))
+        self.scale_logit = nn.Parameter(torch.full_like(self.loc, START_LOG_SCALE - math.log(max_scale)))
         self.register_buffer("noise", None if noise is None else _flat(noise))
+
+    @property
+    def log_scale(self) -> Tensor:
+        return logsigmoid(self.scale_logit) + math.log(self.max_scale)
 
     def model(self, name: str) -> Tensor:
         return pyro.sample(name, _Standard(torch.zeros_like(self.loc), torch.ones_like(self.loc)).to_event(1))

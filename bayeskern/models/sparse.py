@@ -78,7 +78,6 @@ class Evidence(nn.Module):
 
 
 class SparseGP(ShallowModel):
-    recipe = Recipe(rate=0.08, window=25, tolerance=2e-3)
     batch_size = 1024
 
     def __init__(
@@ -92,6 +91,7 @@ class SparseGP(ShallowModel):
     ) -> None:
         super().__init__(kernel, likelihood, mean, weight_posterior)
         self.basis, self.dtype = basis, dtype
+        self.recipe = Recipe(rate=0.08, window=25, tolerance=basis.tolerance)
         self.evidence = Evidence(likelihood.n_outputs, basis.size, likelihood.unit)
 
     def _generate(self, x: Tensor, y: Tensor | None, scale: float) -> Batch:
