@@ -68,7 +68,8 @@ def test_posterior_and_evidence_match_quadrature(prior, inference):
     order = share.argsort()
     low, high = np.interp([0.05, 0.95], mass[order].cumsum(), share[order])
     found = fitted.summary(level=0.9).loc["first", ["share", "low", "high"]]
-    np.testing.assert_allclose(found, [mass @ share, low, high], atol=0.05)
+    np.testing.assert_allclose(found[["share", "high"]], [mass @ share, high], atol=0.025)
+    assert found["low"] == pytest.approx(low, abs=0.075)  # a Gaussian guide cuts a skewed tail short
 
     bounds = [-elbo(fitted.model_, *fitted.to_tensors(X, y), 60).loss().item() for _ in range(200)]
     assert -3 * stats.sem(bounds) < log_evidence - np.mean(bounds) < 0.3
