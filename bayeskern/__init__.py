@@ -2,11 +2,14 @@
 
 from importlib.metadata import version as _version
 
-from bayeskern import hyperkernels, kernels, strategies, testing
+from bayeskern import hyperkernels, kernels, mkl, strategies, testing
 from bayeskern.estimators.bayesian_mkl import BayesianMKLClassifier, BayesianMKLRegressor
 from bayeskern.estimators.deep_gp import DeepGPClassifier, DeepGPRegressor
 from bayeskern.estimators.gp import GPClassifier, GPRegressor
+from bayeskern.estimators.mkl_classifier import MKLClassifier
+from bayeskern.estimators.mkl_regressor import MKLRegressor
 from bayeskern.kernels import Kernel
+from bayeskern.mkl import Hyperkernel, Problem, Strategy
 from bayeskern.parameters import Parameter, fixed
 from bayeskern.registry import available, hookimpl, register
 
@@ -18,13 +21,19 @@ __all__ = [
     "DeepGPRegressor",
     "GPClassifier",
     "GPRegressor",
+    "Hyperkernel",
     "Kernel",
+    "MKLClassifier",
+    "MKLRegressor",
     "Parameter",
+    "Problem",
+    "Strategy",
     "available",
     "fixed",
     "hookimpl",
     "hyperkernels",
     "kernels",
+    "mkl",
     "register",
     "strategies",
     "testing",

@@ -74,7 +74,7 @@ def test_precomputed_takes_row_numbers(rng):
     for row in (5, -1, 0.5):
         with pytest.raises(ValueError, match="row numbers from 0 to 4"):
             Precomputed(gram).gram([[row]])
-    with pytest.raises(ValueError, match="square and symmetric"):
+    with pytest.raises(ValueError, match="square, symmetric"):
         Precomputed(gram[:3])
 
 

@@ -12,7 +12,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import check_estimator
 
 import bayeskern as bk
-from bayeskern.estimators import base
+from bayeskern.estimators import bayesian
 from bayeskern.kernels import RBF, Categorical, Linear, Precomputed
 
 
@@ -70,7 +70,7 @@ def test_classifiers_keep_the_users_labels(estimator, labels, wave):
 def test_a_row_depends_on_neither_the_call_nor_the_other_rows(model, data, monkeypatch, tmp_path):
     X, y = data
     together = model.fit(X, y).log_density(X, y)
-    monkeypatch.setattr(base, "CHUNK", 33)
+    monkeypatch.setattr(bayesian, "CHUNK", 33)
     np.testing.assert_allclose(model.log_density(X[::-1], y[::-1])[::-1], together, atol=1e-9)
     np.testing.assert_allclose(model.log_density(X[5:6], y[5:6]), together[5], atol=1e-9)
     joblib.dump(model, tmp_path / "model")
@@ -171,7 +171,7 @@ def test_the_report_says_what_stopped_the_fit(model, data):
 
 
 def test_a_limit_that_the_user_did_not_set_warns(wave, monkeypatch):
-    monkeypatch.setattr(base, "MAX_STEPS", 2)
+    monkeypatch.setattr(bayesian, "MAX_STEPS", 2)
     with pytest.warns(ConvergenceWarning, match="max_steps"):
         bk.GPRegressor().fit(*wave)
 

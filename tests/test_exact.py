@@ -53,7 +53,7 @@ def test_the_fit_finds_scikit_learns_optimum(wave):
     ids=repr,
 )
 def test_closed_form_gradient_equals_autograd(kernel, tile, wave, monkeypatch):
-    monkeypatch.setattr(marginal, "CPU_TILE", tile)
+    monkeypatch.setattr("bayeskern.linalg.tiles.CPU_TILE", tile)
     x, y = (torch.tensor(array[:30], requires_grad=True) for array in wave)
     noise = torch.linspace(0.1, 0.3, 30, dtype=torch.float64, requires_grad=True)
     ours = marginal.log_marginal(kernel, x, noise, y[:, None])

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.distributions import Categorical
 
 from bayeskern.estimators import inputs, joint, settings
-from bayeskern.estimators.base import BayesianEstimator
+from bayeskern.estimators.bayesian import BayesianEstimator
 from bayeskern.models.likelihoods import Bernoulli, Likelihood, Softmax
 
 

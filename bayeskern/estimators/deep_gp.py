@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from bayeskern.estimators import settings
-from bayeskern.estimators.base import Task
+from bayeskern.estimators.bayesian import Task
 from bayeskern.estimators.classifier import BayesianClassifier
 from bayeskern.estimators.one_kernel import OneKernel
 from bayeskern.estimators.regressor import BayesianRegressor

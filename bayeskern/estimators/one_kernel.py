@@ -3,7 +3,7 @@
 from typing import Any, Self
 
 from bayeskern.estimators import settings
-from bayeskern.estimators.base import BayesianEstimator
+from bayeskern.estimators.bayesian import BayesianEstimator
 from bayeskern.kernels.base import Kernel
 from bayeskern.table import Column
 

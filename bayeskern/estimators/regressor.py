@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.distributions import Distribution
 
 from bayeskern.estimators import inputs, joint, settings
-from bayeskern.estimators.base import BayesianEstimator, mixture_moments
+from bayeskern.estimators.bayesian import BayesianEstimator, mixture_moments
 from bayeskern.models.base import Model
 from bayeskern.models.likelihoods import Gaussian, normal_mixture
 

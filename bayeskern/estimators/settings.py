@@ -32,6 +32,34 @@ def seconds(name: str, value: Any) -> float | None:
     return value if value is None else float(value)
 
 
+def number(name: str, value: Any, zero: bool = False) -> float:
+    if not isinstance(value, Real) or not 0 <= float(value) < math.inf or (value == 0 and not zero):
+        raise ValueError(f"{name} must be a {'non-negative' if zero else 'positive'} number; got {value!r}.")
+    return float(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False; got {value!r}.")
+    return bool(value)
+
+
+def strategy(value: Any, task: str) -> Any:
+    def suits(candidate: Any) -> bool:
+        return task in getattr(candidate, "tasks", [task])
+
+    value = registry.lookup("strategies", value)() if isinstance(value, str) else value
+    if isinstance(value, type) or not hasattr(value, "learn"):
+        hint = f" Call it: {value.__name__}()." if isinstance(value, type) else ""
+        raise TypeError(f"Expected a strategy, or a strategy's name such as 'LpNorm'; got {value!r}.{hint}")
+    if not suits(value):
+        names = [
+            name for name in registry.available("strategies") if suits(registry.lookup("strategies", name))
+        ]
+        raise ValueError(f"{type(value).__name__} has no meaning for {task}. These do: {', '.join(names)}.")
+    return value
+
+
 def kernel(value: Any) -> Kernel:
     value = registry.lookup("kernels", value)() if isinstance(value, str) else value
     if not isinstance(value, Kernel):

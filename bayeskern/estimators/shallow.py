@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from bayeskern.estimators import settings
-from bayeskern.estimators.base import BayesianEstimator, Task
+from bayeskern.estimators.bayesian import BayesianEstimator, Task
 from bayeskern.kernels.sum import Sum
 from bayeskern.models.base import Model
 from bayeskern.models.basis import Features, Points

@@ -1,5 +1,6 @@
 """Pyro's handler stack, parameter store and validation flags, and torch's generator, are all global."""
 
+import functools
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,11 +8,13 @@ from contextlib import contextmanager
 import pyro
 import torch
 from pyro import poutine
+from threadpoolctl import ThreadpoolController
 from torch import nn
 from torch.distributions import Distribution
 
 _lock = threading.RLock()
 _thread = threading.local()
+_thread_pools = functools.cache(ThreadpoolController)
 
 
 @contextmanager
@@ -26,7 +29,13 @@ def isolated(seed: int, device: torch.device) -> Iterator[None]:
         nested, validating = _is_isolated(), Distribution._validate_args
         _thread.isolated = True
         try:
-            with pyro.validation_enabled(False), torch.inference_mode(False), torch.enable_grad():
+            with (
+                pyro.validation_enabled(False),
+                torch.inference_mode(False),
+                torch.enable_grad(),
+                # SciPy's idle BLAS threads spin and starve torch's: ten times slower on two cores.
+                _thread_pools().select(prefix="libscipy_openblas").limit(limits=1),
+            ):
                 yield
         finally:
             _thread.isolated = nested

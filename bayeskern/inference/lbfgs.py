@@ -1,12 +1,10 @@
 """L-BFGS-B, for an ELBO with no noise in it."""
 
-import functools
 import math
 
 import numpy as np
 import torch
 from scipy.optimize import OptimizeResult, minimize
-from threadpoolctl import ThreadpoolController
 from torch import Tensor, nn
 
 from bayeskern.inference.elbo import Program, elbo
@@ -14,7 +12,6 @@ from bayeskern.inference.run import Run
 from bayeskern.parameters import Parameter
 
 REACH = 20.0  # a positive value stays within a factor of e²⁰ of its start
-_thread_pools = functools.cache(ThreadpoolController)
 
 
 def lbfgs(program: Program, X: Tensor, y: Tensor, run: Run) -> None:
@@ -63,17 +60,15 @@ def lbfgs(program: Program, X: Tensor, y: Tensor, run: Run) -> None:
     reach = np.repeat([REACH if id(parameter) in bounded else np.inf for parameter in parameters], sizes)
     options = {"ftol": 1e-8, "gtol": 1e-6, "maxcor": 30, "maxiter": 10**9, "maxfun": 10**9}
     try:
-        # SciPy's idle BLAS threads spin and starve torch's: ten times slower on two cores.
-        with _thread_pools().select(prefix="libscipy_openblas").limit(limits=1):
-            result = minimize(
-                objective,
-                best,
-                jac=True,
-                method="L-BFGS-B",
-                bounds=np.c_[-reach, reach],
-                callback=count,
-                options=options,
-            )
+        result = minimize(
+            objective,
+            best,
+            jac=True,
+            method="L-BFGS-B",
+            bounds=np.c_[-reach, reach],
+            callback=count,
+            options=options,
+        )
         # A line search also fails at an optimum, once rounding in the loss exceeds what is left to gain.
         at_optimum = result.success or np.abs(result.jac).max() < 1e-2
         run.stopped_by = "convergence" if at_optimum else "a failed line search"

@@ -15,10 +15,11 @@ class FitReport(Bunch):
 
     def __repr__(self) -> str:
         state = "Converged" if self.converged else f"Not converged (stopped by {self.stopped_by})"
-        jitter = f", jitter {self.jitter:.2g}" if self.jitter else ""
-        rollbacks = f", {self.rollbacks} rollbacks" if self.rollbacks else ""
-        effort = f"{self.steps} steps and {self.seconds:.1f} s"
-        return f"{state} after {effort}; {self.inference} inference{jitter}{rollbacks}."
+        notes = [f"{self.inference} inference" if "inference" in self else self.strategy]
+        for key in ("objective", "duality_gap", "jitter", "rollbacks"):
+            if self.get(key):
+                notes.append(f"{key.replace('_', ' ')} {self[key]:.{6 if key == 'objective' else 3}g}")
+        return f"{state} after {self.steps} steps and {self.seconds:.1f} s; {', '.join(notes)}."
 
 
 class Run:

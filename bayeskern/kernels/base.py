@@ -205,6 +205,10 @@ class Kernel(Configurable):
         """Forget, in place, all that ties this kernel to the table's columns, to serve as a later layer."""
         return self
 
+    def _read_only(self, x: Tensor, z: Tensor) -> Tensor:
+        """`forward`, for a caller that will not write to the result."""
+        return self.forward(x, z)
+
     def _polar(self, x: Tensor, z: Tensor) -> Polar:
         return Polar.of(self.diag(x)[..., :, None], self.diag(z)[..., None, :], self.forward(x, z))
 

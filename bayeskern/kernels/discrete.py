@@ -1,7 +1,8 @@
 """Kernels that use no geometry: a constant, equality of categories, and a given matrix."""
 
+import copy
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -40,26 +41,40 @@ class Categorical(Kernel):
 
 
 class Precomputed(Kernel):
-    """A given matrix over all rows, training and test. The input is one column of row numbers."""
+    """A given matrix over all rows, training and test. The input is one column of row numbers.
+
+    A float64 matrix is not copied, so leave it unchanged while the kernel is in use.
+    """
 
     discrete = True
 
     def __init__(self, gram: Any) -> None:
         super().__init__()
         gram = gram.numpy(force=True) if isinstance(gram, Tensor) else gram
-        matrix = check_array(gram, dtype=np.float64, input_name="gram")
-        if (
-            matrix.shape[0] != matrix.shape[1]
-            or np.abs(matrix - matrix.T).max() > 1e-6 * np.abs(matrix).max()
-        ):
+        array = check_array(gram, dtype=np.float64, ensure_all_finite=False, input_name="gram")
+        matrix = torch.from_numpy(np.require(array, requirements=["C", "W"]))
+        if matrix.shape[0] != matrix.shape[1] or not _is_symmetric(matrix):
             raise ValueError(
-                f"gram must be square and symmetric; its shape is {matrix.shape}. "
+                f"gram must be square, symmetric and free of NaN and infinity; its shape is {array.shape}. "
                 "Compute it between all rows, training and test together."
             )
-        self.matrix: Any = fixed((matrix + matrix.T) / 2)
+        self.matrix: Any = fixed(0.0)
+        self.parameter("matrix").start = matrix
 
     def forward(self, x: Tensor, z: Tensor) -> Tensor:
         return self.matrix[self._row_numbers(x), self._row_numbers(z).mT]
+
+    def _read_only(self, x: Tensor, z: Tensor) -> Tensor:
+        rows, columns = self._row_numbers(x)[:, 0], self._row_numbers(z)[:, 0]
+        if (rows.diff() == 1).all() and (columns.diff() == 1).all():
+            return self.matrix[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+        return self.forward(x, z)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        memo.update({id(large): large for large in (self.matrix, self._arguments["gram"])})
+        twin = memo[id(self)] = object.__new__(type(self))
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
 
     def _row_numbers(self, x: Tensor) -> Tensor:
         numbers, size = x.long(), len(self.matrix)
@@ -72,3 +87,10 @@ class Precomputed(Kernel):
 
     def __repr__(self) -> str:
         return f"Precomputed(<{len(self.matrix)} × {len(self.matrix)}>)"
+
+
+def _is_symmetric(matrix: Tensor) -> bool:
+    """Kv = Kᵀv for an irregular v, which takes a tenth of the time of comparing entries."""
+    probe = torch.arange(1, len(matrix) + 1, dtype=matrix.dtype).square().sin()
+    difference = (matrix @ probe - probe @ matrix).abs().max()
+    return bool(difference <= 1e-6 * len(matrix) ** 0.5 * matrix.diagonal().abs().max() < torch.inf)

@@ -69,40 +69,41 @@ class On(Transformed):
         self.columns: list[Hashable] = [str(c) if isinstance(c, str) else int(c) for c in listed]
         self.positions: list[int] | None = None
 
-    def _locate(self, names: Sequence[Hashable]) -> list[int]:
+    def _locate(self, width: int, columns: Sequence[Column] = ()) -> list[int]:
+        names = [c.name for c in columns] if any(isinstance(own, str) for own in self.columns) else []
         unnamed = not any(isinstance(name, str) for name in names)
         positions = []
         for order, column in enumerate(self.columns):
             if unnamed and self.positions is not None and isinstance(column, str):
                 column = self.positions[order]  # where the name was at the fit
-            if isinstance(column, int) and -len(names) <= column < len(names):
-                positions.append(column % len(names))
+            if isinstance(column, int) and -width <= column < width:
+                positions.append(column % width)
             elif isinstance(column, int):
-                raise ValueError(f"Column {column} is out of range: the input has {len(names)} columns.")
+                raise ValueError(f"Column {column} is out of range: the input has {width} columns.")
             elif names.count(column) == 1:
                 positions.append(names.index(column))
             elif unnamed:
                 raise ValueError(f"Unknown column {column!r}: the input has no names. Pass a data frame.")
             else:
                 fault = "Repeated" if column in names else "Unknown"
-                raise ValueError(f"{fault} column {column!r}; the columns are {list(names)}.")
+                raise ValueError(f"{fault} column {column!r}; the columns are {names}.")
         return positions
 
     def _transform(self, x: Tensor) -> Tensor:
-        positions = self._locate(range(x.shape[-1]))
+        positions = self._locate(x.shape[-1])
         first, count = positions[0], len(positions)
         return (
             x.narrow(-1, first, count) if positions == [*range(first, first + count)] else x[..., positions]
         )
 
     def _resolved(self, columns: Sequence[Column]) -> Kernel:
-        positions = self._locate([column.name for column in columns])
+        positions = self._locate(len(columns), columns)
         resolved = self._with_parts([self.kernel._resolved([columns[position] for position in positions])])
         resolved.positions = positions
         return resolved
 
     def _column_use(self, positions: Sequence[int]) -> Iterator[tuple[int, bool]]:
-        return self.kernel._column_use([positions[own] for own in self._locate(range(len(positions)))])
+        return self.kernel._column_use([positions[own] for own in self._locate(len(positions))])
 
     @property
     def _label(self) -> str:
@@ -158,6 +159,27 @@ class Standardized(Transformed):
     def __repr__(self) -> str:
         centre, scale = rounded(self.centre.tolist()), rounded(self.scale.tolist())
         return f"Standardized({self.kernel!r}, centre={centre}, scale={scale})"
+
+
+class Stretched(Transformed):
+    """centre + scale × (x − centre). Columns keep their places, so the kernel still finds them by name."""
+
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(self, kernel: Kernel, centre: Tensor, scale: Tensor) -> None:
+        super().__init__(kernel)
+        self.register_buffer("centre", centre)
+        self.register_buffer("scale", scale)
+
+    def _transform(self, x: Tensor) -> Tensor:
+        return self.centre + self.scale * (x - per_column(self.centre, "The fitted centre", x))
+
+    _resolved = Wrapper._resolved
+    _column_use = Wrapper._column_use
+
+    def __repr__(self) -> str:
+        return f"Stretched({self.kernel!r}, scale={rounded(self.scale.tolist())})"
 
 
 class OneHot(Transformed):

@@ -1,5 +1,6 @@
 """Weighted sums, the only place where a kernel has an amplitude."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
@@ -23,8 +24,8 @@ class Sum(Composite):
     def __init__(self, terms: Iterable[Kernel], weights: Iterable[Any] | None = None) -> None:
         super().__init__(terms)
         self._weights = nn.ModuleList(map(_weight, [None] * len(self.parts) if weights is None else weights))
-        names = [part.name for part in self.parts if "name" in vars(part)]
-        if repeated := [name for name in names if names.count(name) > 1]:
+        names = Counter(part.name for part in self.parts if "name" in vars(part))
+        if repeated := [name for name, count in names.items() if count > 1]:
             raise ValueError(f"Two terms are named {repeated[0]!r}. Give each its own name.")
 
     @classmethod
@@ -83,8 +84,16 @@ class Sum(Composite):
         share = max(n_features - sum(exact), n_features // 2) // max(1, len(self.parts) - len(exact))
         return Concatenated(self, [part.feature_map(x, max(2, share), sampler) for part in self.parts], x)
 
+    def require_non_negative(self) -> None:
+        if any(weight.value < 0 for weight in self.weight_parameters):
+            raise AlgebraError(
+                "This kernel has negative weights, as SDP and BEMKL may learn, so it need not be positive "
+                "semi-definite on new rows. Learn it with another strategy, such as SimpleMKL."
+            )
+
     def started(self, x: Tensor, variance: float, widths: dict[int, int] | None = None) -> "Sum":
         """Set starting values in place: each left-out weight gives its term an equal share of `variance`."""
+        self.require_non_negative()
         widths = {} if widths is None else widths
         started = self._with_parts(part._started(x, widths) for part in self.parts)
         diagonals = started.mean_diagonals(x).tolist()

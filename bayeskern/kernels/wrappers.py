@@ -1,4 +1,4 @@
-"""A kernel with a name, and one with a unit diagonal."""
+"""A kernel with a name, one with a fixed factor, and one with a unit diagonal."""
 
 from torch import Tensor
 
@@ -44,6 +44,27 @@ class Named(Wrapper):
 
     def __repr__(self) -> str:
         return f"{bracketed(self.kernel, 3)}.named({self.name!r})"
+
+
+class Rescaled(Wrapper):
+    """A kernel times a constant that is no weight, such as one that makes kernels comparable."""
+
+    def __init__(self, kernel: Kernel, factor: float) -> None:
+        super().__init__(kernel)
+        self.factor = factor
+
+    def forward(self, x: Tensor, z: Tensor) -> Tensor:
+        return self.factor * self.kernel.forward(x, z)
+
+    def diag(self, x: Tensor) -> Tensor:
+        return self.factor * self.kernel.diag(x)
+
+    def features(self, x: Tensor) -> Tensor | None:
+        features = self.kernel.features(x)
+        return None if features is None else self.factor**0.5 * features
+
+    def __repr__(self) -> str:
+        return f"Rescaled({self.kernel!r}, {self.factor:.4g})"
 
 
 class Normalized(Wrapper):

@@ -5,7 +5,6 @@ matrices whatever the kernel is, and only one triangle is ever evaluated.
 """
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -14,9 +13,7 @@ from torch.autograd.function import once_differentiable
 
 from bayeskern.binding import bind, differentiable_tensors
 from bayeskern.linalg.cholesky import cholesky
-
-CPU_TILE = 384  # a tile and its intermediates stay in cache
-ACCELERATOR_TILE = 4096
+from bayeskern.linalg.tiles import lower_tiles
 
 
 def log_marginal(kernel: nn.Module, x: Tensor, noise: Tensor, residual: Tensor) -> Tensor:
@@ -28,17 +25,10 @@ def noisy_cholesky(kernel: nn.Module, x: Tensor, noise: Tensor) -> tuple[Tensor,
     """The factor of K + noise and its jitter, without gradients."""
     with torch.no_grad():
         covariance = x.new_zeros(len(x), len(x)).mT  # LAPACK's layout
-        for rows, columns in _lower_tiles(x):
+        for rows, columns in lower_tiles(len(x), x.device):
             covariance[rows, columns] = kernel.forward(x[columns], x[rows]).mT
         covariance.diagonal().add_(noise)
         return cholesky(covariance)
-
-
-def _lower_tiles(x: Tensor) -> Iterator[tuple[slice, slice]]:
-    count = math.ceil(len(x) / (CPU_TILE if x.is_cpu else ACCELERATOR_TILE))
-    size = math.ceil(len(x) / count)
-    blocks = [slice(start, start + size) for start in range(0, len(x), size)]
-    return ((rows, columns) for i, rows in enumerate(blocks) for columns in blocks[: i + 1])
 
 
 class _LogMarginal(torch.autograd.Function):
@@ -65,7 +55,7 @@ class _LogMarginal(torch.autograd.Function):
         leaves = [tensor.detach().requires_grad_() for tensor in originals]
         kernel = bind(ctx.kernel, zip(originals, leaves, strict=True))
         x = x.detach().requires_grad_(ctx.needs_input_grad[3])
-        for rows, columns in _lower_tiles(x):
+        for rows, columns in lower_tiles(len(x), x.device):
             with torch.enable_grad():
                 tile = kernel.forward(x[columns], x[rows])
             if tile.requires_grad:

@@ -1,4 +1,4 @@
-"""The conformance kit for plugin authors."""
+"""`check_kernel`."""
 
 import copy
 import pickle
@@ -14,10 +14,7 @@ from bayeskern.kernels.composite import Composite
 from bayeskern.kernels.reading import read
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.kernels.sum import Sum
-
-__all__ = ["check_kernel"]
-
-_TOLERANCE = 1e-7  # relative to the largest entry
+from bayeskern.testing.verdicts import TOLERANCE, checking, close, require
 
 
 def check_kernel(kernel: Kernel, X: Any = None) -> None:
@@ -34,27 +31,23 @@ def check_kernel(kernel: Kernel, X: Any = None) -> None:
     x = x[:40].detach().cpu()
     x = torch.cat([x, x[:2]])  # equal points are where kernels go wrong
     for title, check in _CHECKS.items():
-        try:
+        with checking(name, title):
             check(kernel, x)
-        except AssertionError as error:
-            raise AssertionError(f"{name} fails the {title} check: {error}") from None
-        except Exception as error:
-            raise AssertionError(f"{name} fails the {title} check, by raising {error!r}") from error
 
 
 def _shape(kernel: Kernel, x: Tensor) -> None:
     for left, right in ((x, x), (x[:3], x[:2]), (x[:1], x)):
         matrix, shape = kernel.forward(left, right), (len(left), len(right))
-        _require(matrix.shape == shape, f"forward gave the shape {tuple(matrix.shape)}, not {shape}.")
-        _require(matrix.dtype == x.dtype, f"forward gave the dtype {matrix.dtype} for float64 inputs.")
+        require(matrix.shape == shape, f"forward gave the shape {tuple(matrix.shape)}, not {shape}.")
+        require(matrix.dtype == x.dtype, f"forward gave the dtype {matrix.dtype} for float64 inputs.")
 
 
 def _finite(kernel: Kernel, x: Tensor) -> None:
-    _require(kernel.forward(x, x).isfinite().all(), "some values are NaN or infinite.")
+    require(kernel.forward(x, x).isfinite().all(), "some values are NaN or infinite.")
 
 
 def _symmetry(kernel: Kernel, x: Tensor) -> None:
-    _close(
+    close(
         kernel.forward(x, x),
         kernel.forward(x, x).mT,
         "k(x, z) is not k(z, x), so the matrix is not symmetric",
@@ -65,25 +58,25 @@ def _definiteness(kernel: Kernel, x: Tensor) -> None:
     # Some mistakes show only where points are dense, or sparse, relative to the lengthscale.
     for rows in [x] if _reads_codes(kernel, x) else [x, x.lerp(x.mean(0), 0.7), x.lerp(x.mean(0), 0.95)]:
         values = torch.linalg.eigvalsh(kernel.forward(rows, rows).detach())
-        _require(
-            values[0] >= -_TOLERANCE * values[-1].abs(),
+        require(
+            values[0] >= -TOLERANCE * values[-1].abs(),
             f"the matrix is not positive semi-definite; it has the eigenvalue {values[0]:.3g}.",
         )
 
 
 def _consistency(kernel: Kernel, x: Tensor) -> None:
     part = kernel.forward(x[:2].clone(), x[1:].clone())
-    _close(part, kernel.forward(x, x)[:2, 1:], "a value depends on the other rows, or on the call")
+    close(part, kernel.forward(x, x)[:2, 1:], "a value depends on the other rows, or on the call")
 
 
 def _batching(kernel: Kernel, x: Tensor) -> None:
     left, right = torch.stack([x[:3], x[-3:], x[1:4]]), torch.stack([x[1:3], x[:2], x[-2:]])
     one_by_one = torch.stack([kernel.forward(*pair) for pair in zip(left, right, strict=True)])
-    _close(kernel.forward(left, right), one_by_one, "a batch (..., n, d) differs from its members")
+    close(kernel.forward(left, right), one_by_one, "a batch (..., n, d) differs from its members")
 
 
 def _diagonal(kernel: Kernel, x: Tensor) -> None:
-    _close(kernel.diag(x), kernel.forward(x, x).diagonal(), "diag(x) is not the matrix's diagonal")
+    close(kernel.diag(x), kernel.forward(x, x).diagonal(), "diag(x) is not the matrix's diagonal")
 
 
 def _gradient(kernel: Kernel, x: Tensor) -> None:
@@ -100,7 +93,7 @@ def _gradient(kernel: Kernel, x: Tensor) -> None:
         value = total(mask, *leaves) + 0 * leaves[0].sum()
         return list(torch.autograd.grad(value, leaves, materialize_grads=True))
 
-    _require(
+    require(
         all(gradient.isfinite().all() for gradient in gradients(weights)),
         "a gradient is NaN or infinite at equal points. Clamp a squared distance above zero before its root.",
     )
@@ -116,7 +109,7 @@ def _gradient(kernel: Kernel, x: Tensor) -> None:
             tensors[position] = tensors[position] + step * direction
             values.append(total(distinct, *tensors))
         error = ((values[0] - values[1]) / 2e-6 - (gradient * direction).sum()).abs()
-        _require(
+        require(
             error <= 1e-3 * (gradient * direction).abs().sum() + 1e-7 * total(distinct.abs(), *tensors).abs(),
             f"the gradient in {'a parameter' if position else 'the inputs'} differs from finite differences.",
         )
@@ -128,18 +121,18 @@ def _device(kernel: Kernel, x: Tensor) -> None:
     try:
         results = moved.forward(rows, rows), moved.diag(rows)
     except (RuntimeError, TypeError) as error:
-        _require("device" not in str(error) or "numpy" in str(error), f"{error} Use x.device, or a buffer.")
+        require("device" not in str(error) or "numpy" in str(error), f"{error} Use x.device, or a buffer.")
         return  # the kernel reads its inputs' values, which the meta device cannot show
-    _require(all(result.is_meta for result in results), "the result is not on the inputs' device.")
+    require(all(result.is_meta for result in results), "the result is not on the inputs' device.")
 
 
 def _shortcuts(kernel: Kernel, x: Tensor) -> None:
     matrix, vectors = kernel.forward(x, x), x.new_ones(len(x), 2).cumsum(0).sin()
-    _close(
+    close(
         kernel.matvec(x[:3], x, vectors), matrix[:3] @ vectors, "matvec is not the matrix times the vectors"
     )
     if (features := kernel.features(x)) is not None:
-        _close(features @ features.mT, matrix, "features(x) do not multiply to the matrix")
+        close(features @ features.mT, matrix, "features(x) do not multiply to the matrix")
 
 
 @torch.no_grad()
@@ -148,7 +141,7 @@ def _random_features(kernel: Kernel, x: Tensor) -> None:
     for count in (32, 2048):
         maps = (kernel.feature_map(x, count, Sampler(random_state=seed)) for seed in range(3))
         errors.append(sum((phi @ phi.mT - matrix).norm() for phi in (m.forward(x) for m in maps)) / 3)
-    _require(errors[1] <= max(0.05 * matrix.norm(), 0.6 * errors[0]), "they do not converge to the kernel.")
+    require(errors[1] <= max(0.05 * matrix.norm(), 0.6 * errors[0]), "they do not converge to the kernel.")
 
 
 def _outer(kernel: Kernel, x: Tensor) -> None:
@@ -157,12 +150,12 @@ def _outer(kernel: Kernel, x: Tensor) -> None:
         composed = kernel.outer(products.diagonal()[:, None], products.diagonal()[None], products)
     except AlgebraError:
         return
-    _close(composed, kernel.forward(x, x), "outer(a, b, t) on a linear kernel is not forward(x, z)")
+    close(composed, kernel.forward(x, x), "outer(a, b, t) on a linear kernel is not forward(x, z)")
 
 
 def _copying(kernel: Kernel, x: Tensor) -> None:
     if "<locals>" not in "".join(type(module).__qualname__ for module in kernel.modules()):
-        _close(
+        close(
             pickle.loads(pickle.dumps(kernel)).forward(x, x), kernel.forward(x, x), "a pickled copy differs"
         )
     if not isinstance(kernel, Composite):
@@ -213,16 +206,3 @@ def _example_rows(kernel: Kernel) -> Tensor:
 
 def _reads_codes(kernel: Kernel, x: Tensor) -> bool:
     return any(is_code for _, is_code in kernel._column_use(range(x.shape[1])))
-
-
-def _close(actual: Tensor, expected: Tensor, fault: str) -> None:
-    _require(
-        actual.shape == expected.shape, f"{fault}: shape {tuple(actual.shape)}, not {tuple(expected.shape)}."
-    )
-    error = (actual - expected).abs().max()
-    _require(error <= _TOLERANCE * expected.abs().max(), f"{fault} (off by {error:.3g}).")
-
-
-def _require(condition: Any, fault: str) -> None:
-    if not condition:
-        raise AssertionError(fault)

@@ -1,0 +1,164 @@
+"""The fit that all Bayesian estimators share, and what they report about their kernel."""
+
+import copy
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor, nn
+
+from bayeskern.estimators import inputs, settings
+from bayeskern.estimators.base import Estimator
+from bayeskern.inference.isolation import isolated
+from bayeskern.inference.run import Run
+from bayeskern.kernels.base import Kernel
+from bayeskern.kernels.reading import device_of
+from bayeskern.kernels.sampler import Sampler
+from bayeskern.kernels.sum import Sum
+from bayeskern.linalg.cholesky import cholesky
+from bayeskern.models.base import Model
+from bayeskern.models.likelihoods import Gaussian, Likelihood
+from bayeskern.models.means import make_mean
+from bayeskern.parameters import Parameter
+from bayeskern.table import Column
+
+MAX_STEPS = 50_000
+CHUNK = 1024
+SUMMARY_DRAWS = 8192
+
+
+@dataclass
+class Task:
+    """What a model is built from. The kernel is a private copy, resolved but not yet started."""
+
+    x: Tensor
+    kernel: Sum
+    likelihood: Likelihood
+    mean: nn.Module
+    variance: float
+    sampler: Sampler
+
+
+class BayesianEstimator(Estimator):
+    """A model family supplies the kernel and the model; a regressor or classifier, the likelihood."""
+
+    max_steps: int | None
+    max_time: float | None
+    batch_size: int | None
+    mean: Any = "constant"
+
+    def _kernel(self, columns: tuple[Column, ...]) -> Kernel:
+        raise NotImplementedError
+
+    def _build(self, task: Task) -> tuple[str, Model]:
+        """The kind of inference, and the model."""
+        raise NotImplementedError
+
+    def _likelihood(self, y: np.ndarray) -> Likelihood:
+        raise NotImplementedError
+
+    def _targets(self, y: np.ndarray) -> Tensor:
+        raise NotImplementedError
+
+    def _fit(self, X: Any, y: Any, seed: int) -> None:
+        device = settings.device(self.device)
+        max_steps = settings.count("max_steps", self.max_steps, minimum=0, default=MAX_STEPS)
+        limits = max_steps, settings.seconds("max_time", self.max_time), self.verbose
+        batch_size = settings.count("batch_size", self.batch_size)
+        with isolated(seed, device), closing(Run(*limits)) as run:
+            table = inputs.training_table(self, X)
+            y = inputs.target_vector(self, y, len(table.values))
+            likelihood = self._likelihood(y).to(device)
+            x, targets, self._columns = table.values.to(device), self._targets(y).to(device), table.columns
+            with torch.no_grad():
+                kernel: Any = Sum.of(self._kernel(table.columns))._resolved(table.columns).to(device).eval()
+                mean = make_mean(self.mean, likelihood).to(device).eval()
+                variance = likelihood.prior_variance(targets, mean(x))
+                inference, model = self._build(
+                    Task(x, kernel, likelihood, mean, variance, Sampler(random_state=seed))
+                )
+                if inference != "exact" and isinstance(likelihood, Gaussian):
+                    likelihood.require_noise()
+                model.to(device)
+                sample = x[:: -(-len(x) // 256)]
+                cholesky(
+                    model.kernel.forward(sample, sample)
+                )  # names a broken kernel before a step can hide it
+            model.fit(x, targets, run, batch_size)
+            model.zero_grad()
+            with torch.no_grad():
+                self._keep(model, x, targets)
+            self.fit_report_ = run.report(inference=inference, jitter=self._posterior.jitter)
+
+    def _keep(self, model: Model, x: Tensor, y: Tensor) -> None:
+        """Users may train `model_` or change `kernel_`, so predictions come from a copy of their own."""
+        self.model_ = model
+        self._posterior = copy.deepcopy(model).requires_grad_(False).posterior(x, y)
+        draws = model.weight_draws(SUMMARY_DRAWS)
+        kernel = copy.deepcopy(model.kernel)
+        if model.weight_posterior is not None:
+            kernel = kernel.with_weights(map(Parameter, draws.mean(0)))
+        self.kernel_, self.kernel_names_ = kernel, model.kernel.names
+        self.kernel_weights_ = draws.mean(0).cpu().numpy()
+        self._mean_diagonals = model.kernel.mean_diagonals(x)
+
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
+        """Each kernel's weight, and its share of the prior variance (weight × mean training diagonal).
+
+        For Bayesian MKL both are posterior means, and `low` and `high` bound the share's credible interval.
+        """
+        check_is_fitted(self)
+        tail = (1 - settings.level(level)) / 2
+        variances = self._posterior.model.weight_draws(SUMMARY_DRAWS) * self._mean_diagonals
+        shares = (variances / variances.sum(1, keepdim=True).clamp_min(1e-300)).cpu().numpy()
+        columns = {"weight": self.kernel_weights_, "share": shares.mean(0)}
+        if len(shares) > 1:
+            columns["low"], columns["high"] = np.quantile(shares, [tail, 1 - tail], axis=0)
+        return pd.DataFrame(columns, index=pd.Index(self.kernel_names_, name="kernel"))
+
+    def predict_components(self, X: Any) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """Each kernel's part of the latent function: name → (mean, deviation).
+
+        The means add up to the latent mean, less the prior mean.
+        """
+
+        def parts(x: Tensor) -> list[Tensor]:
+            moments = [mixture_moments(*term) for term in self._posterior.components(x)]
+            return [part.squeeze(1) for mean, variance in moments for part in (mean, variance.sqrt())]
+
+        arrays = [tensor.numpy() for tensor in self._in_chunks(parts, self._rows(X))]
+        return dict(zip(self.kernel_names_, zip(arrays[::2], arrays[1::2], strict=True), strict=True))
+
+    def log_density(self, X: Any, y: Any) -> np.ndarray:
+        """The log predictive density, or log probability, of each row's target."""
+        return self._in_chunks(lambda x, y: [self._predictive(x).log_prob(y)], *self.to_tensors(X, y))[
+            0
+        ].numpy()
+
+    def to_tensors(self, X: Any, y: Any) -> tuple[Tensor, Tensor]:
+        """The arguments of `model_.model` and `model_.guide`: text becomes codes, labels class indices."""
+        x = self._rows(X)
+        return x, self._targets(inputs.target_vector(self, y, len(x))).to(x.device)
+
+    def _rows(self, X: Any) -> Tensor:
+        check_is_fitted(self)
+        return inputs.new_rows(self, X, self._columns).to(device_of(self._posterior.model))
+
+    def _predictive(self, x: Tensor) -> Any:
+        return self._posterior.model.likelihood.predictive(*self._posterior.marginals(x))
+
+    def _in_chunks(self, function: Callable[..., Any], *tensors: Tensor) -> list[Tensor]:
+        """Apply a function of rows in bounded memory, and join its results on the CPU."""
+        with torch.no_grad():
+            chunks = zip(*(tensor.split(CHUNK) for tensor in tensors), strict=True)
+            results = [[result.cpu() for result in function(*chunk)] for chunk in chunks]
+        return [torch.cat(parts) for parts in zip(*results, strict=True)]
+
+
+def mixture_moments(means: Tensor, variances: Tensor) -> tuple[Tensor, Tensor]:
+    return means.mean(0), variances.mean(0) + means.var(0, correction=0)

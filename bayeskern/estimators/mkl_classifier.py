@@ -1,0 +1,113 @@
+"""A support vector machine with a learned kernel."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.base import ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+
+from bayeskern.estimators import inputs, settings
+from bayeskern.estimators.mkl import MKLEstimator
+from bayeskern.mkl.bounds import Margins
+from bayeskern.mkl.calibration import Calibration
+from bayeskern.mkl.machine import Machine, Solution, held_out_scores
+from bayeskern.mkl.problem import Problem
+from bayeskern.mkl.svm import SVM
+
+
+class MKLClassifier(ClassifierMixin, MKLEstimator):
+    """An SVM whose kernel a strategy learns. With more classes than two, each faces the rest on one kernel.
+
+    Args:
+        C: by default it is chosen by cross-validation on the starting kernel.
+        loss: `"hinge"` or `"squared_hinge"`.
+        nu: gives the ν-SVM, in place of `C`.
+        class_weight: `"balanced"`, or a dict from labels to positive weights.
+
+    The other arguments are `MKLRegressor`'s.
+    """
+
+    _task = "classification"
+    C: float | None
+    loss: str
+    nu: float | None
+    class_weight: Any
+
+    def __init__(
+        self,
+        kernels: Any = None,
+        strategy: Any = "LpNorm",
+        *,
+        C: float | None = None,
+        loss: str = "hinge",
+        nu: float | None = None,
+        class_weight: Any = None,
+        normalize: bool = True,
+        cache_size: float = 1024,
+        device: Any = "auto",
+        random_state: Any = None,
+        verbose: bool | str = "auto",
+    ) -> None:
+        self._store(locals())
+
+    def _machine(self, y: np.ndarray, device: torch.device) -> Machine:
+        loss = settings.choice("loss", self.loss, ["hinge", "squared_hinge"])
+        C, nu = (None if v is None else settings.number(k, v) for k, v in (("C", self.C), ("nu", self.nu)))
+        if nu is not None and (C is not None or loss != "hinge"):
+            raise ValueError("nu takes the place of C, and needs loss='hinge'. Give one of them.")
+        self.classes_ = inputs.classes_of(y)
+        indices = inputs.class_indices(y, self.classes_).to(device)
+        signs = 2 * torch.nn.functional.one_hot(indices).double() - 1
+        self._row_weights = signs.new_tensor(self._class_weights(indices.bincount().tolist()))[indices]
+        return SVM(signs[:, 1:] if len(self.classes_) == 2 else signs, C, loss, nu, self._row_weights)
+
+    def _class_weights(self, counts: list[int]) -> list[float]:
+        weights, labels = self.class_weight, self.classes_.tolist()
+        if not isinstance(weights, Mapping):
+            balanced = settings.choice("class_weight (a dict works too)", weights, [None, "balanced"])
+            return [sum(counts) / len(counts) / count if balanced else 1.0 for count in counts]
+        # As in scikit-learn, a class may be absent from a fold, but not if another then has no weight.
+        if (unknown := [key for key in weights if key not in labels]) and not set(labels) <= set(weights):
+            raise ValueError(f"class_weight has the unknown label {unknown[0]!r}; the classes are {labels}.")
+        return [settings.number(f"class_weight[{label!r}]", weights.get(label, 1.0)) for label in labels]
+
+    def _keep(self, problem: Problem, gram: Tensor, solution: Solution, of_base_kernels: bool) -> None:
+        held_out = held_out_scores(problem.machine, gram, np.arange(len(gram)))
+        self._calibration = Calibration(held_out, problem.y, self._row_weights)
+        values = gram @ solution.coefficients
+        fit = problem.y, values, solution.intercept, (solution.coefficients * values).sum(0).clamp_min(0)
+        y, scores, intercept, norms = (tensor.cpu().numpy() for tensor in fit)
+        weights = self.kernel_weights_.copy()
+        self._margins = Margins(y, scores, intercept, norms, of_base_kernels, weights, *self._diagonals)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The SVM's scores: for the second of two classes, or a column for each of more."""
+        scores = self._scores(X)
+        return scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def predict(self, X: Any) -> np.ndarray:
+        scores = self.decision_function(X)
+        return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(1)]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Probabilities, a column for each of `classes_`, calibrated on cross-validated scores."""
+        scores = self._scores(X)
+        return np.exp(self._calibration.log_probabilities(scores))
+
+    def bounds(self, margin: float | None = None, p: float = 2, level: float = 0.95) -> pd.DataFrame:
+        """Upper bounds on the error for new rows, each of which holds with probability `level`.
+
+        The row `"margin"` treats the kernel as fixed beforehand. `"L1"` and `"Lp"` also pay for learning the
+        base kernels' weights. A bound of one or more is marked as `vacuous`.
+
+        Args:
+            margin: ρ, for a predictor of norm one. By default the best on a grid, which the bound pays for.
+            p: the norm in the row `"Lp"`; p/(p − 1) must be whole.
+        """
+        check_is_fitted(self)
+        margin = None if margin is None else settings.number("margin", margin)
+        return self._margins.bounds(margin, settings.number("p", p), settings.level(level))

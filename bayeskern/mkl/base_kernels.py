@@ -1,0 +1,40 @@
+"""From the kernels that a user gave to a problem's base kernels."""
+
+import math
+
+import numpy as np
+
+from bayeskern.kernels.base import Kernel
+from bayeskern.kernels.sum import Sum
+from bayeskern.kernels.wrappers import Named, Rescaled
+from bayeskern.linalg.geometry import NEGLIGIBLE
+from bayeskern.mkl.rows import Rows, Term, started
+
+
+def base_kernels(given: Sum, rows: Rows, normalize: bool) -> list[Kernel]:
+    """Started from the data, and scaled to a mean training diagonal of one or by their written weights."""
+    given.require_non_negative()
+    widths: dict[int, int] = {}
+    kernels = [started(part, rows, widths) for part in given.parts]
+    if not normalize:
+        return [_rescaled(k, weight) for k, weight in zip(kernels, given.weights.tolist(), strict=True)]
+    means = diagonals(kernels, rows)[0]
+    return [
+        _rescaled(kernel, 1 / mean if NEGLIGIBLE**0.5 < mean < math.inf else 1.0)
+        for kernel, mean in zip(kernels, means.tolist(), strict=True)
+    ]
+
+
+def diagonals(kernels: list[Kernel], rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """Each kernel's mean and largest k(x, x)."""
+    values = (term.factor * term.core.diag(rows.columns(term.positions)) for term in map(Term.of, kernels))
+    means, largest = np.array([(float(diagonal.mean()), float(diagonal.max())) for diagonal in values]).T
+    return means, largest
+
+
+def _rescaled(kernel: Kernel, factor: float) -> Kernel:
+    if math.isclose(factor, 1, rel_tol=1e-12):
+        return kernel
+    if isinstance(kernel, Named):
+        return kernel._with_parts([Rescaled(kernel.kernel, factor)])
+    return Rescaled(kernel, factor)

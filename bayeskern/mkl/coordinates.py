@@ -1,0 +1,44 @@
+"""The table as plain numbers, for strategies that build their own family of kernels."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from bayeskern.kernels.base import Kernel
+from bayeskern.kernels.discrete import Constant
+from bayeskern.kernels.inputs import On, OneHot, Standardized, Transformed
+from bayeskern.table import Column
+
+
+class Coordinates:
+    """`x` has an indicator for each category in place of a text column; `names` has each one's column.
+
+    `kernel(k)` turns a kernel on rows of `x` into one on rows of the table.
+    """
+
+    def __init__(
+        self, x: Tensor, columns: Sequence[Column], chosen: Sequence[str | int] | None, standardize: bool
+    ) -> None:
+        self._steps: list[Transformed] = []
+        if chosen is not None:
+            on = On(Constant(), chosen)
+            on.positions = on._locate(len(columns), columns)
+            x, columns = self._apply(on, x), [columns[position] for position in on.positions]
+        if any(column.levels is not None for column in columns):
+            x = self._apply(OneHot(Constant(), columns), x)
+        if standardize:
+            x = self._apply(Standardized.fitted_to(x, Constant()), x)
+        self.x = x
+        self.names = [column.name for column in columns for _ in column.levels or [0]]
+
+    def _apply(self, step: Transformed, x: Tensor) -> Tensor:
+        self._steps.append(step.to(x.device))
+        return step._transform(x)
+
+    def kernel(self, kernel: Kernel) -> Kernel:
+        def on_table(term: Kernel) -> Kernel:
+            for step in reversed(self._steps):
+                term = step._with_parts([term])
+            return term
+
+        return kernel.to(self.x.device)._under_weight(on_table)

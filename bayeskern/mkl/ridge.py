@@ -1,0 +1,58 @@
+"""Kernel ridge regression."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bayeskern.linalg.cholesky import cholesky
+from bayeskern.mkl.machine import TUNING_ROWS, Dual, Machine, Solution, feature_variance
+
+
+class Ridge(Machine):
+    """c = (K + λI)⁻¹(y − b). A ridge λ of `None` is chosen on the first matrix that is solved."""
+
+    def __init__(self, y: Tensor, ridge: float | None, fit_intercept: bool) -> None:
+        super().__init__(y)
+        self.ridge, self.fit_intercept = ridge, fit_intercept
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"ridge": self.ridge}
+
+    def dual(self, rows: Any = slice(None)) -> Dual:
+        if self.ridge is None:
+            raise RuntimeError("The ridge is chosen by the first solve, so call solve before dual.")
+        y = self.y[rows]
+        unbounded = torch.full_like(y, torch.inf)
+        gain = y - y.mean(0) if self.fit_intercept else y
+        return Dual(gain, torch.full_like(y, self.ridge), -unbounded, unbounded, self.fit_intercept)
+
+    def solve(self, gram: Tensor, rows: Any = slice(None)) -> Solution:
+        if self.ridge is None:
+            self.ridge = self._best_ridge(gram)
+        dual, system = self.dual(rows), gram.clone()
+        system.diagonal().add_(self.ridge)
+        factor, _ = cholesky(system.mT)
+        right = torch.cat([dual.gain, gram.new_ones(len(gram), 1)], 1)
+        whitened = torch.linalg.solve_triangular(factor, right, upper=False)
+        solved = torch.linalg.solve_triangular(factor.mT, whitened, upper=True)
+        c, ones = solved[:, :-1], solved[:, -1:]
+        if not self.fit_intercept:
+            return dual.solution(gram, c, c.new_zeros(c.shape[1]))
+        shift = c.sum(0) / ones.sum()
+        return dual.solution(gram, c - ones * shift, self.y[rows].mean(0) + shift)
+
+    def _best_ridge(self, gram: Tensor) -> float:
+        """By leave-one-out error: the residual is cᵢ/Pᵢᵢ, where c = Py."""
+        sample = slice(None, None, -(-len(gram) // TUNING_ROWS))
+        gram, y = gram[sample, sample], self.y[sample]
+        values, vectors = torch.linalg.eigh(gram)
+        ridges = feature_variance(gram) * torch.logspace(4, -6, 41, dtype=y.dtype, device=y.device)
+        inverse = 1 / (values.clamp_min(0)[:, None] + ridges)
+        centred = y - y.mean() if self.fit_intercept else y
+        c, diagonal = vectors @ (inverse * (vectors.mT @ centred)), vectors.square() @ inverse
+        if self.fit_intercept:
+            ones = vectors @ (inverse * vectors.sum(0)[:, None])
+            c, diagonal = c - ones * c.sum(0) / ones.sum(0), diagonal - ones.square() / ones.sum(0)
+        return float(ridges[(c / diagonal).square().mean(0).nan_to_num(torch.inf).argmin()])

@@ -1,0 +1,66 @@
+"""A table that may be sparse, and kernels that read only some of its columns."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from bayeskern.kernels.base import Kernel
+from bayeskern.kernels.inputs import On
+from bayeskern.kernels.wrappers import Named, Rescaled
+
+MAX_DENSE_CELLS = 2**27  # 1 GB
+
+
+class Rows:
+    """A tensor or a SciPy CSC array. Only the columns that are asked for become dense."""
+
+    def __init__(self, values: Any, device: torch.device) -> None:
+        self.values, self.device = values.to(device) if isinstance(values, Tensor) else values, device
+
+    def __len__(self) -> int:
+        return self.values.shape[0]
+
+    def columns(self, positions: list[int] | None) -> Tensor:
+        return self._whole if positions is None else self._dense(self.values[:, positions])
+
+    @cached_property
+    def _whole(self) -> Tensor:
+        return self._dense(self.values)
+
+    def _dense(self, values: Any) -> Tensor:
+        if isinstance(values, Tensor):
+            return values
+        if values.shape[0] * values.shape[1] > MAX_DENSE_CELLS:
+            raise ValueError(
+                f"A kernel reads {values.shape[1]:,} columns of the sparse X at once, which would take over "
+                "1 GB. Give each kernel fewer columns with .on, or pass fewer rows."
+            )
+        return torch.from_numpy(values.toarray(order="C")).to(self.device)
+
+
+class Term(NamedTuple):
+    """A resolved kernel as `factor * core.on(positions)`."""
+
+    core: Kernel
+    positions: list[int] | None = None
+    factor: float = 1.0
+
+    @classmethod
+    def of(cls, kernel: Kernel) -> "Term":
+        if isinstance(kernel, On):
+            return cls(kernel.kernel, kernel.positions)
+        if isinstance(kernel, Named | Rescaled):
+            inner = cls.of(kernel.kernel)
+            return inner._replace(factor=inner.factor * vars(kernel).get("factor", 1.0))
+        return cls(kernel)
+
+
+def started(kernel: Kernel, rows: Rows, widths: dict[int, int]) -> Kernel:
+    """`kernel._started`, from the columns that it reads."""
+    if isinstance(kernel, On):
+        return kernel._with_parts([kernel.kernel._started(rows.columns(kernel.positions), widths)])
+    if isinstance(kernel, Named | Rescaled):
+        return kernel._with_parts([started(kernel.kernel, rows, widths)])
+    return kernel._started(rows.columns(None), widths)

@@ -1,0 +1,19 @@
+"""`Strategy`: one way to learn a kernel."""
+
+from typing import ClassVar
+
+from sklearn.base import BaseEstimator
+
+from bayeskern.kernels.base import Kernel
+from bayeskern.mkl.problem import Problem
+
+
+class Strategy(BaseEstimator):
+    """A subclass needs only `learn`. As in scikit-learn, its constructor only stores its arguments."""
+
+    tasks: ClassVar[tuple[str, ...]] = ("classification", "regression")
+    """The tasks for which the method has a meaning."""
+
+    def learn(self, problem: Problem) -> Kernel:
+        """The learned kernel, most often `problem.combination(weights)`. The machine is then fitted to it."""
+        raise NotImplementedError(f"{type(self).__name__} must define learn(problem).")

@@ -1,0 +1,30 @@
+"""Checks of a strategy's arguments, and of a problem's size."""
+
+import math
+from numbers import Integral, Real
+from typing import Any
+
+
+def number(name: str, value: Any, low: float = 0.0, high: float = math.inf, *, closed: bool = False) -> float:
+    """A finite number up to `high` and above `low`, or equal to it if `closed`."""
+    if not (isinstance(value, Real) and math.isfinite(value) and low <= float(value) <= high) or (
+        value == low and not closed
+    ):
+        limit = f" and at most {high:g}" if high < math.inf else ""
+        raise ValueError(
+            f"{name} must be a number {'of at least' if closed else 'above'} {low:g}{limit}; got {value!r}."
+        )
+    return float(value)
+
+
+def count(name: str, value: Any) -> int:
+    if not isinstance(value, Integral) or int(value) < 1:
+        raise ValueError(f"{name} must be a whole number of at least 1; got {value!r}.")
+    return int(value)
+
+
+def limit(strategy: object, size: float, most: float, what: str, cure: str) -> None:
+    if size > most:
+        raise ValueError(
+            f"{type(strategy).__name__} takes at most {most:,.0f} {what}; got {size:,.0f}. {cure}"
+        )

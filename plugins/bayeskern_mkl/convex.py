@@ -1,0 +1,73 @@
+"""Minimising the machine's objective J(μ) over a convex set of weights, with a certificate."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+import bayeskern as bk
+from bayeskern_mkl import checks
+
+ROUNDING = 1e-14
+
+
+class Point(NamedTuple):
+    """J(μ') ≥ linear − qᵀμ' for every μ', with equality at these weights."""
+
+    weights: np.ndarray
+    objective: float
+    linear: float
+    q: np.ndarray
+
+
+class Search:
+    """The best point so far, and the best lower bound that any point has given.
+
+    Args:
+        support: the largest qᵀμ over the set, if it has a closed form.
+    """
+
+    def __init__(
+        self,
+        problem: bk.Problem,
+        tol: float,
+        max_iter: int,
+        support: Callable[[np.ndarray], float] = lambda q: math.inf,
+    ) -> None:
+        self.problem, self.support = problem, support
+        self.tol, self.steps_left = checks.number("tol", tol), checks.count("max_iter", max_iter)
+        self.best = Point(np.empty(0), math.inf, 0.0, np.empty(0))
+        self.lower = -math.inf
+
+    def at(self, weights: np.ndarray) -> Point:
+        solution = self.problem.solve(weights)
+        point = Point(weights, solution.objective, solution.linear, self.problem.quadratic_forms(solution))
+        self.problem.record(point.objective)
+        self.steps_left -= 1
+        self.lower = max(self.lower, point.linear - self.support(point.q))
+        if point.objective - ROUNDING * abs(point.objective) <= self.best.objective:
+            self.best = point
+        return point
+
+    @property
+    def gap(self) -> float:
+        return max(self.best.objective - self.lower, 0.0)
+
+    @property
+    def converged(self) -> bool:
+        return self.gap <= self.tol * abs(self.best.objective)
+
+    @property
+    def goes_on(self) -> bool:
+        return not self.converged and self.steps_left > 0
+
+    def result(self) -> bk.Kernel:
+        self.problem.report(converged=self.converged, duality_gap=self.gap)
+        return self.problem.combination(self.best.weights)
+
+
+def norm(values: np.ndarray, order: float) -> float:
+    """|values| of a non-negative vector, in an order so high that a plain power would overflow."""
+    top = values.max() or 1.0
+    return float(top * np.linalg.norm(values / top, order))

@@ -1,0 +1,76 @@
+"""Projected gradient descent, with Barzilai-Borwein steps and Armijo's line search."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+import bayeskern as bk
+from bayeskern_mkl import checks
+
+Objective = Callable[[np.ndarray], tuple[float, Callable[[], np.ndarray]]]
+"""A point's value, and a function for its gradient there, which a rejected step never pays for."""
+
+SUFFICIENT = 1e-4
+BACKTRACKS = 20
+PATIENCE = 5
+
+
+def descend(
+    problem: bk.Problem,
+    objective: Objective,
+    start: np.ndarray,
+    project: Callable[[np.ndarray], np.ndarray],
+    *,
+    tol: float,
+    max_iter: int,
+    reach: float,
+) -> np.ndarray:
+    """A local minimum over the convex set that `project` maps to. Every recorded step lowers the value.
+
+    Args:
+        tol: it has converged once `PATIENCE` steps together gain less than this share of the value.
+        reach: the most that one coordinate moves in a step. The first step is half as long.
+    """
+    tol, max_iter = checks.number("tol", tol), checks.count("max_iter", max_iter)
+    x = project(start)
+    value, gradient_there = objective(x)
+    gradient, values = gradient_there(), [value]
+    problem.record(value)
+    rate, converged = reach / 2 / (np.abs(gradient).max(initial=0) or 1.0), False
+    while not converged and len(values) <= max_iter:
+        step = project(x - rate * gradient) - x
+        step *= reach / max(reach, np.abs(step).max(initial=0))
+        found = _line_search(objective, x, step, value, gradient @ step)
+        if found is None:
+            converged = True
+            break
+        step, value, new_gradient = found
+        curvature = step @ (new_gradient - gradient)
+        rate = step @ step / curvature if curvature > 0 else 4 * rate
+        x, gradient = x + step, new_gradient
+        values.append(value)
+        problem.record(value)
+        converged = len(values) > PATIENCE and values[-1 - PATIENCE] - value <= tol * abs(value)
+    problem.report(converged=converged, objective=value)
+    return x
+
+
+def _line_search(
+    objective: Objective, x: np.ndarray, step: np.ndarray, value: float, slope: float
+) -> tuple[np.ndarray, float, np.ndarray] | None:
+    for _ in range(BACKTRACKS):
+        if not slope < -1e-13 * abs(value):
+            break
+        trial, gradient_there = objective(x + step)
+        if trial <= value + SUFFICIENT * slope:
+            return step, trial, gradient_there()
+        shrink = max(0.1, -slope / (2 * (trial - value - slope)))  # to the bottom of the parabola
+        step, slope = shrink * step, shrink * slope
+    return None
+
+
+def onto_simplex(point: np.ndarray) -> np.ndarray:
+    """The nearest point with no negative entry and a sum of one."""
+    point = point - point.max()
+    shifts = (np.sort(point)[::-1].cumsum() - 1) / np.arange(1, len(point) + 1)
+    return (point - shifts.max()).clip(min=0)

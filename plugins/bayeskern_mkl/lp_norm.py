@@ -1,0 +1,48 @@
+"""Kloft, Brefeld, Sonnenburg & Zien (2011)."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+import bayeskern as bk
+from bayeskern_mkl import checks
+from bayeskern_mkl.convex import Search, norm
+
+MAX_STRETCH = 1000.0
+FLOOR = 1e-12  # relative to the largest weight: a zero could never revive
+
+
+@dataclass(eq=False, repr=False)
+class LpNorm(bk.Strategy):
+    """Weights μ ≥ 0 with |μ|ₚ ≤ 1. p = 1 selects kernels, and a large p nears their plain sum.
+
+    Args:
+        tol: on the duality gap, relative to the objective.
+        max_iter: the most solves of the machine.
+    """
+
+    p: float = 2.0
+    tol: float = 1e-4
+    max_iter: int = 1000
+
+    def learn(self, problem: bk.Problem) -> bk.Kernel:
+        p = self.p if self.p == math.inf else checks.number("p", self.p, 1, closed=True)
+        conjugate = math.inf if p == 1 else 1 / (1 - 1 / p)
+        search = Search(problem, self.tol, self.max_iter, lambda q: norm(q, conjugate))
+        ones = np.ones(len(problem.kernels))
+        search.at(ones / norm(ones, p))
+        stretch = 1.0
+        while search.goes_on:
+            # μ ∝ (μ²q)^(1/(p + 1)) never raises J. Its step in log μ is stretched for as long as that pays.
+            best = search.best
+            logs = np.log(best.weights)
+            logs += stretch * ((2 * logs + np.log(best.q.clip(min=1e-300))) / (p + 1) - logs)
+            weights = np.exp(logs - logs.max()).clip(min=FLOOR)
+            if search.at(weights / norm(weights, p)) is search.best:
+                stretch = min(2 * stretch, MAX_STRETCH) if p < 2 else 1.0
+            elif stretch == 1:
+                break
+            else:
+                stretch = max(1.0, stretch / 8)
+        return search.result()
