@@ -2,7 +2,6 @@
 
 import time
 
-import common
 import gpytorch
 import numpy as np
 import pandas as pd
@@ -11,6 +10,7 @@ from gpytorch.models.deep_gps import DeepGP, DeepGPLayer
 from sklearn.model_selection import train_test_split
 
 import bayeskern as bk
+import common
 
 # RMSE and negative log density to reach: those of a plain arc-cosine random-feature deep GP on this split.
 TARGETS = {"powerplant": (4.08, 2.827), "kin8nm": (0.0662, -1.304), "protein": (4.11, 2.831)}

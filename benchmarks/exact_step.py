@@ -1,11 +1,11 @@
 """One loss and gradient of an exact GP (ARD RBF, 8 columns, float64), beside GPyTorch's Cholesky step."""
 
-import common
 import gpytorch
 import pandas as pd
 import torch
 
 import bayeskern as bk
+import common
 from bayeskern.inference.elbo import elbo
 from bayeskern.inference.isolation import isolated
 
