@@ -43,8 +43,11 @@ class Dual(NamedTuple):
     balanced: bool = True
     total: float | None = None
 
+    def linear(self, c: Tensor) -> float:
+        return float((c * (2 * self.gain - self.ridge * c)).sum())
+
     def solution(self, gram: Tensor, c: Tensor, intercept: Tensor, **details: Any) -> Solution:
-        linear = float((c * (2 * self.gain - self.ridge * c)).sum())
+        linear = self.linear(c)
         return Solution(c, intercept, linear - float((c * (gram @ c)).sum()), linear, **details)
 
 

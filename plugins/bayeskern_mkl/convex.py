@@ -10,6 +10,8 @@ import bayeskern as bk
 from bayeskern_mkl import checks
 
 ROUNDING = 1e-14
+STRIDE = 0.3
+TINY = 1e-3
 
 
 class Point(NamedTuple):
@@ -62,9 +64,22 @@ class Search:
     def goes_on(self) -> bool:
         return not self.converged and self.steps_left > 0
 
-    def result(self) -> bk.Kernel:
+    def towards(self, weights: np.ndarray) -> np.ndarray:
+        """Part of the way from the best point: cutting planes alone jump about, and converge slowly."""
+        return self.best.weights + STRIDE * (weights - self.best.weights)
+
+    def result(self, weights: np.ndarray | None = None) -> bk.Kernel:
         self.problem.report(converged=self.converged, duality_gap=self.gap)
-        return self.problem.combination(self.best.weights)
+        return self.problem.combination(self.best.weights if weights is None else weights)
+
+    def sparse_result(self, costs: np.ndarray | float = 1.0) -> bk.Kernel:
+        """On the simplex Σ costs × μ = 1: tiny weights become zero, if the gap stays within `tol`."""
+        best, shares = self.best, costs * self.best.weights
+        tiny = shares < TINY * shares.max()
+        if self.converged and shares[tiny].any():
+            pruned = self.at(np.where(tiny, 0, best.weights) / shares[~tiny].sum())
+            self.best = pruned if pruned.objective - self.lower <= self.tol * abs(pruned.objective) else best
+        return self.result()
 
 
 def norm(values: np.ndarray, order: float) -> float:

@@ -45,4 +45,4 @@ class LpNorm(bk.Strategy):
                 break
             else:
                 stretch = max(1.0, stretch / 8)
-        return search.result()
+        return search.sparse_result() if p == 1 else search.result()

@@ -1,0 +1,30 @@
+"""Cortes, Mohri & Rostamizadeh (2012)."""
+
+import numpy as np
+from scipy.optimize import nnls
+
+import bayeskern as bk
+from bayeskern_mkl.frobenius import inner_products, traces
+
+FLAT = 1e-12  # a centred matrix this small beside its trace is rounding
+
+
+class Alignment(bk.Strategy):
+    """The weights μ ≥ 0, |μ| = 1, whose centred matrix has the largest cosine with yyᵀ."""
+
+    def learn(self, problem: bk.Problem) -> bk.Kernel:
+        y = problem.y - problem.y.mean(0)
+        B = inner_products(self, problem, centred=True)
+        norms = np.sqrt(B.diagonal())
+        norms[norms <= FLAT * traces(problem)] = np.inf
+        # With every matrix at norm one, minimise vᵀBv − 2aᵀv. Its least value is minus the squared cosine.
+        B = B / np.outer(norms, norms)
+        a = problem.quadratic_forms(y) / norms / (float((y.mT @ y).norm()) or 1.0)
+        values, vectors = np.linalg.eigh(B)
+        roots = np.sqrt(values.clip(min=1e-14))
+        v = nnls(roots[:, None] * vectors.T, a @ vectors / roots, maxiter=30 * len(a))[0]
+        slope = 2 * (B @ v - a)
+        gap = abs(slope @ v) + len(a) ** 0.5 * max(-slope.min(), 0)  # as |v|₁ ≤ √p at the optimum
+        problem.report(objective=float(v @ B @ v - 2 * a @ v), duality_gap=gap, alignment=(a @ v) ** 0.5)
+        weights = v / norms if v.any() else np.ones(len(v))
+        return problem.combination(weights / np.linalg.norm(weights))

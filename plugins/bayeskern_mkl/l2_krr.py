@@ -1,0 +1,61 @@
+"""Cortes, Mohri & Rostamizadeh (2009), "L2 regularization for learning kernels"."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import bayeskern as bk
+from bayeskern_mkl import checks
+from bayeskern_mkl.convex import Search, norm
+from bayeskern_mkl.uniform import centre_of_simplex
+
+TOLERANCE = {"regression": 1e-11, "classification": 1e-7}  # the gap is quadratic in the weights' error
+
+
+@dataclass(eq=False, repr=False)
+class L2KRR(bk.Strategy):
+    """Weights μ ≥ 0 within `radius` of `mu0`. The optimum is the fixed point of μ = μ₀ + radius × q/|q|.
+
+    Args:
+        mu0: one number, or one for each kernel. By default the plain average.
+        tol: as in `LpNorm`. By default near the machine's accuracy.
+    """
+
+    mu0: Any = None
+    radius: float = 1.0
+    tol: float | None = None
+    max_iter: int = 200
+
+    def learn(self, problem: bk.Problem) -> bk.Kernel:
+        mu0, radius = ball(problem, self.mu0, self.radius)
+        tol = TOLERANCE[problem.task] if self.tol is None else self.tol
+        search = Search(problem, tol, self.max_iter, lambda q: mu0 @ q + radius * norm(q, 2))
+        u, step = _unit(np.ones(len(mu0))), 0.5
+        point = search.at(mu0 + radius * u)
+        while search.goes_on and step > 1e-6:
+            residual = _unit(point.q) - u
+            moved = _unit(u + step * residual)
+            trial = search.at(mu0 + radius * moved)
+            if trial is search.best:
+                # A secant step: the plain iteration can cycle, and a fixed damping is slow.
+                change = residual - (_unit(trial.q) - moved)
+                step = min(max((moved - u) @ change / (change @ change or 1.0), step / 8), 1.0)
+                u, point = moved, trial
+            else:
+                step /= 4
+        return search.result() if point.q.any() else search.result(mu0)
+
+
+def ball(problem: bk.Problem, mu0: Any, radius: Any) -> tuple[np.ndarray, float]:
+    """The checked centre and radius."""
+    count = len(problem.kernels)
+    if np.shape(mu0) not in [(), (count,)]:
+        raise ValueError(f"mu0 must be one number, or one for each of the {count} kernels; got {mu0!r}.")
+    entries = centre_of_simplex(problem) if mu0 is None else np.broadcast_to(mu0, count)
+    centre = [checks.number("Each entry of mu0", entry, closed=True) for entry in entries.tolist()]
+    return np.array(centre), checks.number("radius", radius, closed=True)
+
+
+def _unit(vector: np.ndarray) -> np.ndarray:
+    return vector / (norm(vector, 2) or 1.0)

@@ -1,0 +1,64 @@
+"""Lanckriet, Cristianini, Bartlett, El Ghaoui & Jordan (2004): signed weights."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import eigh
+
+import bayeskern as bk
+from bayeskern_mkl import checks
+from bayeskern_mkl.convex import Search
+from bayeskern_mkl.frobenius import inner_products, traces
+from bayeskern_mkl.planes import Planes
+
+MAX_ROWS, MAX_KERNELS = 2000, 200
+SLACK = 1e-9  # how far below zero an eigenvalue may lie, relative to the mean diagonal
+DEPENDENT = 1e-10  # combinations of the matrices with a smaller squared norm are left out
+CUTS = 8
+
+
+@dataclass(eq=False, repr=False)
+class SDP(bk.Strategy):
+    """Weights of any sign whose matrix has a fixed trace, and is positive semi-definite on the training rows.
+
+    Cutting planes solve the semi-definite programme: each v with vᵀKv < 0 gives a linear constraint.
+
+    Args:
+        trace: by default the mean of the kernels' traces. `tol` and `max_iter` are as in `LpNorm`.
+    """
+
+    trace: float | None = None
+    tol: float = 1e-4
+    max_iter: int = 500
+
+    def learn(self, problem: bk.Problem) -> bk.Kernel:
+        size, cure = len(problem.y), "For more, use SimpleMKL, whose weights are not negative."
+        checks.limit(self, size, MAX_ROWS, "rows", cure)
+        checks.limit(self, len(problem.kernels), MAX_KERNELS, "kernels", cure)
+        search, own = Search(problem, self.tol, self.max_iter), traces(problem)
+        trace = own.mean() if self.trace is None else checks.number("trace", self.trace)
+        scales = np.divide(trace, own, out=np.zeros(len(own)), where=own > 0)
+        centre = scales / max(np.count_nonzero(own), 1)
+        point, slack = search.at(centre), SLACK * trace / size
+        if not point.q.any():
+            search.lower = point.objective
+            return search.result()
+
+        def matrix(weights: np.ndarray) -> np.ndarray:
+            return problem.gram(weights).cpu().numpy() + slack * np.eye(size)
+
+        # In an orthonormal basis of the matrices no coordinate exceeds |K| ≤ tr K, which bounds the programme.
+        values, vectors = np.linalg.eigh(inner_products(self, problem, False) * np.outer(scales, scales))
+        kept = values > DEPENDENT * values[-1]
+        basis = trace * scales[:, None] * vectors[:, kept] / np.sqrt(values[kept])
+        planes, inside = Planes(search, basis, own @ basis / trace, (-1, 1)), matrix(centre)
+        while search.goes_on:
+            planes.add_tangent(point)
+            if (weights := planes.minimum()) is None:
+                break
+            weights = search.towards(weights)
+            values, vectors = eigh(matrix(weights), inside, subset_by_index=(0, min(CUTS, size) - 1))
+            for v in vectors.T[values < 0]:
+                planes.add_constraint(problem.quadratic_forms(problem.y.new_tensor(v)), -slack * v @ v)
+            point = search.at(centre + (weights - centre) / (1 - min(values[0], 0)))  # back to the boundary
+        return search.result()
