@@ -11,3 +11,6 @@ class Hyperkernel(Configurable):
     def forward(self, x: Tensor, x2: Tensor, z: Tensor, z2: Tensor) -> Tensor:
         """The matrix `(n, m)` between the pairs (x, x2), each `(n, d)`, and (z, z2), each `(m, d)`."""
         raise NotImplementedError(f"{type(self).__name__} must define forward(x, x2, z, z2).")
+
+    def initialize(self, x: Tensor) -> None:
+        """Set left-out parameters from the training rows. Without it, a fit standardises the columns."""

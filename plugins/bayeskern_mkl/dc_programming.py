@@ -1,0 +1,124 @@
+"""Argyriou, Hauser, Micchelli & Pontil (2006)."""
+
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.optimize import minimize
+from torch import Tensor
+
+import bayeskern as bk
+from bayeskern.kernels import RBF
+from bayeskern.mkl import Solution
+from bayeskern_mkl import checks
+from bayeskern_mkl.width_search import Rates, WidthSearch, decay
+
+MAX_ROWS = 4000
+MAX_GROUPS = 4
+MAX_SOLVES = 50  # for the weights of one set of kernels
+NEGLIGIBLE = 1e-9
+NARROW = 0.5
+WIDE = 10.0
+
+
+@dataclass(eq=False, repr=False)
+class DCProgramming(bk.Strategy):
+    """The best convex mixture of all the RBF kernels whose lengthscales lie in a box.
+
+    Args:
+        lengthscales: `(low, high)` in the columns' units, or one such pair for each group. Left out, the
+            columns are standardised, and the range comes from the distances between rows.
+        groups: up to four lists of columns, each with its own lengthscale. By default all share one.
+        tol: on the duality gap, relative to the objective.
+        max_iter: the most rounds, each of which adds a kernel.
+        max_cells: the most pieces into which a round may cut the box. The gap holds whatever the budget.
+    """
+
+    lengthscales: Any = None
+    groups: Sequence[Sequence[str | int]] | None = None
+    tol: float = 1e-3
+    max_iter: int = 50
+    max_cells: int = 10_000
+
+    def learn(self, problem: bk.Problem) -> bk.Kernel:
+        tol, max_cells = checks.number("tol", self.tol), checks.count("max_cells", self.max_cells)
+        checks.limit(self, len(problem.y), MAX_ROWS, "rows", "Use a sample, or LpNorm on a grid of kernels.")
+        views = [problem.coordinates(group, self.lengthscales is None) for group in self._groups()]
+        distances = torch.stack([_squared_distances(view.x) for view in views])
+        dimensions = [view.x.shape[1] for view in views]
+        box = 0.5 / self._ranges(distances) ** 2
+        high, low = map(tuple, box.T.tolist())
+
+        typical = 1 / (len(views) * distances.mean((1, 2)).cpu().numpy()).clip(min=1e-300)
+        atoms, weights, lower = [tuple(typical.clip(low, high).tolist())], np.ones(1), -math.inf
+        for rounds_left in reversed(range(checks.count("max_iter", self.max_iter))):
+            weights, solution = _mix(problem, [decay(atom, distances) for atom in atoms], weights, tol / 4)
+            atoms = [atom for atom, weight in zip(atoms, weights, strict=True) if weight]
+            weights = weights[weights > 0]
+            problem.record(solution.objective)
+
+            # J(K') ≥ linear − cᵀK'c ≥ linear − max h for every mixture K'.
+            enough = solution.linear - solution.objective + tol * abs(solution.objective)
+            search = WidthSearch(solution.coefficients, distances, dimensions)
+            for atom in atoms:
+                search.climb(atom, low, high)
+            ceiling = search.bound(low, high, enough if rounds_left else max(enough, 1.1 * search.best[0]), max_cells)
+            lower = max(lower, solution.linear - ceiling)
+            if search.best[0] <= enough or not rounds_left:
+                break
+            search.climb(search.best[1], low, high)
+            atoms, weights = [*atoms, search.best[1]], np.r_[weights, 0]
+
+        gap, lengthscales = max(solution.objective - lower, 0.0), np.sqrt(0.5 / np.array(atoms))
+        problem.report(converged=gap <= tol * abs(solution.objective), duality_gap=gap, lengthscales=lengthscales, cells=len(search._vertices))
+        kernels = [
+            reduce(operator.mul, (view.kernel(RBF(length)) for view, length in zip(views, row, strict=True)))
+            for row in lengthscales.tolist()
+        ]
+        return problem.with_kernels(kernels).combination(weights)
+
+    def _groups(self) -> list[Any]:
+        return [None] if self.groups is None else list(self.groups)
+
+    def _ranges(self, distances: Tensor) -> np.ndarray:
+        if self.lengthscales is None:
+            return np.array([_range_of(squares) for squares in distances])
+        return np.broadcast_to(np.array(self.lengthscales, float), (len(distances), 2))
+
+
+def _squared_distances(x: Tensor) -> Tensor:
+    return torch.cdist(x, x, compute_mode="donot_use_mm_for_euclid_dist").square_()
+
+
+def _range_of(squares: Tensor) -> tuple[float, float]:
+    if not squares.any():
+        return 1.0, 1.0
+    nearest = squares.where(squares > 0, torch.inf).amin(1).median()
+    return NARROW * math.sqrt(nearest), WIDE * math.sqrt(squares.max())
+
+
+def _mix(problem: bk.Problem, grams: list[Tensor], start: np.ndarray, tol: float) -> tuple[np.ndarray, Solution]:
+    stack, trials = torch.stack(grams), []
+
+    def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
+        weights = np.where(point > NEGLIGIBLE, point, 0)
+        weights /= weights.sum()
+        solution = problem.solve(torch.tensordot(stack.new_tensor(weights), stack, 1))
+        c = solution.coefficients
+        q = (c * (stack @ c)).sum((1, 2)).cpu().numpy()
+        trials.append((weights, solution))
+        if q.max() - weights @ q <= tol * abs(solution.objective) or len(trials) == MAX_SOLVES:
+            raise StopIteration
+        unit = abs(trials[0][1].objective)
+        return solution.objective / unit, (weights @ q - q) / unit
+
+    simplex = {"type": "eq", "fun": lambda point: point.sum() - 1, "jac": np.ones_like}
+    with suppress(StopIteration):
+        minimize(objective, start, jac=True, method="SLSQP", bounds=[(0, 1)] * len(start), constraints=simplex, tol=1e-14)
+    return min(trials, key=lambda trial: trial[1].objective)

@@ -1,0 +1,1 @@
+HKL=None

@@ -1,0 +1,55 @@
+"""The radius-margin bound of Chapelle, Vapnik, Bousquet & Mukherjee (2002)."""
+
+from dataclasses import dataclass
+
+import torch
+from sklearn.svm import OneClassSVM
+from torch import Tensor
+
+import bayeskern as bk
+from bayeskern.mkl import SVM, Solution
+from bayeskern_mkl import checks
+from bayeskern_mkl.family import MAX_ROWS
+from bayeskern_mkl.hard_margin import minimize
+
+
+@dataclass(eq=False, repr=False)
+class RadiusMargin(bk.Strategy):
+    """Minimise R²|w|²/rows over the kernels' parameters, their weights and, unless it was given, C.
+
+    The bound is for the squared hinge, so that becomes the SVM's loss. With no kernels it tunes one RBF width.
+
+    Args:
+        tol: it stops once five steps together lower the bound by less than this share.
+        max_iter: the most steps.
+    """
+
+    tasks = ("classification",)
+    tol: float = 1e-4
+    max_iter: int = 200
+
+    def learn(self, problem: bk.Problem) -> bk.Kernel:
+        checks.limit(self, len(problem.y), MAX_ROWS, "rows", "Learn the kernel on a sample.")
+        return minimize(problem, radius_margin, self.tol, self.max_iter)
+
+
+def radius_margin(gram: Tensor, solution: Solution, svm: SVM) -> Tensor:
+    """Both factors are maxima, so their gradients are those at a fixed c and β."""
+    c = solution.coefficients
+    squared_norm = (c * (2 * svm.y - gram @ c)).sum()
+    beta = _centre_of_ball(gram.detach(), svm.tolerance)
+    squared_radius = beta @ gram.diagonal() - beta @ gram @ beta
+    return squared_radius * squared_norm / c.numel()
+
+
+def _centre_of_ball(gram: Tensor, tolerance: float) -> Tensor:
+    """The β on the simplex that maximises Σ βᵢKᵢᵢ − βᵀKβ.
+
+    That is ½βᵀDβ for the squared distances D, which is the one-class SVM's problem for the matrix −D.
+    """
+    distances = gram.diagonal()[:, None] + gram.diagonal() - 2 * gram
+    svm = OneClassSVM(kernel="precomputed", nu=1 / len(gram), tol=tolerance)
+    svm.fit((-distances / distances.max()).cpu().numpy())
+    beta = torch.zeros_like(gram[0])
+    beta[svm.support_] = gram.new_tensor(svm.dual_coef_[0])
+    return beta
