@@ -1,6 +1,6 @@
 """The table as plain numbers, for strategies that build their own family of kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from torch import Tensor
 
@@ -11,7 +11,7 @@ from bayeskern.table import Column
 
 
 class Coordinates:
-    """`x` has an indicator for each category in place of a text column; `names` has each one's column.
+    """`x` has an indicator for each category in place of a text column; `labels` names its columns.
 
     `kernel(k)` turns a kernel on rows of `x` into one on rows of the table.
     """
@@ -29,7 +29,9 @@ class Coordinates:
         if standardize:
             x = self._apply(Standardized.fitted_to(x, Constant()), x)
         self.x = x
-        self.names = [column.name for column in columns for _ in column.levels or [0]]
+        self.labels: list[Hashable] = []
+        for name, levels in ((column.name, column.levels) for column in columns):
+            self.labels += [name] if levels is None else [f"{name}={level}" for level in levels]
 
     def _apply(self, step: Transformed, x: Tensor) -> Tensor:
         self._steps.append(step.to(x.device))

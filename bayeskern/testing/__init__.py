@@ -1,6 +1,7 @@
 """The conformance kit for plugin authors."""
 
+from bayeskern.testing.hyperkernel import check_hyperkernel
 from bayeskern.testing.kernel import check_kernel
 from bayeskern.testing.strategy import check_strategy
 
-__all__ = ["check_kernel", "check_strategy"]
+__all__ = ["check_hyperkernel", "check_kernel", "check_strategy"]

@@ -123,5 +123,7 @@ def _fresh(hyperkernel: bk.Hyperkernel | str) -> bk.Hyperkernel:
         hyperkernel = cls()
     if not isinstance(hyperkernel, bk.Hyperkernel):
         hint = f" Call it: {hyperkernel.__name__}()." if isinstance(hyperkernel, type) else ""
-        raise TypeError(f"Expected a hyperkernel, or a name such as 'HarmonicARD'; got {hyperkernel!r}.{hint}")
+        raise TypeError(
+            f"Expected a hyperkernel, or a name such as 'HarmonicARD'; got {hyperkernel!r}.{hint}"
+        )
     return copy.deepcopy(hyperkernel)

@@ -1,6 +1,7 @@
 """Checks of a strategy's arguments, and of a problem's size."""
 
 import math
+from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import Any
 
@@ -21,6 +22,12 @@ def count(name: str, value: Any) -> int:
     if not isinstance(value, Integral) or int(value) < 1:
         raise ValueError(f"{name} must be a whole number of at least 1; got {value!r}.")
     return int(value)
+
+
+def choice(name: str, value: Any, options: Iterable[Any]) -> Any:
+    if value not in list(options):
+        raise ValueError(f"{name} must be one of {list(options)}; got {value!r}.")
+    return value
 
 
 def limit(strategy: object, size: float, most: float, what: str, cure: str) -> None:

@@ -23,13 +23,15 @@ MAX_ROWS = 4000
 MAX_GROUPS = 4
 MAX_SOLVES = 50  # for the weights of one set of kernels
 NEGLIGIBLE = 1e-9
-NARROW = 0.5
-WIDE = 10.0
+NARROW = 0.5  # of the typical distance to a nearest neighbour
+WIDE = 10.0  # of the greatest distance
 
 
 @dataclass(eq=False, repr=False)
 class DCProgramming(bk.Strategy):
     """The best convex mixture of all the RBF kernels whose lengthscales lie in a box.
+
+    Each round adds the kernel that a global search finds best. `fit_report_.lengthscales` has a row for each.
 
     Args:
         lengthscales: `(low, high)` in the columns' units, or one such pair for each group. Left out, the
@@ -68,7 +70,9 @@ class DCProgramming(bk.Strategy):
             search = WidthSearch(solution.coefficients, distances, dimensions)
             for atom in atoms:
                 search.climb(atom, low, high)
-            ceiling = search.bound(low, high, enough if rounds_left else max(enough, 1.1 * search.best[0]), max_cells)
+            ceiling = search.bound(
+                low, high, enough if rounds_left else max(enough, 1.1 * search.best[0]), max_cells
+            )
             lower = max(lower, solution.linear - ceiling)
             if search.best[0] <= enough or not rounds_left:
                 break
@@ -76,7 +80,9 @@ class DCProgramming(bk.Strategy):
             atoms, weights = [*atoms, search.best[1]], np.r_[weights, 0]
 
         gap, lengthscales = max(solution.objective - lower, 0.0), np.sqrt(0.5 / np.array(atoms))
-        problem.report(converged=gap <= tol * abs(solution.objective), duality_gap=gap, lengthscales=lengthscales, cells=len(search._vertices))
+        problem.report(
+            converged=gap <= tol * abs(solution.objective), duality_gap=gap, lengthscales=lengthscales
+        )
         kernels = [
             reduce(operator.mul, (view.kernel(RBF(length)) for view, length in zip(views, row, strict=True)))
             for row in lengthscales.tolist()
@@ -84,12 +90,29 @@ class DCProgramming(bk.Strategy):
         return problem.with_kernels(kernels).combination(weights)
 
     def _groups(self) -> list[Any]:
-        return [None] if self.groups is None else list(self.groups)
+        if self.groups is None:
+            return [None]
+        if not len(self.groups) or any(np.ndim(group) != 1 or not len(group) for group in self.groups):
+            raise ValueError(
+                f"groups must hold lists of columns, such as [[0, 1], [2]]; got {self.groups!r}."
+            )
+        checks.limit(self, len(self.groups), MAX_GROUPS, "groups", "Merge some, or use GMKL.")
+        return list(self.groups)
 
     def _ranges(self, distances: Tensor) -> np.ndarray:
+        """The least and the greatest lengthscale of each group."""
         if self.lengthscales is None:
             return np.array([_range_of(squares) for squares in distances])
-        return np.broadcast_to(np.array(self.lengthscales, float), (len(distances), 2))
+        given = np.array(self.lengthscales, dtype=object)
+        if given.shape not in [(2,), (len(distances), 2)]:
+            raise ValueError(
+                f"lengthscales must be (low, high), or one such pair for each group; got {self.lengthscales!r}."
+            )
+        for low, high in given.reshape(-1, 2):
+            checks.number(
+                "The high lengthscale", high, checks.number("The low lengthscale", low), closed=True
+            )
+        return np.broadcast_to(given.astype(float), (len(distances), 2))
 
 
 def _squared_distances(x: Tensor) -> Tensor:
@@ -103,7 +126,10 @@ def _range_of(squares: Tensor) -> tuple[float, float]:
     return NARROW * math.sqrt(nearest), WIDE * math.sqrt(squares.max())
 
 
-def _mix(problem: bk.Problem, grams: list[Tensor], start: np.ndarray, tol: float) -> tuple[np.ndarray, Solution]:
+def _mix(
+    problem: bk.Problem, grams: list[Tensor], start: np.ndarray, tol: float
+) -> tuple[np.ndarray, Solution]:
+    """The best weights for these matrices, to within a relative gap of `tol`, and the solution there."""
     stack, trials = torch.stack(grams), []
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
@@ -120,5 +146,13 @@ def _mix(problem: bk.Problem, grams: list[Tensor], start: np.ndarray, tol: float
 
     simplex = {"type": "eq", "fun": lambda point: point.sum() - 1, "jac": np.ones_like}
     with suppress(StopIteration):
-        minimize(objective, start, jac=True, method="SLSQP", bounds=[(0, 1)] * len(start), constraints=simplex, tol=1e-14)
+        minimize(
+            objective,
+            start,
+            jac=True,
+            method="SLSQP",
+            bounds=[(0, 1)] * len(start),
+            constraints=simplex,
+            tol=1e-14,
+        )
     return min(trials, key=lambda trial: trial[1].objective)

@@ -52,7 +52,17 @@ class FeatureScaling(bk.Strategy):
                 result[live] = live.sum() * onto_simplex(point[live] / live.sum())
             return result
 
-        best = descend(problem, objective, family.start, project, tol=self.tol, max_iter=self.max_iter, reach=max(1,live.sum()/4))
+        best = descend(
+            problem,
+            objective,
+            family.start,
+            project,
+            tol=self.tol,
+            max_iter=self.max_iter,
+            reach=max(1, live.sum() / 4),
+        )
         scales = problem.y.new_tensor(np.sqrt(best.clip(min=0)))
         problem.report(column_weights=dict(zip(names, scales.tolist(), strict=True)))
-        return problem.with_kernels([problem.stretched(k, scales) for k in problem.kernels]).combination(weights)
+        return problem.with_kernels([problem.stretched(k, scales) for k in problem.kernels]).combination(
+            weights
+        )

@@ -1,13 +1,13 @@
-"""Generalised multiple kernel learning, of Varma & Babu (2009)."""
+"""Generalised multiple kernel learning: Varma & Babu (2009)."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 from torch import Tensor
 
 import bayeskern as bk
+from bayeskern.kernels import RBF, Constant, Polynomial
 from bayeskern_mkl import checks
 from bayeskern_mkl.descent import descend
 from bayeskern_mkl.family import MAX_ROWS, Family
@@ -15,7 +15,16 @@ from bayeskern_mkl.family import MAX_ROWS, Family
 
 @dataclass(eq=False, repr=False)
 class GMKL(bk.Strategy):
-    """x"""
+    """Minimise J(K(μ)) + σ Σ μᵢ over μ ≥ 0, which has an entry for each standardised column.
+
+    `fit_report_.column_weights` holds μ. A column of weight zero is not used.
+
+    Args:
+        product: `"gaussian"`, exp(−Σ μᵢ(xᵢ − zᵢ)²), or `"polynomial"`, (1 + Σ μᵢxᵢzᵢ)^degree.
+        penalty: σ, in units of J's mean slope at the start, where μ is uniform. More keeps fewer columns.
+        tol: it stops once five steps together lower the objective by less than this share.
+        max_iter: the most steps.
+    """
 
     product: str = "gaussian"
     degree: int = 2
@@ -24,25 +33,32 @@ class GMKL(bk.Strategy):
     max_iter: int = 200
 
     def learn(self, problem: bk.Problem) -> bk.Kernel:
+        gaussian = checks.choice("product", self.product, ["gaussian", "polynomial"]) == "gaussian"
+        degree = checks.count("degree", self.degree)
+        penalty = checks.number("penalty", self.penalty, closed=True)
         checks.limit(self, len(problem.y), MAX_ROWS, "rows", "Learn the kernel on a sample.")
         coordinates = problem.coordinates()
         variances = coordinates.x.square().mean(0)
         mu = variances / (2 * variances.sum().clamp_min(1))
-        def matrix(x, z):
-            if self.product == "polynomial":
-                return (1 + (mu * x) @ z.mT) ** self.degree
-            return (2 * (mu * x) @ z.mT - (x.square() @ mu)[:, None] - z.square() @ mu).exp()
-        family = Family(matrix, coordinates.x, [mu])
-        J, g = family.objective(problem, family.start)
-        sigma = self.penalty * 2 * family.start @ np.abs(g()) if self.penalty > 0 else -self.penalty * 2 * J
 
-        def objective(point):
+        def matrix(x: Tensor, z: Tensor) -> Tensor:
+            products = (mu * x) @ z.mT
+            if gaussian:
+                return (2 * products - (x.square() @ mu)[:, None] - z.square() @ mu).exp()
+            return (1 + products) ** degree
+
+        family = Family(matrix, coordinates.x, [mu])
+        slopes = np.abs(family.objective(problem, family.start)[1]())
+        sigma = penalty * family.start @ slopes / (family.start.sum() or 1.0)
+
+        def objective(point: np.ndarray) -> tuple[float, Callable[[], np.ndarray]]:
             value, gradient = family.objective(problem, point)
             return value + sigma * point.sum(), lambda: gradient() + sigma
 
-        best = descend(problem, objective, family.start, lambda p: p.clip(min=0), tol=self.tol, max_iter=self.max_iter, reach=1/8)
-        problem.report(column_weights=dict(enumerate(best)))
-        kept = np.flatnonzero(best>0)
-        if not len(kept): return bk.kernels.Constant()
-        k = bk.kernels.RBF((2*best[kept])**-.5) if self.product=="gaussian" else bk.kernels.Polynomial(self.degree,best[kept],1.0,0.0)
-        return coordinates.kernel(k.on(kept))
+        options = {"tol": self.tol, "max_iter": self.max_iter, "reach": 1 / 8}
+        best = descend(problem, objective, family.start, lambda point: point.clip(min=0), **options)
+        problem.report(column_weights=dict(zip(coordinates.labels, best.tolist(), strict=True)))
+        if not (kept := np.flatnonzero(best).tolist()):
+            return Constant()
+        kernel = RBF((2 * best[kept]) ** -0.5) if gaussian else Polynomial(degree, best[kept], 1.0, 0.0)
+        return coordinates.kernel(kernel.on(kept))

@@ -57,7 +57,9 @@ def minimize(problem: bk.Problem, estimate: Estimate, tol: float, max_iter: int)
 
     start = np.r_[0.0, family.start]
     low, high = start - RANGE, start + RANGE
-    best = descend(problem, objective, start, lambda p: p.clip(low, high), tol=tol, max_iter=max_iter, reach=1)
+    best = descend(
+        problem, objective, start, lambda p: p.clip(low, high), tol=tol, max_iter=max_iter, reach=1
+    )
     svm.C = first_C * float(np.exp(best[0]))
     family.move_to(best[1:])
     return problem.combination(logits.softmax(0))

@@ -26,6 +26,7 @@ class ActiveSet:
         self.full = False
         self._places: dict[Node, int] = {}
         self._parents_within: Counter[Node] = Counter()
+        self._raw: list[Tensor] = []  # each node's features, not centred
         self._features = y.new_empty(0, len(y))
         self._gram, self._ancestry = np.empty((0, 0)), np.empty((0, 0))
         self._owners, self._shares = np.empty(0, int), np.empty(0)
@@ -59,6 +60,14 @@ class ActiveSet:
             return None
         return self.grid.descendant_sums(list(self.sources), self.alpha)
 
+    def support(self, tol: float) -> tuple[list[Node], np.ndarray]:
+        """The nodes that matter, with their weights ζ. It is ancestor-closed, and has the root."""
+        squares = np.bincount(self._owners, np.square(self.fit.coefficients).sum(1))
+        parts = self.grid.weights(self.nodes) * np.sqrt(squares @ self._ancestry)  # of Ω
+        kept = self._ancestry[parts > tol * parts.sum() / len(parts)].any(0)
+        kept[0] = True
+        return [self.nodes[k] for k in np.flatnonzero(kept)], self.fit.zeta[kept]
+
     def _necessary(self) -> np.ndarray:
         """αᵀKₜα/dₜ². A source is an active node times one piece, so one matrix product gives them all."""
         if not self.sources:
@@ -86,7 +95,7 @@ class ActiveSet:
     def _add(self, nodes: Sequence[Node]) -> None:
         old = len(self.nodes)
         blocks = [self.grid.features(node) for node in nodes]
-        self._raw = getattr(self, "_raw", []) + blocks
+        self._raw += blocks
         new = self._centred(torch.cat(blocks, 1))
         self._features = torch.cat([self._features, new.mT])
         products = (self._features @ (self.row_weights[:, None] * new)).cpu().numpy()

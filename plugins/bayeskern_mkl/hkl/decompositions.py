@@ -123,6 +123,9 @@ class GridNode(bk.Kernel):
         first, *others = self._factors(x)
         return None if others else first  # the widths of several remainders would multiply
 
+    def initialize(self, x: Tensor) -> None:
+        """The columns are standardised already, as they were for the fit that chose this node."""
+
     def _factors(self, x: Tensor) -> list[Tensor]:
         """Features whose kernels multiply to this one, in as few blocks as will not widen them."""
         x = tamed(x, *self.limits)

@@ -69,7 +69,9 @@ class Grid:
             product[:, :start] *= 2  # for their mirror images
             for i in self.columns:
                 product *= tiles[i, 0].masked_fill_(tiles[i, 0] == 0, 1e-30)
-            exchanges = torch.stack([torch.ones_like(product), *(tiles[i, s] / tiles[i, 0] for i, s in places)])
+            exchanges = torch.stack(
+                [torch.ones_like(product), *(tiles[i, s] / tiles[i, 0] for i, s in places)]
+            )
             exchanged = exchanges[first]
             for other in others:
                 exchanged *= exchanges[other]
