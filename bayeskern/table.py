@@ -22,16 +22,21 @@ _NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean"}
 
 @dataclass(frozen=True)
 class Column:
-    """`name` is the position if the table has no names. `levels` are the codes of any categories."""
+    """`name` is the position if the table has no names. `levels` are the codes of any categories.
+
+    `spellings` are those categories as the user wrote them, for reports.
+    """
 
     name: Hashable
     levels: tuple[float, ...] | None = None
     has_text: bool = False
+    spellings: tuple[str, ...] = ()
 
     def merged(self, other: "Column") -> "Column":
         if self.levels is None or other.levels is None:
             return other if self.levels is None and other.levels else self
-        return Column(self.name, tuple(dict.fromkeys(self.levels + other.levels)), self.has_text)
+        both = dict(zip(self.levels + other.levels, self.spellings + other.spellings, strict=True))
+        return Column(self.name, tuple(both), self.has_text, tuple(both.values()))
 
 
 @dataclass(frozen=True)
@@ -92,7 +97,8 @@ def _read_column(name: Hashable, series: pd.Series) -> tuple[np.ndarray, Column]
     positions, categories = pd.factorize(series)
     levels = tuple(_code(category) for category in categories)
     has_text = not all(isinstance(category, Real | np.bool_) for category in categories)
-    return np.array([*levels, np.nan])[positions], Column(name, levels, has_text)
+    column = Column(name, levels, has_text, tuple(map(str, categories)))
+    return np.array([*levels, np.nan])[positions], column
 
 
 def _code(category: Any) -> float:

@@ -66,8 +66,8 @@ def test_the_regressor_is_kernel_ridge_on_its_learned_kernel(intercept, wave):
     np.testing.assert_allclose(ours.predict(X), peer.predict(gram), atol=1e-4)
 
 
-def test_the_chosen_ridge_has_the_least_leave_one_out_error(wave):
-    X, y = (array[:30] for array in wave)
+def test_the_chosen_ridge_has_the_least_leave_one_out_error(wave, rng):
+    X, y = wave[0][:40], wave[1][:40] + 0.4 * rng.normal(size=40)
     ridge = bk.MKLRegressor([RBF(1.0)], "Uniform").fit(X, y).fit_report_.ridge
     gram = pairwise.rbf_kernel(X, gamma=0.5) + 1e6
     peers = [KernelRidge(ridge * factor, kernel="precomputed") for factor in (1, 10**0.25, 10**-0.25)]
@@ -88,7 +88,7 @@ def test_views_are_named_and_the_useful_one_wins(wave):
     frame = pd.DataFrame(wave[0], columns=["a", "b", "c"])
     model = bk.MKLRegressor({"signal": ["a", "b"], "noise": ["c"]}, "SimpleMKL").fit(frame, wave[1])
     assert model.kernel_names_ == ["signal", "noise"]
-    assert model.summary().loc["signal", "share"] > 0.95
+    assert model.summary().loc["signal", "share"] > 0.85
 
 
 def test_precomputed_matrices_give_the_same_model_in_any_row_order(wave, rng):

@@ -30,8 +30,8 @@ class Coordinates:
             x = self._apply(Standardized.fitted_to(x, Constant()), x)
         self.x = x
         self.labels: list[Hashable] = []
-        for name, levels in ((column.name, column.levels) for column in columns):
-            self.labels += [name] if levels is None else [f"{name}={level}" for level in levels]
+        for column in columns:
+            self.labels += [f"{column.name}={text}" for text in column.spellings] or [column.name]
 
     def _apply(self, step: Transformed, x: Tensor) -> Tensor:
         self._steps.append(step.to(x.device))

@@ -1,8 +1,10 @@
 """A table that may be sparse, and kernels that read only some of its columns."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -23,21 +25,26 @@ class Rows:
         return self.values.shape[0]
 
     def columns(self, positions: list[int] | None) -> Tensor:
-        return self._whole if positions is None else self._dense(self.values[:, positions])
+        if positions is None:
+            return self._whole
+        return self.values[:, positions] if isinstance(self.values, Tensor) else self._dense(positions)
 
     @cached_property
     def _whole(self) -> Tensor:
-        return self._dense(self.values)
+        return self.values if isinstance(self.values, Tensor) else self._dense(range(self.values.shape[1]))
 
-    def _dense(self, values: Any) -> Tensor:
-        if isinstance(values, Tensor):
-            return values
-        if values.shape[0] * values.shape[1] > MAX_DENSE_CELLS:
+    def _dense(self, positions: Sequence[int]) -> Tensor:
+        if len(self) * len(positions) > MAX_DENSE_CELLS:
             raise ValueError(
-                f"A kernel reads {values.shape[1]:,} columns of the sparse X at once, which would take over "
+                f"A kernel reads {len(positions):,} columns of the sparse X at once, which would take over "
                 "1 GB. Give each kernel fewer columns with .on, or pass fewer rows."
             )
-        return torch.from_numpy(values.toarray(order="C")).to(self.device)
+        # SciPy's own indexing is too slow for thousands of one-column kernels.
+        dense, starts = np.empty((len(self), len(positions))), self.values.indptr
+        for place, position in enumerate(positions):
+            entries = slice(starts[position], starts[position + 1])
+            dense[:, place] = np.bincount(self.values.indices[entries], self.values.data[entries], len(self))
+        return torch.from_numpy(dense).to(self.device)
 
 
 class Term(NamedTuple):

@@ -3,7 +3,6 @@
 from numbers import Real
 from typing import Any
 
-import torch
 from torch import Tensor
 
 import bayeskern as bk
@@ -22,7 +21,7 @@ class Harmonic(bk.Hyperkernel):
         super().__init__()
         if not (isinstance(lam, Real) and 0 < float(lam) < 1):
             raise ValueError(f"lam must be one number between 0 and 1, both excluded; got {lam!r}.")
-        self.lam = float(lam)
+        self.lam: float = float(lam)
         self.gamma: Any = bk.Parameter.of(gamma, "gamma", constraint="nonnegative")
 
     def forward(self, x: Tensor, x2: Tensor, z: Tensor, z2: Tensor) -> Tensor:

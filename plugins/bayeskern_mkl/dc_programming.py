@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
@@ -17,7 +17,7 @@ import bayeskern as bk
 from bayeskern.kernels import RBF
 from bayeskern.mkl import Solution
 from bayeskern_mkl import checks
-from bayeskern_mkl.width_search import Rates, WidthSearch, decay
+from bayeskern_mkl.width_search import WidthSearch, decay
 
 MAX_ROWS = 4000
 MAX_GROUPS = 4
@@ -106,7 +106,7 @@ class DCProgramming(bk.Strategy):
         given = np.array(self.lengthscales, dtype=object)
         if given.shape not in [(2,), (len(distances), 2)]:
             raise ValueError(
-                f"lengthscales must be (low, high), or one such pair for each group; got {self.lengthscales!r}."
+                f"lengthscales must be (low, high), or such a pair for each group; got {self.lengthscales!r}."
             )
         for low, high in given.reshape(-1, 2):
             checks.number(

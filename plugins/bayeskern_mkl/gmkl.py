@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from torch import Tensor
@@ -55,8 +56,10 @@ class GMKL(bk.Strategy):
             value, gradient = family.objective(problem, point)
             return value + sigma * point.sum(), lambda: gradient() + sigma
 
-        options = {"tol": self.tol, "max_iter": self.max_iter, "reach": 1 / 8}
-        best = descend(problem, objective, family.start, lambda point: point.clip(min=0), **options)
+        project = partial(np.maximum, 0.0)
+        best = descend(
+            problem, objective, family.start, project, tol=self.tol, max_iter=self.max_iter, reach=1 / 8
+        )
         problem.report(column_weights=dict(zip(coordinates.labels, best.tolist(), strict=True)))
         if not (kept := np.flatnonzero(best).tolist()):
             return Constant()

@@ -37,7 +37,7 @@ class QCQP(bk.Strategy):
         search = Search(problem, TOLERANCE, 2, lambda q: (vertices * q).max())
         search.at(vertices / len(vertices))
         if search.goes_on:
-            shares, c = self._solve(problem, np.diag(vertices), search.best.objective)
+            shares, c = self._solve(problem, np.diag(vertices), abs(search.best.objective))
             bound = problem.machine.dual().linear(c) - search.support(problem.quadratic_forms(c))
             search.lower = max(search.lower, bound)
             search.at(vertices * shares / shares.sum())

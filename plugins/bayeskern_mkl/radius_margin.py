@@ -17,7 +17,7 @@ from bayeskern_mkl.hard_margin import minimize
 class RadiusMargin(bk.Strategy):
     """Minimise R²|w|²/rows over the kernels' parameters, their weights and, unless it was given, C.
 
-    The bound is for the squared hinge, so that becomes the SVM's loss. With no kernels it tunes one RBF width.
+    The bound is for the squared hinge, which becomes the SVM's loss. With no kernels it tunes one RBF width.
 
     Args:
         tol: it stops once five steps together lower the bound by less than this share.

@@ -47,7 +47,7 @@ class SDP(bk.Strategy):
         def matrix(weights: np.ndarray) -> np.ndarray:
             return problem.gram(weights).cpu().numpy() + slack * np.eye(size)
 
-        # In an orthonormal basis of the matrices no coordinate exceeds |K| ≤ tr K, which bounds the programme.
+        # In an orthonormal basis of the matrices no coordinate exceeds |K| ≤ tr K, which bounds the LP.
         values, vectors = np.linalg.eigh(inner_products(self, problem, False) * np.outer(scales, scales))
         kept = values > DEPENDENT * values[-1]
         basis = trace * scales[:, None] * vectors[:, kept] / np.sqrt(values[kept])

@@ -88,7 +88,8 @@ class WidthSearch:
 
     def _cell(self, low: Rates, high: Rates) -> Cell:
         vertices = list(itertools.product(*zip(low, high, strict=True)))
-        values, minus = np.array([self._at(vertex) for vertex in vertices]).T + [[self.rounding], [0]]
+        values, minus = np.array([self._at(vertex) for vertex in vertices]).T
+        values += self.rounding
 
         # With a tangent in place of minus, h is convex, and so greatest at a vertex.
         centre, sides = np.add(low, high) / 2, np.subtract(high, low)

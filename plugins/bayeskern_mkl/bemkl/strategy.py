@@ -61,7 +61,7 @@ class BEMKL(bk.Strategy):
 
 
 class MeanField(Machine):
-    """Holds the learned predictor. A fold, for calibration, gets the same model with the learned kernel alone."""
+    """Holds the learned predictor. A calibration fold gets the same model on the learned kernel alone."""
 
     learned: Solution
 

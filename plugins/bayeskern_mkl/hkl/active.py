@@ -76,7 +76,7 @@ class ActiveSet:
         pairs = sorted({(i, j) for _, i, j in self.sources.values()})
         left, rows = _side_by_side([self._raw[stem] for stem in stems])
         right, columns = _side_by_side([self.grid.piece(*pair) for pair in pairs])
-        squares = sum(((right * alpha) @ left.mT).square() for alpha in self.alpha.mT).cpu().numpy()
+        squares = sum(((right * alpha) @ left.mT).square().cpu().numpy() for alpha in self.alpha.mT)
         forms = np.add.reduceat(np.add.reduceat(squares, columns, 0), rows, 1)
         row, column = {s: k for k, s in enumerate(stems)}, {p: k for k, p in enumerate(pairs)}
         chosen = [forms[column[i, j], row[stem]] for stem, i, j in self.sources.values()]

@@ -1,6 +1,6 @@
 """The problem on a given set of nodes, in the primal: it needs only the features' inner products.
 
-Its variables are the shares sᵥ = dᵥ²ηᵥ, which lie on the simplex. J(s) = yᵀ(Σ ζ_w K_w + ridge I)⁻¹y is convex.
+Its variables are the shares sᵥ = dᵥ²ηᵥ, on the simplex. J(s) = yᵀ(Σ ζ_w K_w + ridge I)⁻¹y is convex.
 """
 
 from dataclasses import dataclass
