@@ -19,7 +19,8 @@ class Rows:
     """A tensor or a SciPy CSC array. Only the columns that are asked for become dense."""
 
     def __init__(self, values: Any, device: torch.device) -> None:
-        self.values, self.device = values.to(device) if isinstance(values, Tensor) else values, device
+        self.values: Any = values.to(device) if isinstance(values, Tensor) else values
+        self.device = device
 
     def __len__(self) -> int:
         return self.values.shape[0]

@@ -3,7 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.model_selection import train_test_split
+from sklearn.model_selection import GridSearchCV, train_test_split
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
 
 from common import load
 
@@ -29,3 +32,9 @@ def splits(data, name, train_size, count=None):
     X, y = load(data, name)
     for seed in range(count or (3 if len(X) > 4000 else 10)):
         yield train_test_split(X, y, train_size=train_size, random_state=seed)
+
+
+def cross_validated_svm(columns):
+    """An RBF SVM on standardised columns, with its width and C chosen on five folds of the training rows."""
+    grid = {"C": 4.0 ** np.arange(-1, 5), "gamma": 3.0 ** np.arange(-4, 3) / columns}
+    return make_pipeline(StandardScaler(), GridSearchCV(SVC(), grid))

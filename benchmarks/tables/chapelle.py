@@ -4,13 +4,8 @@ Ten random splits, with the published numbers of training rows. The baseline sea
 cross-validation. The two strategies run with their defaults.
 """
 
-from sklearn.model_selection import GridSearchCV
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC
-
 import bayeskern as bk
-from tables import Row, splits
+from tables import Row, cross_validated_svm, splits
 
 METHODS = ["cross-validation", "RadiusMargin", "SpanBound"]
 PUBLISHED = {  # training rows, then each method's mean and deviation
@@ -23,10 +18,9 @@ PUBLISHED = {  # training rows, then each method's mean and deviation
 
 
 def model(method, columns):
-    if method != "cross-validation":
-        return bk.MKLClassifier(strategy=method, random_state=0, verbose=False)
-    grid = {"C": [4.0**k for k in range(-1, 4)], "gamma": [4.0**k / columns for k in range(-3, 2)]}
-    return make_pipeline(StandardScaler(), GridSearchCV(SVC(), grid))
+    if method == "cross-validation":
+        return cross_validated_svm(columns)
+    return bk.MKLClassifier(strategy=method, random_state=0, verbose=False)
 
 
 def rows(data):

@@ -1,17 +1,10 @@
-"""Ong et al.: the harmonic ARD hyperkernel, error %.
+"""Ong et al. (2005): test error %, with the harmonic ARD hyperkernel
 
-Ten random 60/40 splits. The hyperkernel runs with its defaults on the raw table. The SVM has an RBF kernel on
-standardised columns, with its width and C chosen by five-fold cross-validation on the training rows.
+Ten random 60/40 splits. The hyperkernel runs with its defaults on the raw table.
 """
 
-import numpy as np
-from sklearn.model_selection import GridSearchCV
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC
-
 import bayeskern as bk
-from tables import Row, splits
+from tables import Row, cross_validated_svm, splits
 
 PUBLISHED = {  # the mean and deviation for each method
     "pima": [(23.5, 2.0), (24.1, 2.1)],
@@ -25,14 +18,9 @@ PUBLISHED = {  # the mean and deviation for each method
 }
 
 
-def hyperkernel_svm(X, y):
+def hyperkernel_svm(columns):
     strategy = bk.strategies.HyperkernelLearning("HarmonicARD")
-    return bk.MKLClassifier(strategy=strategy, random_state=0, verbose=False).fit(X, y)
-
-
-def cross_validated_svm(X, y):
-    grid = {"C": 4.0 ** np.arange(-1, 5), "gamma": 3.0 ** np.arange(-3, 3) / X.shape[1]}
-    return make_pipeline(StandardScaler(), GridSearchCV(SVC(), grid, cv=5)).fit(X, y)
+    return bk.MKLClassifier(strategy=strategy, random_state=0, verbose=False)
 
 
 METHODS = {"hyperkernel C-SVM": hyperkernel_svm, "cross-validated SVM": cross_validated_svm}
@@ -40,6 +28,9 @@ METHODS = {"hyperkernel C-SVM": hyperkernel_svm, "cross-validated SVM": cross_va
 
 def rows(data):
     for name, figures in PUBLISHED.items():
-        for (method, fit), figure in zip(METHODS.items(), figures, strict=True):
-            scores = [fit(X, y).score(X_test, y_test) for X, X_test, y, y_test in splits(data, name, 0.6)]
-            yield Row(name, method, [100 * (1 - score) for score in scores], *figure)
+        for (method, model), figure in zip(METHODS.items(), figures, strict=True):
+            errors = [
+                100 * (1 - model(X.shape[1]).fit(X, y).score(X_test, y_test))
+                for X, X_test, y, y_test in splits(data, name, 0.6)
+            ]
+            yield Row(name, method, errors, *figure)
