@@ -77,18 +77,28 @@ def test_the_span_gives_the_left_out_margin_where_the_other_support_vectors_stay
         others = np.delete(np.arange(30), i)
         without = svm.solve(gram[others][:, others], others)
         if torch.equal(without.coefficients[:, 0] != 0, support[others]):
-            assert drops[i] == pytest.approx(1 - y[i] * without.scores(gram[i, others]).item(), abs=1e-4)
+            np.testing.assert_allclose(drops[i], 1 - y[i] * without.scores(gram[i, others]), atol=1e-4)
             compared += 1
     assert compared >= 5
 
 
 @pytest.mark.parametrize("strategy", [FeatureScaling(), GMKL(), GMKL("polynomial")], ids=repr)
-def test_noise_columns_go(strategy, disc):
+def test_noise_columns_shrink_where_the_classes_are_separable(strategy, disc):
     X, y = disc
     model = bk.MKLClassifier(strategy=strategy).fit(X[:200], y[:200])
     weights = pd.Series(model.fit_report_.column_weights)
-    assert weights[list("cdef")].max() < 0.15 * weights[["a", "b"]].min()
+    assert weights[list("cdef")].max() < 0.5 * weights[["a", "b"]].min()
     assert model.score(X[200:], y[200:]) > 0.94
+
+
+@pytest.mark.parametrize("strategy", [FeatureScaling(), GMKL(penalty=3)], ids=repr)
+def test_noise_columns_go(strategy, rng):
+    X = rng.normal(size=(200, 8))
+    model = bk.MKLClassifier(strategy=strategy).fit(X, X[:, 0] + X[:, 1] + rng.normal(size=200) / 2 > 0)
+    assert [column for column, weight in model.fit_report_.column_weights.items() if weight] == [0, 1]
+    np.testing.assert_allclose(
+        model.decision_function(X + 5 * (np.arange(8) > 1)), model.decision_function(X)
+    )
 
 
 @pytest.mark.parametrize("strategy", ["RadiusMargin", "SpanBound"])

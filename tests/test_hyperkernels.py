@@ -56,10 +56,11 @@ def test_conformance(name):
     "machine", [bk.MKLRegressor(), bk.MKLClassifier(), bk.MKLClassifier(nu=0.4)], ids=["ridge", "C", "nu"]
 )
 def test_the_learned_kernel_predicts_and_is_definite_on_unseen_rows(name, machine, wave, rng):
-    X, y = wave[0], wave[1] if isinstance(machine, bk.MKLRegressor) else wave[1] > 0
+    X, y = wave[0], np.sin(wave[0][:, 0]) + wave[0][:, 1] / 2 + 0.1 * rng.normal(size=80)
+    y = y if isinstance(machine, bk.MKLRegressor) else y > 0
     model = machine.set_params(strategy=HyperkernelLearning(name), random_state=0).fit(X[:60], y[:60])
     assert model.fit_report_.converged
-    assert model.score(X[60:], y[60:]) > 0.5
+    assert model.score(X[60:], y[60:]) > 0.8
     values = np.linalg.eigvalsh(model.kernel_.gram(3 * rng.normal(size=(50, 3))))
     assert values[0] > -1e-10 * values[-1]
 

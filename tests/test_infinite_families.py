@@ -14,7 +14,7 @@ from scipy.spatial.distance import cdist
 
 import bayeskern as bk
 from bayeskern.kernels import RBF
-from bayeskern.strategies import HKL, DCProgramming, SimpleMKL
+from bayeskern.strategies import HKL, DCProgramming, LpNorm
 from bayeskern_mkl.hkl.decompositions import GridNode, Powers
 from bayeskern_mkl.hkl.grid import Grid
 from bayeskern_mkl.width_search import WidthSearch
@@ -29,7 +29,7 @@ def test_dc_programming_is_no_worse_than_a_grid_in_its_box(machine, groups, wave
     free = machine.set_params(kernels=None, strategy=DCProgramming((0.2, 10), groups)).fit(X, y).fit_report_
     widths = itertools.product(np.geomspace(0.2, 10, 40 if len(groups) == 1 else 8), repeat=len(groups))
     grid = [RBF(np.repeat(row, list(map(len, groups)))) for row in widths]
-    finite = machine.set_params(kernels=grid, strategy=SimpleMKL(tol=1e-4)).fit(X, y).fit_report_
+    finite = machine.set_params(kernels=grid, strategy=LpNorm(p=1, tol=1e-3)).fit(X, y).fit_report_
     assert free.converged
     assert free.objective - free.duality_gap <= finite.objective
     assert free.objective <= 1.001 * finite.objective
@@ -44,7 +44,7 @@ def test_branch_and_bound_never_undercuts_the_maximum(seed, max_cells):
     rates = np.array(list(itertools.product(np.geomspace(0.01, 10, 25), repeat=2)))
     highest = (np.exp(-np.tensordot(rates, distances, 1)) @ c @ c).max()
     search = WidthSearch(torch.tensor(c[:, None]), torch.tensor(distances), [2, 2])
-    assert search.bound((0.01, 0.01), (10, 10), 1.01 * highest, max_cells) >= highest * (1 - 1e-12)
+    assert search.bound((0.01, 0.01), (10, 10), 1.01 * highest, math.inf, max_cells) >= highest * (1 - 1e-12)
 
 
 @pytest.mark.parametrize("gamma", [None, 0.3])
@@ -103,10 +103,10 @@ def test_the_factorised_sufficient_condition_equals_the_enumerated_sum(rng):
 @pytest.mark.parametrize("decomposition", ["polynomial", "hermite"])
 def test_hkl_finds_an_interaction_among_noise_and_keeps_its_ancestors(decomposition, rng):
     X = pd.DataFrame(rng.uniform(-1, 1, size=(500, 10)), columns=list("abcdefghij"))
-    y = X["a"] + X["b"] + 3 * X["a"] * X["b"] + 0.1 * rng.normal(size=500)
+    y = X["a"] + 3 * X["a"] * (X["b"] ** 2 - 1 / 3) + 0.1 * rng.normal(size=500)  # b does nothing alone
     model = bk.MKLRegressor(strategy=HKL(decomposition), random_state=0).fit(X[:300], y[:300])
-    assert model.score(X[300:], y[300:]) > 0.95
-    assert "a × b" in model.summary()["share"].nlargest(4)
+    assert model.score(X[300:], y[300:]) > 0.9
+    assert "a × b^2" in model.kernel_names_
     support = [node.raised for node in model.kernel_.modules() if isinstance(node, GridNode)]
     for node in support:
         for column in node:

@@ -1,10 +1,10 @@
 """Lanckriet et al. (2004): accuracy % on heart, and 100 × ROC area on mfeat
 
-Heart: thirty 80/20 splits, standardised columns, kernels with a unit diagonal, and C = 1. The weights sum to
-three, so the combination has the trace of the plain sum.
+Heart: 100 splits of 80/20, standardised columns, kernels with a unit diagonal, and C = 1. The Gaussian is
+exp(−δ²/2σ). The weights sum to three, so the combination has the trace of the plain sum.
 
 Mfeat stands in for their protein data: ten 80/20 splits, odd digits against even, an RBF kernel on each of
-the six views, and C = 1. A random kernel is an RBF kernel on 100 columns of Gaussian noise.
+the six views, and C = 1. A random kernel is a linear one on 100 columns of Gaussian noise.
 """
 
 import numpy as np
@@ -20,7 +20,7 @@ from tables import Row, cross_validated_svm, splits
 
 KERNELS = {
     "quadratic": Polynomial(2, 1.0, offset=1.0, centre=0.0).normalize(),
-    "Gaussian": RBF(0.5).normalize(),
+    "Gaussian": RBF(0.5**0.5),
     "linear": Linear(1.0, centre=0.0).normalize(),
 }
 VIEWS = ["fou", "fac", "kar", "pix", "zer", "mor"]
@@ -43,7 +43,7 @@ def heart(data):
     }
     for method, (model, published) in models.items():
         scores = [
-            model.fit(X, y).score(X_test, y_test) for X, X_test, y, y_test in splits(data, "heart", 0.8, 30)
+            model.fit(X, y).score(X_test, y_test) for X, X_test, y, y_test in splits(data, "heart", 0.8, 100)
         ]
         yield Row("heart", method, 100 * np.array(scores), published, higher_is_better=True)
 
@@ -64,7 +64,10 @@ def mfeat(data):
         rng, areas = np.random.default_rng(0), []
         for X, X_test, y, y_test in splits(data, "mfeat", 0.8):
             X, X_test = with_noise(X, rng), with_noise(X_test, rng)
-            views = {name: list(X.filter(regex=f"^{name}_")) for name in names}
+            views = [
+                (RBF() if name in VIEWS else Linear()).on(X.filter(regex=f"^{name}_").columns)
+                for name in names
+            ]
             model = bk.MKLClassifier(views, strategy, C=1, verbose=False).fit(X, y % 2)
             areas.append(100 * roc_auc_score(y_test % 2, model.decision_function(X_test)))
         yield Row(case, strategy, areas, published, higher_is_better=True)

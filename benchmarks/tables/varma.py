@@ -1,7 +1,7 @@
 """Varma & Babu (2009): accuracy % on ionosphere, with a product or a sum of one RBF kernel per column
 
 Twenty splits with 246 training rows. GMKL learns the product, and SimpleMKL the sum. For a set number of
-features, a method's heaviest columns are kept and it is fitted again on them. C is chosen on the training rows.
+features, a method's heaviest columns are kept and it is fitted again on them. C is cross-validated.
 """
 
 import pandas as pd

@@ -66,22 +66,29 @@ class DCProgramming(bk.Strategy):
             problem.record(solution.objective)
 
             # J(K') ≥ linear − cᵀK'c ≥ linear − max h for every mixture K'.
-            enough = solution.linear - solution.objective + tol * abs(solution.objective)
+            # A kernel is added for half the tolerance: a maximum just under the whole would be slow to prove.
+            held, slack = solution.linear - solution.objective, tol * abs(solution.objective)
             search = WidthSearch(solution.coefficients, distances, dimensions)
             for atom in atoms:
                 search.climb(atom, low, high)
-            ceiling = search.bound(
-                low, high, enough if rounds_left else max(enough, 1.1 * search.best[0]), max_cells
-            )
+            if rounds_left:
+                ceiling = search.bound(low, high, held + slack, held + slack / 2, max_cells)
+            else:
+                ceiling = search.bound(
+                    low, high, max(held + slack, 1.1 * search.best[0]), math.inf, max_cells
+                )
             lower = max(lower, solution.linear - ceiling)
-            if search.best[0] <= enough or not rounds_left:
+            if search.best[0] <= held + slack / 2 or solution.objective - lower <= slack or not rounds_left:
                 break
             search.climb(search.best[1], low, high)
             atoms, weights = [*atoms, search.best[1]], np.r_[weights, 0]
 
         gap, lengthscales = max(solution.objective - lower, 0.0), np.sqrt(0.5 / np.array(atoms))
         problem.report(
-            converged=gap <= tol * abs(solution.objective), duality_gap=gap, lengthscales=lengthscales
+            converged=gap <= slack,
+            stopped_by="max_cells" if rounds_left else "max_iter",
+            duality_gap=gap,
+            lengthscales=lengthscales,
         )
         kernels = [
             reduce(operator.mul, (view.kernel(RBF(length)) for view, length in zip(views, row, strict=True)))

@@ -1,5 +1,6 @@
 """Grandvalet & Canu (2002)."""
 
+from bisect import bisect
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,7 +9,7 @@ from torch import Tensor
 
 import bayeskern as bk
 from bayeskern_mkl import checks
-from bayeskern_mkl.descent import descend, onto_simplex
+from bayeskern_mkl.descent import Objective, descend, onto_simplex
 from bayeskern_mkl.family import MAX_ROWS, Family, isotropic_rbf
 
 TINY = 1e-10  # under the root, so that a scale of zero has a gradient in its square
@@ -19,18 +20,21 @@ class FeatureScaling(bk.Strategy):
     """k(μ∘x, μ∘z), where k is the mean of the kernels, or an RBF kernel if none are given.
 
     It minimises the machine's objective over the numeric columns' scales μ ≥ 0, whose mean square stays one.
-    So the columns compete, and a useless one reaches zero. `fit_report_.column_weights` holds μ.
+    So the columns compete, and the weakest are dropped. `fit_report_.column_weights` holds μ.
 
     Args:
+        prune: the share by which dropping columns may raise the objective. Noise always lowers it a little.
         tol: it stops once five steps together lower the objective by less than this share.
         max_iter: the most steps.
     """
 
+    prune: float = 0.05
     tol: float = 1e-4
     max_iter: int = 200
 
     def learn(self, problem: bk.Problem) -> bk.Kernel:
         checks.limit(self, len(problem.y), MAX_ROWS, "rows", "Learn the kernel on a sample.")
+        prune = checks.number("prune", self.prune, closed=True)
         names = problem.numeric_columns
         if not problem.kernels_given:
             coordinates = problem.coordinates()
@@ -52,17 +56,26 @@ class FeatureScaling(bk.Strategy):
                 result[live] = live.sum() * onto_simplex(point[live] / live.sum())
             return result
 
+        reach = max(1, live.sum() / 4)
         best = descend(
-            problem,
-            objective,
-            family.start,
-            project,
-            tol=self.tol,
-            max_iter=self.max_iter,
-            reach=max(1, live.sum() / 4),
+            problem, objective, family.start, project, tol=self.tol, max_iter=self.max_iter, reach=reach
         )
+        best = _pruned(objective, best, prune)
+        problem.report(objective=objective(best)[0])
         scales = problem.y.new_tensor(np.sqrt(best.clip(min=0)))
         problem.report(column_weights=dict(zip(names, scales.tolist(), strict=True)))
         return problem.with_kernels([problem.stretched(k, scales) for k in problem.kernels]).combination(
             weights
         )
+
+
+def _pruned(objective: Objective, squares: np.ndarray, share: float) -> np.ndarray:
+    """Without as many of the smallest as the objective allows. The rest grow to keep the sum."""
+    value, used = objective(squares)[0], np.argsort(squares)[(squares == 0).sum() :]
+
+    def without(count: int) -> np.ndarray:
+        kept = np.where(np.isin(np.arange(len(squares)), used[:count]), 0, squares)
+        return kept * squares.sum() / (kept.sum() or 1.0)
+
+    limit = value + share * abs(value)
+    return without(bisect(range(1, len(used)), limit, key=lambda count: objective(without(count))[0]))

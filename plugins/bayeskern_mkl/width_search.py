@@ -76,10 +76,10 @@ class WidthSearch:
         box = np.log([low, high]).T
         minimize(loss, np.log(start), jac=True, method="L-BFGS-B", bounds=box, tol=1e-6)
 
-    def bound(self, low: Rates, high: Rates, enough: float, max_cells: int) -> float:
-        """A number that h nowhere exceeds. It is refined until it, or else `best`, has passed `enough`."""
+    def bound(self, low: Rates, high: Rates, enough: float, found: float, max_cells: int) -> float:
+        """A number that h nowhere exceeds. It is refined until it is `enough`, or `best` passes `found`."""
         cells = [self._cell(low, high)]
-        while len(cells) < max_cells and self.best[0] <= enough < -cells[0].negated_bound:
+        while len(cells) < max_cells and self.best[0] <= found and enough < -cells[0].negated_bound:
             _, low, high, axis = heapq.heappop(cells)
             cut = math.sqrt(low[axis]) * math.sqrt(high[axis])
             heapq.heappush(cells, self._cell(low, (*high[:axis], cut, *high[axis + 1 :])))

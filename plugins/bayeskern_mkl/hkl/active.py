@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayeskern_mkl.hkl.grid import Grid, Node
+from bayeskern_mkl.hkl.grid import Grid, Node, ancestors
 from bayeskern_mkl.hkl.reduced import Fit, Reduced
 
 BATCH = 8
-FEATURES_PER_NODE = 4  # on average: only remainders have more than one
+WIDTH = 4  # features for each node, on average: only remainders have more than one
 MAX_CELLS = 1e9  # pairs of rows × sources, in one test of the sufficient condition
 
 
@@ -22,10 +22,8 @@ class ActiveSet:
         self.grid, self.row_weights, self.intercept, self.max_nodes = grid, row_weights, intercept, max_nodes
         self.y = self._centred(y)
         self.nodes: list[Node] = []
-        self.sources: dict[Node, tuple[int, int, int]] = {}
         self.full = False
         self._places: dict[Node, int] = {}
-        self._parents_within: Counter[Node] = Counter()
         self._raw: list[Tensor] = []  # each node's features, not centred
         self._features = y.new_empty(0, len(y))
         self._gram, self._ancestry = np.empty((0, 0)), np.empty((0, 0))
@@ -33,7 +31,7 @@ class ActiveSet:
         self._add([()])
 
     def solve(self, lam: float, tol: float, record: Callable[[float], None] = lambda loss: None) -> None:
-        """Add the sources that break the necessary condition, αᵀKₜα/dₜ² ≤ Ω², until none is left."""
+        """Add the nodes that break the necessary condition, until none is left."""
         self.ridge = lam * float(self.row_weights.sum())
         while True:
             self._refit(tol)
@@ -41,24 +39,33 @@ class ActiveSet:
             if not self.admit(self._necessary(), tol, max(BATCH, len(self.nodes) // 4)):
                 return
 
-    def admit(self, scores: np.ndarray, tol: float, most: int) -> bool:
-        """Add the sources whose scores exceed Ω², worst first. Whether there were any, and room for them."""
-        sources, limit = list(self.sources), self.fit.omega2 + tol * self.fit.objective
-        violators = [sources[k] for k in np.argsort(-scores, kind="stable")[:most] if scores[k] > limit]
-        widths = len(self._owners) + np.cumsum([self.grid.width(node) for node in violators])
-        room = min(self.max_nodes - len(self.nodes), (widths <= FEATURES_PER_NODE * self.max_nodes).sum())
-        self.full = bool(violators) and not room
-        if room:
-            self._add(violators[:room])
-        return bool(room)
+    def admit(self, scores: dict[Node, float], tol: float, most: int) -> bool:
+        """Add the nodes whose scores exceed Ω², worst first, with their ancestors. Whether any was added."""
+        limit = self.fit.omega2 + tol * self.fit.objective
+        violators = [node for node in sorted(scores, key=lambda node: -scores[node]) if scores[node] > limit]
+        new: dict[Node, int] = {}
+        for node in violators:
+            more = new | {v: self.grid.width(v) for v in ancestors(node) if v not in self._places}
+            features = len(self._owners) + sum(more.values())
+            if len(new) >= most or max(len(self.nodes) + len(more), features / WIDTH) > self.max_nodes:
+                break
+            new = more
+        self.full = bool(violators) and not new
+        if new:
+            self._add(sorted(new, key=len))
+        return bool(new)
 
-    def sufficient(self) -> np.ndarray | None:
-        """Each source's side of the sufficient condition, unless that would take too long."""
-        if not self.sources:
-            return np.empty(0)
-        if len(self.y) ** 2 * (len(self.sources) + 4 * len(self.grid.columns)) > MAX_CELLS:
+    def sufficient(self) -> dict[Node, float] | None:
+        """The sufficient condition's side for each source, unless that would take too long.
+
+        A source is a node outside the set whose parents are all within it.
+        """
+        parents_within = Counter(child for node in self.nodes for child in self.grid.children(node))
+        sources = [t for t, count in parents_within.items() if count == len(set(t)) and t not in self._places]
+        if len(self.y) ** 2 * (len(sources) + 4 * len(self.grid.columns)) > MAX_CELLS:
             return None
-        return self.grid.descendant_sums(list(self.sources), self.alpha)
+        sums = self.grid.descendant_sums(sources, self.alpha) if sources else []
+        return dict(zip(sources, sums, strict=True))
 
     def support(self, tol: float) -> tuple[list[Node], np.ndarray]:
         """The nodes that matter, with their weights ζ. It is ancestor-closed, and has the root."""
@@ -68,19 +75,28 @@ class ActiveSet:
         kept[0] = True
         return [self.nodes[k] for k in np.flatnonzero(kept)], self.fit.zeta[kept]
 
-    def _necessary(self) -> np.ndarray:
-        """αᵀKₜα/dₜ². A source is an active node times one piece, so one matrix product gives them all."""
-        if not self.sources:
-            return np.empty(0)
-        stems = sorted({stem for stem, _, _ in self.sources.values()})
-        pairs = sorted({(i, j) for _, i, j in self.sources.values()})
-        left, rows = _side_by_side([self._raw[stem] for stem in stems])
-        right, columns = _side_by_side([self.grid.piece(*pair) for pair in pairs])
-        squares = sum(((right * alpha) @ left.mT).square().cpu().numpy() for alpha in self.alpha.mT)
-        forms = np.add.reduceat(np.add.reduceat(squares, columns, 0), rows, 1)
-        row, column = {s: k for k, s in enumerate(stems)}, {p: k for k, p in enumerate(pairs)}
-        chosen = [forms[column[i, j], row[stem]] for stem, i, j in self.sources.values()]
-        return np.array(chosen) / self.grid.weights(self.sources) ** 2
+    def _necessary(self) -> dict[Node, float]:
+        """αᵀK_wα/(Σ dᵥ over w's ancestors outside the set)², where it exceeds Ω², for w = a node × a piece.
+
+        For a source that is Bach's αᵀKₜα/dₜ². The other w find a term whose parents have no effect alone,
+        as the sufficient condition would, but at a cost that is linear in the rows.
+        """
+        stems, starts = _side_by_side(self._raw)
+        depths, scores = np.array([len(node) for node in self.nodes]), {}
+        for i in self.grid.columns:
+            degrees = range(1, self.grid.decomposition.degree + 1)
+            pieces, firsts = _side_by_side([self.grid.piece(i, j) for j in degrees])
+            squares = sum((stems @ (pieces * alpha).mT).square().cpu().numpy() for alpha in self.alpha.mT)
+            forms = np.add.reduceat(np.add.reduceat(squares, starts, 0), firsts, 1)
+            outside = np.array([[i not in node] * len(degrees) for node in self.nodes])
+            for node in filter(lambda node: i in node, self.nodes):
+                outside[self._places[tuple(k for k in node if k != i)], node.count(i) - 1] = False
+            costs = self._ancestry @ (outside * self.grid.beta ** np.add.outer(depths, degrees)).cumsum(1)
+            for stem, j in np.argwhere(outside & (forms > self.fit.omega2 * costs**2)):
+                scores[tuple(sorted(self.nodes[stem] + (i,) * (j + 1)))] = (
+                    forms[stem, j] / costs[stem, j] ** 2
+                )
+        return scores
 
     def _refit(self, tol: float) -> None:
         weighted = self.row_weights[:, None] * self.y
@@ -107,15 +123,9 @@ class ActiveSet:
         for place, node in enumerate(nodes, old):
             self.nodes.append(node)
             self._places[node] = place
-            self.sources.pop(node, None)
             parents = [self._places[node[:k] + node[k + 1 :]] for k in range(len(node))]
             self._ancestry[place] = self._ancestry[parents].any(0)
             self._ancestry[place, place] = 1
-            for child in self.grid.children(node):
-                self._parents_within[child] += 1
-                if self._parents_within[child] == len(set(child)):
-                    j = child.count(child[-1])
-                    self.sources[child] = self._places[child[:-j]], child[-1], j
 
     def _centred(self, columns: Tensor) -> Tensor:
         if not self.intercept:

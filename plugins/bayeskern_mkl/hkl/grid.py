@@ -1,6 +1,7 @@
 """The grid of kernels on the training rows, and sums over it that never enumerate it."""
 
 import functools
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -15,6 +16,12 @@ Node = tuple[int, ...]
 
 ROOT_WEIGHT = 0.1
 TILE_CELLS = 2**19
+
+
+def ancestors(node: Node) -> list[Node]:
+    """The node itself among them."""
+    runs = ([(i,) * j for j in range(degree + 1)] for i, degree in Counter(node).items())
+    return [sum(choice, ()) for choice in itertools.product(*runs)]
 
 
 class Grid:

@@ -20,14 +20,14 @@ from bayeskern_mkl.hkl.grid import Grid, Node
 MAX_COLUMNS = 500
 MAX_DEGREE = 10
 MAX_NODES = 2000
-BETA = {"polynomial": 4.0, "hermite": 2.0}
+BETA = {"polynomial": 4.0, "hermite": 1.5}  # Hermite terms already shrink with their degree
 GAMMAS = (0.25, 1.0, 4.0)  # over the number of columns
-LAMBDAS = 10 ** -np.arange(0, 8.5, 0.5)
+LAMBDAS = 10 ** -np.arange(0, 10.5, 0.5)
 FOLDS = 5
 HELD_OUT_ROWS = 800  # folds are run until this many rows have been scored
 PATH_TOL = 1e-2
 CERTIFYING_ROUNDS = 3
-OVERFITTED = 1.03  # the path ends where the held-out error is this many times its least
+OVERFITTED = 1.05  # the path ends where the held-out error is this many times its least
 
 
 @dataclass(eq=False, repr=False)
@@ -38,11 +38,11 @@ class HKL(bk.Strategy):
     learned by least squares on their ±1 codes, and the SVM is then fitted to it.
 
     `fit_report_.certified` says whether the solution is proved to be that of the whole grid. Otherwise no
-    single next term improves it, or the fit has not converged.
+    term within one column of those held improves it, or the fit has not converged.
 
     Args:
         decomposition: `"polynomial"`, of Πᵢ (1 + xᵢzᵢ)^degree, or `"hermite"`, of exp(−γ|x − z|²).
-        beta: a term's penalty is β to its total degree. By default 4, or 2 for `"hermite"`.
+        beta: a term's penalty is β to its total degree. By default 4, or 1.5 for `"hermite"`.
         gamma: γ, for standardised columns. By default it is chosen on held-out rows.
         max_nodes: the most terms to hold at once.
         tol: on the duality gap, relative to the objective.
@@ -52,7 +52,7 @@ class HKL(bk.Strategy):
     degree: int = 4
     beta: float | None = None
     gamma: float | None = None
-    max_nodes: int = 300
+    max_nodes: int = 1000
     tol: float = 1e-3
 
     @torch.no_grad()
@@ -150,7 +150,7 @@ class HKL(bk.Strategy):
         for rounds_left in reversed(range(CERTIFYING_ROUNDS)):
             if (scores := active.sufficient()) is None:
                 return False, None
-            gap = max(active.fit.gap, scores.max(initial=0) - active.fit.omega2)
+            gap = max(active.fit.gap, max(scores.values(), default=0) - active.fit.omega2)
             if not rounds_left or not active.admit(scores, self.tol, max(BATCH, len(active.nodes))):
                 break
             active.solve(lam, self.tol, problem.record)
