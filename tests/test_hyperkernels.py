@@ -55,8 +55,9 @@ def test_conformance(name):
 @pytest.mark.parametrize(
     "machine", [bk.MKLRegressor(), bk.MKLClassifier(), bk.MKLClassifier(nu=0.4)], ids=["ridge", "C", "nu"]
 )
-def test_the_learned_kernel_predicts_and_is_definite_on_unseen_rows(name, machine, wave, rng):
-    X, y = wave[0], np.sin(wave[0][:, 0]) + wave[0][:, 1] / 2 + 0.1 * rng.normal(size=80)
+def test_the_learned_kernel_predicts_and_is_definite_on_unseen_rows(name, machine, rng):
+    X = rng.uniform(-2, 2, size=(80, 3))
+    y = np.sin(X[:, 0]) + X[:, 1] / 2 + 0.1 * rng.normal(size=80)
     y = y if isinstance(machine, bk.MKLRegressor) else y > 0
     model = machine.set_params(strategy=HyperkernelLearning(name), random_state=0).fit(X[:60], y[:60])
     assert model.fit_report_.converged

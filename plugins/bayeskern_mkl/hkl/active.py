@@ -64,7 +64,7 @@ class ActiveSet:
         sources = [t for t, count in parents_within.items() if count == len(set(t)) and t not in self._places]
         if len(self.y) ** 2 * (len(sources) + 4 * len(self.grid.columns)) > MAX_CELLS:
             return None
-        sums = self.grid.descendant_sums(sources, self.alpha) if sources else []
+        sums = self.grid.descendant_sums(sources, self.alpha) if sources else np.empty(0)
         return dict(zip(sources, sums, strict=True))
 
     def support(self, tol: float) -> tuple[list[Node], np.ndarray]:

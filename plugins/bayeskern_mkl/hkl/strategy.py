@@ -28,6 +28,7 @@ HELD_OUT_ROWS = 800  # folds are run until this many rows have been scored
 PATH_TOL = 1e-2
 CERTIFYING_ROUNDS = 3
 OVERFITTED = 1.05  # the path ends where the held-out error is this many times its least
+NODES_PER_ROW = 2  # or where the terms can long since interpolate
 
 
 @dataclass(eq=False, repr=False)
@@ -141,7 +142,7 @@ class HKL(bk.Strategy):
                 break
             squares = (weights[r] @ a.residuals[r].square().sum(1) for a, r in zip(sets, folds, strict=True))
             errors.append(float(sum(squares)))
-            if errors[-1] > OVERFITTED * min(errors):
+            if errors[-1] > OVERFITTED * min(errors) or len(sets[0].nodes) > NODES_PER_ROW * len(order):
                 break
         return errors
 
