@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+NEEDS_DATA = $(if $(DATA),,$(error name the folder of data sets: make $@ DATA=DIR))
 
-.PHONY: demo test test-cuda lint bench
+.PHONY: demo test test-cuda lint bench tables
 
 demo: .venv/installed
 	$(BIN)/python -m bayeskern.demo
@@ -20,9 +21,15 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 bench: .venv/installed-bench
-	$(if $(DATA),,$(error name the folder of data sets: make bench DATA=DIR))
+	$(NEEDS_DATA)
 	$(BIN)/python benchmarks/exact_step.py
 	$(BIN)/python benchmarks/deep_gp.py --data "$(DATA)"
+	$(BIN)/python benchmarks/mkl_speed.py --data "$(DATA)"
+	$(BIN)/python benchmarks/mkl_memory.py
+
+tables: .venv/installed-bench
+	$(NEEDS_DATA)
+	$(BIN)/python benchmarks/published_tables.py --data "$(DATA)"
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
