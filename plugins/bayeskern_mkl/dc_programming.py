@@ -44,7 +44,7 @@ class DCProgramming(bk.Strategy):
 
     lengthscales: Any = None
     groups: Sequence[Sequence[str | int]] | None = None
-    tol: float = 1e-3
+    tol: float = 5e-3
     max_iter: int = 50
     max_cells: int = 10_000
 
