@@ -26,7 +26,10 @@ def start(options, *peers):
 
 
 def median_seconds(work, repeats):
-    """Each function's median time. They take turns, so that a noisy machine treats them alike."""
+    """Each function's median time. They take turns, so that a noisy machine treats them alike.
+
+    A first turn warms up. With no `repeats`, which suits a very slow peer, that turn is the result.
+    """
     times = {name: [] for name in work}
     for _ in range(repeats + 1):
         for name, function in work.items():
@@ -35,7 +38,7 @@ def median_seconds(work, repeats):
             if torch.cuda.is_initialized():
                 torch.cuda.synchronize()
             times[name].append(time.perf_counter() - begun)
-    return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
+    return {name: statistics.median(seconds[1:] or seconds) for name, seconds in times.items()}
 
 
 def load(folder, name):

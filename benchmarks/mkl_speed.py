@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from himalaya.backend import set_backend
 from himalaya.kernel_ridge import MultipleKernelRidgeCV
 from MKLpy.algorithms import CKA, EasyMKL
 from sklearn.svm import SVC
@@ -24,6 +25,7 @@ class Task:
         self.grams = [np.exp(-np.square(x[:, None] - x) / 2) for x in columns]
         self.train = np.array([gram[:TRAIN, :TRAIN] for gram in self.grams])
         self.test = np.array([gram[TRAIN:, :TRAIN] for gram in self.grams])
+        self.single = self.train.astype(np.float32)
         self.device = device
 
     # Each of these fits, and returns a function for the test rows' predictions.
@@ -42,10 +44,11 @@ class Task:
         return lambda: np.asarray(model.predict(list(torch.from_numpy(self.test))))
 
     def himalaya(self):
+        set_backend("torch")  # with float32, its fastest setting on a CPU
         search = {"n_iter": 20, "alphas": np.logspace(-3, 2, 6), "progress_bar": False}
         model = MultipleKernelRidgeCV("precomputed", solver_params=search, fit_intercept=True, random_state=0)
-        model.fit(self.train, self.y)
-        return lambda: model.predict(self.test)
+        model.fit(self.single, self.y.astype(np.float32))
+        return lambda: np.asarray(model.predict(self.test.astype(np.float32)))
 
     def compare(self, title, ours, peer, repeats):
         fitted = {}
@@ -78,5 +81,5 @@ if __name__ == "__main__":
     )
     task.compare("L2KRR, himalaya", lambda: task.ours(bk.MKLRegressor, "L2KRR"), task.himalaya, 3)
     task.compare(
-        "Alignment, MKLpy", lambda: task.ours(bk.MKLClassifier, "Alignment", C=C), lambda: task.mklpy(CKA), 1
+        "Alignment, MKLpy", lambda: task.ours(bk.MKLClassifier, "Alignment", C=C), lambda: task.mklpy(CKA), 0
     )

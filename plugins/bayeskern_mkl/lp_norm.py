@@ -9,7 +9,6 @@ import bayeskern as bk
 from bayeskern_mkl import checks
 from bayeskern_mkl.convex import Search, norm
 
-MAX_STRETCH = 1000.0
 FLOOR = 1e-12  # relative to the largest weight: a zero could never revive
 
 
@@ -24,7 +23,7 @@ class LpNorm(bk.Strategy):
 
     p: float = 2.0
     tol: float = 1e-4
-    max_iter: int = 1000
+    max_iter: int = 2000
 
     def learn(self, problem: bk.Problem) -> bk.Kernel:
         p = self.p if self.p == math.inf else checks.number("p", self.p, 1, closed=True)
@@ -32,17 +31,17 @@ class LpNorm(bk.Strategy):
         search = Search(problem, self.tol, self.max_iter, lambda q: norm(q, conjugate))
         ones = np.ones(len(problem.kernels))
         search.at(ones / norm(ones, p))
-        stretch = 1.0
+        previous, run = np.zeros(len(ones)), 0
         while search.goes_on:
-            # μ ∝ (μ²q)^(1/(p + 1)) never raises J. Its step in log μ is stretched for as long as that pays.
-            best = search.best
-            logs = np.log(best.weights)
-            logs += stretch * ((2 * logs + np.log(best.q.clip(min=1e-300))) / (p + 1) - logs)
-            weights = np.exp(logs - logs.max()).clip(min=FLOOR)
+            # μ ∝ (μ²q)^(1/(p + 1)) never raises J. Nesterov's momentum in log μ is added while it pays.
+            logs = (2 * np.log(search.best.weights) + np.log(search.best.q.clip(min=1e-300))) / (p + 1)
+            logs -= np.log(norm(np.exp(logs - logs.max()), p)) + logs.max()
+            pushed = logs + run / (run + 3) * (logs - previous).clip(-1, 1)
+            weights = np.exp(pushed - pushed.max()).clip(min=FLOOR)
             if search.at(weights / norm(weights, p)) is search.best:
-                stretch = min(2 * stretch, MAX_STRETCH) if p < 2 else 1.0
-            elif stretch == 1:
-                break
+                previous, run = logs, run + 1
+            elif run:
+                run = 0
             else:
-                stretch = max(1.0, stretch / 8)
+                break
         return search.sparse_result() if p == 1 else search.result()
