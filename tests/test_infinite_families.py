@@ -26,7 +26,8 @@ from bayeskern_mkl.width_search import WidthSearch
 @pytest.mark.parametrize("groups", [[[0, 1, 2]], [[0], [1, 2]]], ids=str)
 def test_dc_programming_is_no_worse_than_a_grid_in_its_box(machine, groups, wave):
     X, y = wave[0][:40], wave[1][:40] if isinstance(machine, bk.MKLRegressor) else wave[1][:40] > 0
-    free = machine.set_params(kernels=None, strategy=DCProgramming((0.2, 10), groups, tol=1e-3)).fit(X, y).fit_report_
+    strategy = DCProgramming((0.2, 10), groups, tol=1e-3)
+    free = machine.set_params(kernels=None, strategy=strategy).fit(X, y).fit_report_
     widths = itertools.product(np.geomspace(0.2, 10, 40 if len(groups) == 1 else 8), repeat=len(groups))
     grid = [RBF(np.repeat(row, list(map(len, groups)))) for row in widths]
     finite = machine.set_params(kernels=grid, strategy=LpNorm(p=1, tol=1e-3)).fit(X, y).fit_report_
