@@ -95,13 +95,14 @@ class Sum(Composite):
         """Set starting values in place: each left-out weight gives its term an equal share of `variance`."""
         self.require_non_negative()
         widths = {} if widths is None else widths
+        given = [part._carries_weights for part in self.parts]  # starting a part sets its inner weights
         started = self._with_parts(part._started(x, widths) for part in self.parts)
         diagonals = started.mean_diagonals(x).tolist()
-        for part, weight, diagonal in zip(self.parts, self.weight_parameters, diagonals, strict=True):
+        for is_given, weight, diagonal in zip(given, self.weight_parameters, diagonals, strict=True):
             scaled = (
                 variance / len(self.parts) / diagonal if NEGLIGIBLE**0.5 < diagonal < torch.inf else variance
             )
-            weight.start_at(1.0 if part._carries_weights else scaled)
+            weight.start_at(1.0 if is_given else scaled)
         return started
 
     def _started(self, x: Tensor, widths: dict[int, int]) -> Kernel:
