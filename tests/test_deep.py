@@ -86,3 +86,10 @@ def test_product_moments_gradient():
         torch.rand(*shape, dtype=torch.float64, requires_grad=True) for shape in ((4, 3), (3, 2), (3, 2))
     ]
     assert torch.autograd.gradcheck(ProductMoments.apply, tensors)
+
+
+def test_step_features_learn(rng):
+    X = rng.uniform(-2, 2, (1200, 2))
+    y = np.sin(2 * X[:, 0]) + X[:, 1]
+    model = bk.DeepGPRegressor(ArcCosine(degree=0), max_steps=700, random_state=0).fit(X[:1000], y[:1000])
+    assert model.score(X[1000:], y[1000:]) > 0.9

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import logsigmoid, normalize
 
 from bayeskern.kernels.base import whole_number
 from bayeskern.kernels.dot_product import DotProduct
@@ -130,7 +130,9 @@ class _RectifiedPowers(FeatureMap):
         n, scale = self.kernel.degree, math.sqrt(2 / self.frequencies.shape[1])
         inputs = self.kernel._with_bias(x).to(self.frequencies.dtype)
         if n == 0:
-            return scale * (1 + (inputs @ self.frequencies).detach().sign()) / 2
+            # A step has no gradient to learn by, so it borrows that of tanh (Bengio et al. 2013).
+            soft = (2 * normalize(inputs, dim=-1) @ self.frequencies).tanh()
+            return scale * (1 + soft.detach().sign() + (soft - soft.detach())) / 2
         rectified = ((scale ** (1 / n) * inputs) @ self.frequencies).relu_()
         return rectified if n == 1 else rectified**n
 
