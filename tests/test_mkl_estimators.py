@@ -194,3 +194,20 @@ def test_thousands_of_rank_one_kernels_need_no_matrices():
 def test_a_mistake_is_named(model, message, wave):
     with pytest.raises((ValueError, TypeError), match=message):
         model.fit(wave[0], (wave[1] > 0.8).astype(int))
+
+
+def test_probabilities_of_unequal_classes_match_their_frequencies(rng):
+    frequencies = [0.7, 0.25, 0.03, 0.02]
+    X, y = rng.normal(size=(1400, 4)), rng.choice(4, 1400, p=frequencies)
+    model = bk.MKLClassifier().fit(X[:400], y[:400])
+    probabilities = model.predict_proba(X[400:])
+    np.testing.assert_allclose(probabilities.mean(0), np.bincount(y[:400]) / 400, atol=0.03)
+    np.testing.assert_allclose(probabilities.sum(1), 1)
+    np.testing.assert_array_equal(probabilities.argmax(1), model.predict(X[400:]))
+
+
+def test_no_gap_is_claimed_when_libsvm_stops_early(wave, monkeypatch):
+    monkeypatch.setattr("bayeskern.mkl.svm.MAX_ITERATIONS", 3)
+    with pytest.warns(UserWarning, match="lower C"):
+        model = bk.MKLClassifier(C=10).fit(wave[0], wave[1] > 0)
+    assert model.fit_report_.duality_gap is None

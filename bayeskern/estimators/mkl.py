@@ -76,7 +76,10 @@ class MKLEstimator(ManyKernels):
             run.record([] if run.losses else [details["objective"]])
             run.stopped_by = details.pop("stopped_by", "the strategy's limit")
             if details.pop("converged", True):
-                run.stopped_by = "convergence" if solution.converged else "the machine's limit"
+                run.stopped_by = "convergence"
+            if not solution.converged:  # then the objective is too low, and a gap from it proves nothing
+                run.stopped_by = "the machine's limit: lower C, or use normalize=True"
+                details["duality_gap"] = None
             self.fit_report_ = run.report(strategy=type(strategy).__name__, **details)
 
     def _problem(self, X: Any, y: Any, device: torch.device, run: Run) -> Problem:

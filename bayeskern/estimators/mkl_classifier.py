@@ -26,7 +26,7 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):
         C: by default it is chosen by cross-validation on the starting kernel.
         loss: `"hinge"` or `"squared_hinge"`.
         nu: gives the ν-SVM, in place of `C`.
-        class_weight: `"balanced"`, or a dict from labels to positive weights.
+        class_weight: `"balanced"`, or a dict from labels to positive weights. It tilts the probabilities too.
 
     The other arguments are `MKLRegressor`'s.
     """
@@ -96,7 +96,7 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """Probabilities, a column for each of `classes_`, calibrated on cross-validated scores."""
         scores = self._scores(X)
-        return np.exp(self._calibration.log_probabilities(scores))
+        return self._calibration.probabilities(scores)
 
     def bounds(self, margin: float | None = None, p: float = 2, level: float = 0.95) -> pd.DataFrame:
         """Upper bounds on the error for new rows, each of which holds with probability `level`.

@@ -2,17 +2,17 @@
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import log_softmax
+from scipy.special import log_softmax, softmax
 from torch import Tensor
 
 from bayeskern.mkl.machine import class_of
 
 
 class Calibration:
-    """softmax(g(scores)), where g has one slope above zero and another below, fitted on held-out scores.
+    """softmax(g(scores) + offsets), fitted on held-out scores. g has one slope above zero and one below.
 
-    g is increasing and keeps zero, so the most probable class is always the predicted one. The second slope
-    does the work of Platt's offset, which would break that.
+    The most probable class is always the predicted one. Two classes get that by having no offsets, as the
+    second slope does their work. More classes need them, since rare ones all score about −1.
     """
 
     def __init__(self, scores: Tensor, y: Tensor, row_weights: Tensor) -> None:
@@ -23,16 +23,29 @@ class Calibration:
         targets = np.where(np.eye(count)[classes], members + 1, 1 / (count - 1)) / (members + 2)
         shares, unit = weights[:, None] / weights.sum(), np.abs(sides).max(0).max(1).mean() or 1.0
 
-        def loss(slopes: np.ndarray) -> tuple[float, np.ndarray]:
-            logs = log_softmax(np.tensordot(slopes / unit, sides, 1), axis=1)
+        def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
+            logs = log_softmax(np.tensordot(point[:2] / unit, sides, 1) + point[2:], axis=1)
             residuals = shares * (np.exp(logs) - targets)
-            return -(shares * targets * logs).sum(), np.tensordot(sides, residuals, 2) / unit
+            gradient = np.r_[np.tensordot(sides, residuals, 2) / unit, residuals.sum(0)]
+            return -(shares * targets * logs).sum(), gradient
 
-        result = minimize(loss, np.ones(2), jac=True, method="L-BFGS-B", bounds=[(1e-3, None)] * 2)
-        self.slopes, self.loss = result.x / unit, float(result.fun)
+        bounds = [(1e-3, None)] * 2 + [(0, 0) if count == 2 else (None, None)] * count
+        result = minimize(loss, np.r_[1, 1, np.zeros(count)], jac=True, method="L-BFGS-B", bounds=bounds)
+        self.slopes, self.offsets, self.loss = result.x[:2] / unit, result.x[2:], float(result.fun)
 
-    def log_probabilities(self, scores: np.ndarray) -> np.ndarray:
-        return log_softmax(np.tensordot(self.slopes, _sides(scores), 1), axis=1)
+    def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        sides = _sides(scores)
+        fitted = softmax(np.tensordot(self.slopes, sides, 1) + self.offsets, axis=1)
+        return _led_by(sides.sum(0).argmax(1), fitted)
+
+
+def _led_by(leaders: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """The nearest probabilities in which each row's leader is first: it is averaged with those above it."""
+    is_leader = np.eye(probabilities.shape[1], dtype=bool)[leaders]
+    order = np.argsort(np.where(is_leader, -np.inf, -probabilities), axis=1)
+    means = np.take_along_axis(probabilities, order, 1).cumsum(1) / np.arange(1, order.shape[1] + 1)
+    level = means.max(1, keepdims=True)
+    return np.where(is_leader, level, np.minimum(probabilities, level * (1 - 1e-12)))
 
 
 def _sides(scores: np.ndarray) -> np.ndarray:
