@@ -123,3 +123,11 @@ def test_no_vertex_of_the_simplex_makes_an_acute_angle_with_the_projection(entri
     assert nearest.min() >= 0
     assert nearest.sum() == pytest.approx(1)
     assert ((np.eye(len(entries)) - nearest) @ (entries - nearest)).max() < 1e-9
+
+
+@pytest.mark.parametrize("strategy", ["GMKL", "FeatureScaling"])
+def test_the_default_ridge_survives_a_start_that_sees_only_noise(strategy):
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(1100, 30))
+    y = np.sin(2 * X[:, 0]) + X[:, 1] ** 2 / 2 + 0.3 * rng.normal(size=1100)
+    assert bk.MKLRegressor(strategy=strategy).fit(X[:100], y[:100]).score(X[100:], y[100:]) > 0.5

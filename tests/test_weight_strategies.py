@@ -5,6 +5,7 @@ from pathlib import Path
 
 import cvxpy as cp
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -245,3 +246,10 @@ def test_a_bad_setting_is_named(strategy, message):
 def test_too_many_rows_are_refused_with_a_strategy_that_takes_them(name, rng):
     with pytest.raises(ValueError, match=r"at most 2,000 rows; got 5,000.*SimpleMKL"):
         bk.MKLRegressor(strategy=name).fit(rng.normal(size=(5000, 2)), rng.normal(size=5000))
+
+
+@pytest.mark.parametrize("container", [dict, pd.Series])
+def test_mu0_is_read_by_name(container, wave):
+    strategy = L2KRR(mu0=container({"b": 0, "a": 1}), radius=0)
+    model = bk.MKLRegressor({"a": RBF(), "b": Linear()}, strategy).fit(*wave)
+    np.testing.assert_array_equal(model.kernel_weights_, [1, 0])

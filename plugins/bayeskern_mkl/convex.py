@@ -11,7 +11,7 @@ from bayeskern_mkl import checks
 
 ROUNDING = 1e-14
 STRIDE = 0.3
-TINY = 1e-3
+TINY = (1e-3, 1e-5, 1e-7, 1e-10)  # shares of the largest weight, to prune below in turn
 
 
 class Point(NamedTuple):
@@ -75,10 +75,12 @@ class Search:
     def sparse_result(self, costs: np.ndarray | float = 1.0) -> bk.Kernel:
         """On the simplex Σ costs × μ = 1: tiny weights become zero, if the gap stays within `tol`."""
         best, shares = self.best, costs * self.best.weights
-        tiny = shares < TINY * shares.max()
-        if self.converged and shares[tiny].any():
-            pruned = self.at(np.where(tiny, 0, best.weights) / shares[~tiny].sum())
-            self.best = pruned if pruned.objective - self.lower <= self.tol * abs(pruned.objective) else best
+        for tiny in (shares < share * shares.max() for share in TINY):
+            if self.converged and shares[tiny].any():
+                self.best = self.at(np.where(tiny, 0, best.weights) / shares[~tiny].sum())
+                if self.converged:
+                    break
+                self.best = best
         return self.result()
 
 

@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 
 import bayeskern as bk
+from bayeskern.mkl import Ridge
 
 BLOCK_CELLS = 2**18  # autograd keeps several matrices for each kernel, so it sees a block of rows at a time
 MAX_ROWS = 10_000
+RIDGE_SLACK = 10
 
 
 class Family:
@@ -51,6 +53,24 @@ class Family:
         solution = problem.solve(self.gram(point))
         c = solution.coefficients
         return solution.objective, lambda: self.gradient(point, -c @ c.mT)
+
+
+def with_ridge_checked(learn: Callable[[bk.Problem], bk.Kernel], problem: bk.Problem) -> bk.Kernel:
+    """Learn once more if the learned kernel asks for a quite different ridge from the starting kernel's.
+
+    Among many noise columns the starting kernel sees no signal, so its ridge is arbitrary. A small change is
+    not followed: the learned kernel has seen every row, and flatters a small ridge.
+    """
+    machine = problem.machine
+    if not isinstance(machine, Ridge) or machine.ridge is not None:
+        return learn(problem)
+    kernel = learn(problem)
+    first, machine.ridge = machine.ridge, None
+    problem.with_kernels([kernel]).solve([1.0])
+    if first and machine.ridge and not 1 / RIDGE_SLACK < machine.ridge / first < RIDGE_SLACK:
+        return learn(problem)
+    machine.ridge = first
+    return kernel
 
 
 def isotropic_rbf(x: Tensor) -> bk.Kernel:

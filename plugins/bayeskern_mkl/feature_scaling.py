@@ -10,7 +10,7 @@ from torch import Tensor
 import bayeskern as bk
 from bayeskern_mkl import checks
 from bayeskern_mkl.descent import Objective, descend, onto_simplex
-from bayeskern_mkl.family import MAX_ROWS, Family, isotropic_rbf
+from bayeskern_mkl.family import MAX_ROWS, Family, isotropic_rbf, with_ridge_checked
 
 TINY = 1e-10  # under the root, so that a scale of zero has a gradient in its square
 
@@ -33,6 +33,9 @@ class FeatureScaling(bk.Strategy):
     max_iter: int = 200
 
     def learn(self, problem: bk.Problem) -> bk.Kernel:
+        return with_ridge_checked(self._learn, problem)
+
+    def _learn(self, problem: bk.Problem) -> bk.Kernel:
         checks.limit(self, len(problem.y), MAX_ROWS, "rows", "Learn the kernel on a sample.")
         prune = checks.number("prune", self.prune, closed=True)
         names = problem.numeric_columns

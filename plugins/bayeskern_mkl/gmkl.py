@@ -11,7 +11,7 @@ import bayeskern as bk
 from bayeskern.kernels import RBF, Constant, Polynomial
 from bayeskern_mkl import checks
 from bayeskern_mkl.descent import descend
-from bayeskern_mkl.family import MAX_ROWS, Family
+from bayeskern_mkl.family import MAX_ROWS, Family, with_ridge_checked
 
 
 @dataclass(eq=False, repr=False)
@@ -34,6 +34,9 @@ class GMKL(bk.Strategy):
     max_iter: int = 200
 
     def learn(self, problem: bk.Problem) -> bk.Kernel:
+        return with_ridge_checked(self._learn, problem)
+
+    def _learn(self, problem: bk.Problem) -> bk.Kernel:
         gaussian = checks.choice("product", self.product, ["gaussian", "polynomial"]) == "gaussian"
         degree = checks.count("degree", self.degree)
         penalty = checks.number("penalty", self.penalty, closed=True)
@@ -64,4 +67,4 @@ class GMKL(bk.Strategy):
         if not (kept := np.flatnonzero(best).tolist()):
             return Constant()
         kernel = RBF((2 * best[kept]) ** -0.5) if gaussian else Polynomial(degree, best[kept], 1.0, 0.0)
-        return coordinates.kernel(kernel.on(kept))
+        return coordinates.kernel(kernel.on(kept)).named(f"{self.product} product")

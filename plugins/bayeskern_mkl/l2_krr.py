@@ -1,9 +1,11 @@
 """Cortes, Mohri & Rostamizadeh (2009), "L2 regularization for learning kernels"."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 import bayeskern as bk
 from bayeskern_mkl import checks
@@ -18,7 +20,7 @@ class L2KRR(bk.Strategy):
     """Weights μ ≥ 0 within `radius` of `mu0`. The optimum is the fixed point of μ = μ₀ + radius × q/|q|.
 
     Args:
-        mu0: one number, or one for each kernel. By default the plain average.
+        mu0: one number, or one for each kernel, in order or by name. By default the plain average.
         tol: as in `LpNorm`. By default near the machine's accuracy.
     """
 
@@ -50,6 +52,10 @@ class L2KRR(bk.Strategy):
 def ball(problem: bk.Problem, mu0: Any, radius: Any) -> tuple[np.ndarray, float]:
     """The checked centre and radius."""
     count = len(problem.kernels)
+    if isinstance(mu0, Mapping | pd.Series) and any(isinstance(name, str) for name in dict(mu0)):
+        if set(dict(mu0)) != set(problem.names):
+            raise ValueError(f"mu0 has the names {list(dict(mu0))}, but the kernels are {problem.names}.")
+        mu0 = [mu0[name] for name in problem.names]
     if np.shape(mu0) not in [(), (count,)]:
         raise ValueError(f"mu0 must be one number, or one for each of the {count} kernels; got {mu0!r}.")
     entries = centre_of_simplex(problem) if mu0 is None else np.broadcast_to(mu0, count)
