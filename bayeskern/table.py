@@ -6,8 +6,9 @@ every call, and a category that was never seen differs from all the others.
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from datetime import date, timedelta
 from hashlib import blake2b
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,12 @@ from sklearn.utils import check_array
 from torch import Tensor
 
 _NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean"}
+_NOT_NUMBERS = (str, date, timedelta, np.datetime64, np.timedelta64)
 
 
 @dataclass(frozen=True)
 class Column:
-    """`name` is the position if the table has no names. `levels` are the codes of any categories.
+    """`name` is text, or the position if the table has no names. `levels` are the codes of any categories.
 
     `spellings` are those categories as the user wrote them, for reports.
     """
@@ -46,14 +48,15 @@ class Table:
 
 
 def as_frame_or_array(X: Any) -> Any:
-    """`X` as a data frame if it has named or text columns, and otherwise as something NumPy reads."""
+    """`X` as a data frame if it has named, text or date columns, and otherwise as something NumPy reads."""
     if isinstance(X, pd.Series):
         return X.to_frame()
     if isinstance(X, Tensor):
         return X.detach().cpu().double().numpy()
     if isinstance(X, np.ndarray | list | tuple):
         cells = np.asarray(X, dtype=getattr(X, "dtype", object))
-        if cells.ndim == 2 and cells.dtype.kind in "OU" and any(isinstance(cell, str) for cell in cells.flat):
+        kind = cells.dtype.kind if cells.ndim == 2 else "f"
+        if kind in "mM" or (kind in "OU" and any(isinstance(cell, _NOT_NUMBERS) for cell in cells.flat)):
             return pd.DataFrame(cells)
     return X
 
@@ -66,7 +69,8 @@ def read_table(X: Any) -> Table:
     elif X.empty:
         raise ValueError(f"X has shape {X.shape}; at least one row and one column are needed.")
     else:
-        arrays, columns = zip(*(_read_column(name, series) for name, series in X.items()), strict=True)
+        names = X.columns if X.columns.equals(pd.RangeIndex(X.shape[1])) else map(str, X.columns)
+        arrays, columns = zip(*map(_read_column, names, (series for _, series in X.items())), strict=True)
         values = np.column_stack(arrays)
     if not np.isfinite(values).all():
         row, position = np.argwhere(~np.isfinite(values))[0]
@@ -102,6 +106,8 @@ def _read_column(name: Hashable, series: pd.Series) -> tuple[np.ndarray, Column]
 
 
 def _code(category: Any) -> float:
+    if isinstance(category, Integral) and abs(int(category)) > 2**53:  # floats would merge its neighbours
+        category = str(category)
     if isinstance(category, Real | np.bool_):
         return float(category)
     digest = blake2b(str(category).encode(errors="surrogatepass"), digest_size=8).digest()

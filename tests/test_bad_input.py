@@ -108,3 +108,47 @@ def test_bad_rows_at_prediction_and_a_failed_fit_lose_nothing():
 def test_too_many_rows_for_exact_inference():
     with pytest.raises(ValueError, match=r"at most 20,000 rows.*'sparse'"):
         bk.GPRegressor(inference="exact").fit(np.zeros((200_000, 1)), np.zeros(200_000))
+
+
+def test_dates_read_alike_in_every_container():
+    days = np.arange("2020-01-01", "2020-01-31", dtype="datetime64[D]")[:, None]
+    week = RBF(7 * 86400.0)
+    expected = RBF(7.0).gram(np.arange(30.0)[:, None])
+    for dates in (days, days.astype("datetime64[ns]"), days.tolist(), pd.DataFrame(days)):
+        np.testing.assert_allclose(week.gram(dates), expected, atol=1e-9)
+
+
+def test_integer_labels_are_never_taken_for_positions(rng):
+    frame = pd.DataFrame(rng.normal(size=(30, 3)), columns=[1, 2, 3])
+    with pytest.raises(ValueError, match=r"position or a label.*'1'"):
+        bk.GPRegressor(RBF().on(1)).fit(frame, y)
+    np.testing.assert_allclose(RBF().on("1").gram(frame), RBF().gram(frame[[1]]))
+    shares = bk.MKLRegressor().fit(frame, frame[1] ** 2).summary().share
+    assert shares.idxmax() == "RBF[1]"
+
+
+def test_long_identifiers_stay_distinct():
+    ids = pd.DataFrame({"id": pd.Categorical([2**60, 2**60 + 1])})
+    np.testing.assert_array_equal(bk.kernels.Categorical().gram(ids), np.eye(2))
+
+
+def test_a_mean_module_may_not_read_text():
+    with pytest.raises(ValueError, match="reads the text column 'city'"):
+        bk.GPRegressor(mean=torch.nn.Linear(2, 1)).fit(FRAME, y)
+
+
+def test_a_row_outside_a_warps_domain_is_named():
+    model = bk.GPRegressor(RBF().warp(torch.log)).fit(np.arange(1.0, 31)[:, None], y)
+    with pytest.raises(ValueError, match="row 1 is NaN"):
+        model.predict([[2.0], [-2.0]])
+
+
+def test_common_mix_ups_are_named():
+    with pytest.raises(ValueError, match="holds intervals"):
+        bk.GPClassifier().fit(FRAME, pd.cut(pd.Series(y), 3))
+    with pytest.raises(ValueError, match="as distances do"):
+        bk.kernels.Precomputed(np.abs(y[:, None] - y))
+    with pytest.raises(ValueError, match=r"write \['age'\]"):
+        bk.MKLRegressor({"view": "age"}).fit(FRAME, y)
+    with pytest.raises(TypeError, match="Precomputed"):
+        bk.MKLRegressor(np.stack([np.eye(30)] * 2)).fit(FRAME, y)

@@ -117,3 +117,20 @@ def test_a_mean_module_is_learned_on_a_copy(rng):
     fitted.fit(x, 3 * x[:, 0] + 2 + 0.1 * rng.normal(size=60))
     assert fitted.predict([[100.0]])[0] == pytest.approx(302, rel=0.03)
     assert line.weight.item() == before
+
+
+@pytest.mark.parametrize(
+    "kernel", [(RBF() + Linear()).named("both"), (RBF() + Linear()) * RBF(), (RBF() + Linear()) ** 2], ids=str
+)
+def test_a_nested_sum_follows_the_targets_units(kernel, wave):
+    X, y = wave
+    plain, scaled = (bk.GPRegressor(kernel, max_steps=8).fit(X, unit * y).predict(X) for unit in (1, 1e5))
+    np.testing.assert_allclose(scaled / 1e5, plain, atol=1e-4)
+
+
+def test_the_noise_floor_is_reported_and_can_be_lowered(rng):
+    X = rng.uniform(-1, 1, (100, 1))
+    y = 1000 * X[:, 0] + 0.05 * rng.normal(size=100)
+    assert bk.GPRegressor(Linear()).fit(X, y).fit_report_.noise_floor == pytest.approx(1e-6 * y.var())
+    lowered = bk.GPRegressor(Linear(), noise_variance=1e-3).fit(X, y)
+    assert lowered.noise_variance_ == pytest.approx(0.05**2, rel=0.4) and not lowered.fit_report_.noise_floor

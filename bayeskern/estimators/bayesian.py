@@ -23,7 +23,7 @@ from bayeskern.kernels.sum import Sum
 from bayeskern.linalg.cholesky import cholesky
 from bayeskern.models.base import Model
 from bayeskern.models.likelihoods import Gaussian, Likelihood
-from bayeskern.models.means import make_mean
+from bayeskern.models.means import make_mean, require_no_text
 from bayeskern.parameters import Parameter
 from bayeskern.table import Column
 
@@ -78,6 +78,7 @@ class BayesianEstimator(Estimator):
             with torch.no_grad():
                 kernel: Any = Sum.of(self._kernel(table.columns))._resolved(table.columns).to(device).eval()
                 mean = make_mean(self.mean, likelihood).to(device).eval()
+                require_no_text(mean, x, table.columns)
                 variance = likelihood.prior_variance(targets, mean(x))
                 inference, model = self._build(
                     Task(x, kernel, likelihood, mean, variance, Sampler(random_state=seed))
@@ -93,7 +94,9 @@ class BayesianEstimator(Estimator):
             model.zero_grad()
             with torch.no_grad():
                 self._keep(model, x, targets)
-            self.fit_report_ = run.report(inference=inference, jitter=self._posterior.jitter)
+            self.fit_report_ = run.report(
+                inference=inference, jitter=self._posterior.jitter, noise_floor=likelihood.floor_reached
+            )
 
     def _keep(self, model: Model, x: Tensor, y: Tensor) -> None:
         """Users may train `model_` or change `kernel_`, so predictions come from a copy of their own."""
@@ -157,7 +160,7 @@ class BayesianEstimator(Estimator):
         with torch.no_grad():
             chunks = zip(*(tensor.split(CHUNK) for tensor in tensors), strict=True)
             results = [[result.cpu() for result in function(*chunk)] for chunk in chunks]
-        return [torch.cat(parts) for parts in zip(*results, strict=True)]
+        return [inputs.without_nan(torch.cat(parts)) for parts in zip(*results, strict=True)]
 
 
 def mixture_moments(means: Tensor, variances: Tensor) -> tuple[Tensor, Tensor]:

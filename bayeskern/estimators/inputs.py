@@ -37,6 +37,15 @@ def new_rows(estimator: Any, X: Any, columns: tuple[Column, ...]) -> Tensor:
     return table.values
 
 
+def without_nan(predictions: Tensor) -> Tensor:
+    if (rows := predictions.isnan().nonzero()).numel():
+        raise ValueError(
+            f"The prediction for row {int(rows[0, 0])} is NaN: a kernel, warp or mean is undefined there, "
+            "or overflows. Check that row's values."
+        )
+    return predictions
+
+
 def target_vector(estimator: Any, y: Any, rows: int) -> np.ndarray:
     if y is None:
         raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
@@ -62,6 +71,8 @@ def numeric_target(y: np.ndarray) -> Tensor:
 
 
 def classes_of(y: np.ndarray) -> np.ndarray:
+    if isinstance(y[0], pd.Interval):
+        raise ValueError("The target y holds intervals, as pd.cut gives. Convert them with .astype(str).")
     if y.dtype == object:
         y = pd.Series(y).infer_objects().to_numpy()
         if y.dtype == object and len({isinstance(label, str) for label in y}) > 1:

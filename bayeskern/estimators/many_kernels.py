@@ -3,11 +3,14 @@
 from collections.abc import Mapping
 from typing import Any, Self
 
+import numpy as np
+
 from bayeskern.estimators import settings
 from bayeskern.estimators.base import Estimator
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.stationary import RBF
 from bayeskern.kernels.sum import Sum
+from bayeskern.registry import available
 from bayeskern.table import Column
 
 
@@ -44,9 +47,9 @@ class ManyKernels(Estimator):
         if self.kernels is None:
             return Sum(self._default_kernels(columns))
         if isinstance(self.kernels, Mapping):
-            terms = [_kernel_or_view(entry).named(str(name)) for name, entry in self.kernels.items()]
-        elif isinstance(self.kernels, list | tuple):
-            terms = [_kernel_or_view(entry) for entry in self.kernels]
+            terms = [_kernel_or_view(entry, columns).named(str(name)) for name, entry in self.kernels.items()]
+        elif isinstance(self.kernels, list | tuple | np.ndarray):
+            terms = [_kernel_or_view(entry, columns) for entry in self.kernels]
         else:
             return Sum.of(settings.kernel(self.kernels))
         if not terms:
@@ -63,8 +66,10 @@ def on_column(kernel: Kernel, columns: tuple[Column, ...], position: int) -> Ker
     return kernel.on(name if isinstance(name, str) else position)
 
 
-def _kernel_or_view(entry: Any) -> Kernel:
+def _kernel_or_view(entry: Any, columns: tuple[Column, ...]) -> Kernel:
     """A group of columns stands for an RBF kernel on them."""
+    if isinstance(entry, str) and entry not in available("kernels") and entry in (c.name for c in columns):
+        raise ValueError(f"{entry!r} is a column, not a kernel. For a view of one column, write [{entry!r}].")
     dimensions = getattr(entry, "ndim", None)
     if dimensions == 2:
         raise TypeError("kernels holds a matrix. Wrap it as Precomputed(gram), and pass row numbers as X.")

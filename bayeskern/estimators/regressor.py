@@ -43,7 +43,7 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
         if return_cov:
             mean, covariance = joint.mean_and_covariance(self._posterior, x)
             covariance.diagonal().add_(self.noise_variance_ if noise else 0)
-            return mean.cpu().numpy(), covariance.cpu().numpy()
+            return inputs.without_nan(mean).cpu().numpy(), covariance.cpu().numpy()
         mean, variance = self._in_chunks(lambda x: mixture_moments(*self._normals(x, noise)), x)
         return (mean.numpy(), variance.sqrt().numpy()) if return_std else mean.numpy()
 

@@ -53,6 +53,8 @@ class Precomputed(Kernel):
         gram = gram.numpy(force=True) if isinstance(gram, Tensor) else gram
         array = check_array(gram, dtype=np.float64, ensure_all_finite=False, input_name="gram")
         matrix = torch.from_numpy(np.require(array, requirements=["C", "W"]))
+        if not matrix.diagonal().any() and matrix.any():
+            raise ValueError("gram has a zero diagonal, as distances do. Give similarities: exp(-gram**2).")
         if matrix.shape[0] != matrix.shape[1] or not _is_symmetric(matrix):
             raise ValueError(
                 f"gram must be square, symmetric and free of NaN and infinity; its shape is {array.shape}. "

@@ -70,12 +70,17 @@ class On(Transformed):
         self.positions: list[int] | None = None
 
     def _locate(self, width: int, columns: Sequence[Column] = ()) -> list[int]:
-        names = [c.name for c in columns] if any(isinstance(own, str) for own in self.columns) else []
-        unnamed = not any(isinstance(name, str) for name in names)
+        unnamed = not columns or not isinstance(columns[0].name, str)
+        names = [] if unnamed else [c.name for c in columns]
         positions = []
         for order, column in enumerate(self.columns):
             if unnamed and self.positions is not None and isinstance(column, str):
                 column = self.positions[order]  # where the name was at the fit
+            if isinstance(column, int) and str(column) in names and names.index(str(column)) != column:
+                raise ValueError(
+                    f"Column {column} may be a position or a label, and here the two differ. "
+                    f"For the label write '{column}'; for positions pass X.to_numpy()."
+                )
             if isinstance(column, int) and -width <= column < width:
                 positions.append(column % width)
             elif isinstance(column, int):

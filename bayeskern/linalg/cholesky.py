@@ -25,7 +25,8 @@ def cholesky(matrix: Tensor) -> tuple[Tensor, float]:
             return factor, jitter * scale
     raise torch.linalg.LinAlgError(
         "The kernel is not positive semi-definite on these inputs, so it is no covariance. "
-        "Test it with bayeskern.testing.check_kernel."
+        "Test it with bayeskern.testing.check_kernel. If it is a precomputed matrix that was rounded, "
+        "keep more digits, or add a little to its diagonal."
     )
 
 

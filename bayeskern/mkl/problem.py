@@ -85,7 +85,8 @@ class Problem:
 
     def solve(self, weights: Any) -> Solution:
         """The machine's solution for these weights, or for a kernel matrix."""
-        gram = weights.detach() if isinstance(weights, Tensor) and weights.ndim == 2 else self.gram(weights)
+        is_matrix = getattr(weights, "ndim", 1) == 2
+        gram = torch.as_tensor(weights).detach().to(self.y) if is_matrix else self.gram(weights)
         if not gram.sum().isfinite():
             raise ValueError(
                 "A kernel gave NaN or infinite values. If they overflow, use .normalize(); "

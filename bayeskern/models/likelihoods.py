@@ -40,6 +40,11 @@ class Likelihood(nn.Module):
         """Where the variance of f starts."""
         return 1.0
 
+    @property
+    def floor_reached(self) -> float:
+        """The least noise variance allowed, if the fit has come down to it; otherwise zero."""
+        return 0.0
+
 
 class Gaussian(Likelihood):
     conjugate = True
@@ -54,6 +59,11 @@ class Gaussian(Likelihood):
         noise.start_at(0.1 * self.unit**2)
         # Without a floor, the likelihood of noise-free data has no maximum.
         noise.floor = min(1e-6 * self.unit**2, float(noise.start) / 2)
+
+    @property
+    def floor_reached(self) -> float:
+        noise = self.noise_variance
+        return noise.floor if not noise.is_fixed and noise.value < 1.5 * noise.floor else 0.0
 
     def require_noise(self) -> None:
         if self.noise_variance.value == 0:

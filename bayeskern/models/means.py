@@ -1,5 +1,6 @@
 """Prior means: rows (n, d) to values (n, outputs)."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from bayeskern.kernels.inputs import apply_to_rows
 from bayeskern.models.likelihoods import Likelihood
 from bayeskern.parameters import Parameter, fixed
+from bayeskern.table import Column
 
 
 class ConstantMean(nn.Module):
@@ -39,3 +41,13 @@ def make_mean(mean: Any, likelihood: Likelihood) -> nn.Module:
     constant = Parameter.of(None, "mean", constraint="real")
     constant.start_at(likelihood.baseline, unit=likelihood.unit)
     return ConstantMean(constant)
+
+
+def require_no_text(mean: nn.Module, x: Tensor, columns: Sequence[Column]) -> None:
+    """Text reaches a module as huge codes, on which arithmetic means nothing."""
+    for position, column in enumerate(columns):
+        if column.has_text and not mean(x).equal(mean(x.index_fill(1, x.new_tensor(position).long(), 0))):
+            raise ValueError(
+                f"The mean module reads the text column {column.name!r}. Make it skip that column, "
+                "or encode the text first, as pandas.get_dummies does."
+            )
