@@ -69,7 +69,8 @@ def read_table(X: Any) -> Table:
     elif X.empty:
         raise ValueError(f"X has shape {X.shape}; at least one row and one column are needed.")
     else:
-        names = X.columns if X.columns.equals(pd.RangeIndex(X.shape[1])) else map(str, X.columns)
+        positions = pd.RangeIndex(X.shape[1])
+        names = positions if X.columns.equals(positions) else map(str, X.columns)
         arrays, columns = zip(*map(_read_column, names, (series for _, series in X.items())), strict=True)
         values = np.column_stack(arrays)
     if not np.isfinite(values).all():

@@ -6,7 +6,7 @@ from typing import Any
 from bayeskern.estimators import settings
 from bayeskern.estimators.bayesian import Task
 from bayeskern.estimators.classifier import BayesianClassifier
-from bayeskern.estimators.many_kernels import ManyKernels, on_column
+from bayeskern.estimators.many_kernels import ManyKernels
 from bayeskern.estimators.regressor import BayesianRegressor
 from bayeskern.estimators.shallow import ShallowEstimator
 from bayeskern.kernels.base import Kernel
@@ -26,11 +26,7 @@ class _BayesianMKL(ManyKernels, ShallowEstimator):
 
     def _default_kernels(self, columns: tuple[Column, ...]) -> list[Kernel]:
         shapes = [Matern(nu=2.5).named("smooth"), Matern(nu=0.5).named("rough"), Linear().named("linear")]
-        return shapes + [
-            on_column(Categorical(), columns, position)
-            for position, column in enumerate(columns)
-            if column.levels is not None
-        ]
+        return shapes + [Categorical().on(column.name) for column in columns if column.levels is not None]
 
     def _start(self, task: Task) -> tuple[Sum, WeightPosterior]:
         prior = settings.choice("prior", self.prior, PRIORS)

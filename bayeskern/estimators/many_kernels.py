@@ -61,11 +61,6 @@ class ManyKernels(Estimator):
         return Sum(*zip(*pairs, strict=True))
 
 
-def on_column(kernel: Kernel, columns: tuple[Column, ...], position: int) -> Kernel:
-    name = columns[position].name
-    return kernel.on(name if isinstance(name, str) else position)
-
-
 def _kernel_or_view(entry: Any, columns: tuple[Column, ...]) -> Kernel:
     """A group of columns stands for an RBF kernel on them."""
     if isinstance(entry, str) and entry not in available("kernels") and entry in (c.name for c in columns):

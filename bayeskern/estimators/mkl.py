@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
 from bayeskern.estimators import inputs, settings
-from bayeskern.estimators.many_kernels import ManyKernels, on_column
+from bayeskern.estimators.many_kernels import ManyKernels
 from bayeskern.inference.isolation import isolated
 from bayeskern.inference.run import Run
 from bayeskern.kernels import RBF, Categorical, Kernel, Linear, Matern
@@ -52,11 +52,11 @@ class MKLEstimator(ManyKernels):
         wide = len(columns) > MAX_NONLINEAR_COLUMNS
         shapes = {"smooth": RBF(), "local": RBF() ** 4, "rough": Matern(nu=0.5), "linear": Linear()}
         kernels = [] if wide else [kernel.named(name) for name, kernel in shapes.items()]
-        for position, column in enumerate(columns):
+        for column in columns:
             if column.levels is not None:
-                kernels.append(on_column(Categorical(), columns, position))
+                kernels.append(Categorical().on(column.name))
             elif wide or 1 < len(columns) <= MAX_ADDITIVE_COLUMNS:
-                kernels.append(on_column(Linear(1.0) if wide else RBF(), columns, position))
+                kernels.append((Linear(1.0) if wide else RBF()).on(column.name))
         return kernels
 
     def _fit(self, X: Any, y: Any, seed: int) -> None:
