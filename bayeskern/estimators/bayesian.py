@@ -23,7 +23,7 @@ from bayeskern.kernels.sum import Sum
 from bayeskern.linalg.cholesky import cholesky
 from bayeskern.models.base import Model
 from bayeskern.models.likelihoods import Gaussian, Likelihood
-from bayeskern.models.means import make_mean, require_no_text
+from bayeskern.models.means import ModuleMean, make_mean
 from bayeskern.parameters import Parameter
 from bayeskern.table import Column
 
@@ -78,7 +78,8 @@ class BayesianEstimator(Estimator):
             with torch.no_grad():
                 kernel: Any = Sum.of(self._kernel(table.columns))._resolved(table.columns).to(device).eval()
                 mean = make_mean(self.mean, likelihood).to(device).eval()
-                require_no_text(mean, x, table.columns)
+                if isinstance(mean, ModuleMean):
+                    mean.require_no_text(x, table.columns)
                 variance = likelihood.prior_variance(targets, mean(x))
                 inference, model = self._build(
                     Task(x, kernel, likelihood, mean, variance, Sampler(random_state=seed))

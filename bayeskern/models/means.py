@@ -32,6 +32,16 @@ class ModuleMean(nn.Module):
             raise ValueError(f"The mean module must give one value for each row; it gave {mean.shape[1]}.")
         return mean
 
+    def require_no_text(self, x: Tensor, columns: Sequence[Column]) -> None:
+        """Text reaches a module as huge codes, on which arithmetic means nothing."""
+        values = self(x)
+        for position, column in enumerate(columns):
+            if column.has_text and not values.equal(self(x.index_fill(1, x.new_tensor(position).long(), 0))):
+                raise ValueError(
+                    f"The mean module reads the text column {column.name!r}. Make it skip that column, "
+                    "or encode the text first, as pandas.get_dummies does."
+                )
+
 
 def make_mean(mean: Any, likelihood: Likelihood) -> nn.Module:
     if isinstance(mean, nn.Module):
@@ -41,13 +51,3 @@ def make_mean(mean: Any, likelihood: Likelihood) -> nn.Module:
     constant = Parameter.of(None, "mean", constraint="real")
     constant.start_at(likelihood.baseline, unit=likelihood.unit)
     return ConstantMean(constant)
-
-
-def require_no_text(mean: nn.Module, x: Tensor, columns: Sequence[Column]) -> None:
-    """Text reaches a module as huge codes, on which arithmetic means nothing."""
-    for position, column in enumerate(columns):
-        if column.has_text and not mean(x).equal(mean(x.index_fill(1, x.new_tensor(position).long(), 0))):
-            raise ValueError(
-                f"The mean module reads the text column {column.name!r}. Make it skip that column, "
-                "or encode the text first, as pandas.get_dummies does."
-            )
