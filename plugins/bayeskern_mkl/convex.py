@@ -75,7 +75,8 @@ class Search:
     def sparse_result(self, costs: np.ndarray | float = 1.0) -> bk.Kernel:
         """On the simplex Σ costs × μ = 1: tiny weights become zero, if the gap stays within `tol`."""
         best, shares = self.best, costs * self.best.weights
-        for tiny in (shares < share * shares.max() for share in TINY):
+        masks = (shares < share * shares.max() for share in TINY)
+        for tiny in {mask.sum(): mask for mask in masks}.values():  # they are nested: one solve for each size
             if self.converged and shares[tiny].any():
                 self.best = self.at(np.where(tiny, 0, best.weights) / shares[~tiny].sum())
                 if self.converged:
