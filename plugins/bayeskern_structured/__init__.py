@@ -1,0 +1,1 @@
+"""Kernels on sequences, text, trees, graphs and curves."""
