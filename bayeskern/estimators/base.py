@@ -23,18 +23,18 @@ class Estimator(BaseEstimator):
         """Fit to a table as it is: no scaling or encoding is needed. A failed fit changes nothing."""
         worker = copy.copy(self)
         worker.__dict__.update(copy.deepcopy(self.get_params(deep=False)))
-        worker._fit(X, y, settings.seed(self.random_state))
+        worker._fit(X, y, settings.seed(getattr(self, "random_state", 0)))
         worker.__dict__.update(self.get_params(deep=False))
         self.__dict__ = worker.__dict__
-        report = self.fit_report_
-        if not report.converged and getattr(self, report.stopped_by, None) is None:
+        report = getattr(self, "fit_report_", None)
+        if report and not report.converged and getattr(self, report.stopped_by, None) is None:
             warnings.warn(
                 f"{report} Predictions may be poor; see fit_report_.", ConvergenceWarning, stacklevel=2
             )
         return self
 
     def _fit(self, X: Any, y: Any, seed: int) -> None:
-        """Fit a private copy of the estimator, and set its `fit_report_`."""
+        """Fit a private copy of the estimator, and set its `kernel_` and, if it iterates, `fit_report_`."""
         raise NotImplementedError
 
     def __sklearn_clone__(self) -> Self:
@@ -42,4 +42,4 @@ class Estimator(BaseEstimator):
         return type(self)(**copy.deepcopy(self.get_params(deep=False)))
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "fit_report_" in vars(self)
+        return "kernel_" in vars(self)

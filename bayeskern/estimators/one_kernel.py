@@ -3,12 +3,13 @@
 from typing import Any, Self
 
 from bayeskern.estimators import settings
+from bayeskern.estimators.base import Estimator
 from bayeskern.estimators.bayesian import BayesianEstimator
 from bayeskern.kernels.base import Kernel
 from bayeskern.table import Column
 
 
-class OneKernel(BayesianEstimator):
+class KernelArgument(Estimator):
     kernel: Any
 
     def _default_kernel(self) -> Kernel:
@@ -23,3 +24,7 @@ class OneKernel(BayesianEstimator):
             self.kernel = params.pop("kernel", self.kernel)
             self.kernel = self._kernel(())
         return super().set_params(**params)
+
+
+class OneKernel(KernelArgument, BayesianEstimator):
+    """A Bayesian estimator with a `kernel` argument."""
