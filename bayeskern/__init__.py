@@ -6,6 +6,11 @@ from bayeskern import geometry, hyperkernels, kernels, mkl, strategies, testing
 from bayeskern.estimators.bayesian_mkl import BayesianMKLClassifier, BayesianMKLRegressor
 from bayeskern.estimators.deep_gp import DeepGPClassifier, DeepGPRegressor
 from bayeskern.estimators.gp import GPClassifier, GPRegressor
+from bayeskern.estimators.machines.cca import KernelCCA
+from bayeskern.estimators.machines.ica import KernelICA
+from bayeskern.estimators.machines.lda import KernelLDA
+from bayeskern.estimators.machines.random_features import RandomFeatures
+from bayeskern.estimators.machines.rvm import RVMClassifier, RVMRegressor
 from bayeskern.estimators.mkl_classifier import MKLClassifier
 from bayeskern.estimators.mkl_regressor import MKLRegressor
 from bayeskern.kernels import Kernel
@@ -23,10 +28,16 @@ __all__ = [
     "GPRegressor",
     "Hyperkernel",
     "Kernel",
+    "KernelCCA",
+    "KernelICA",
+    "KernelLDA",
     "MKLClassifier",
     "MKLRegressor",
     "Parameter",
     "Problem",
+    "RVMClassifier",
+    "RVMRegressor",
+    "RandomFeatures",
     "Strategy",
     "available",
     "fixed",

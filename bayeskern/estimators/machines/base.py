@@ -1,0 +1,79 @@
+"""What the machines share: reading tables, starting the kernel, and applying a fitted map in chunks."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor, nn
+
+from bayeskern.estimators import inputs, settings
+from bayeskern.estimators.one_kernel import KernelArgument
+from bayeskern.inference.isolation import isolated
+from bayeskern.kernels.base import Kernel
+from bayeskern.kernels.encoded import including
+from bayeskern.kernels.reading import device_of, finite
+from bayeskern.kernels.stationary import RBF
+from bayeskern.kernels.sum import Sum
+from bayeskern.table import Column
+
+CHUNK = 512
+
+
+class KernelMachine(KernelArgument):
+    _max_rows: ClassVar[float] = 10_000  # a matrix over them takes 0.8 GB, and a fit holds up to five
+
+    def _default_kernel(self) -> Kernel:
+        return RBF()
+
+    def _learn(self, x: Tensor, columns: tuple[Column, ...], y: Any, seed: int) -> None:
+        """Fit to the training table's values, which are on the device."""
+        raise NotImplementedError
+
+    def _fit(self, X: Any, y: Any, seed: int) -> None:
+        device = settings.device(self.device)
+        with isolated(seed, device), torch.no_grad():  # a kernel may draw its starting values
+            table = inputs.training_table(self, X)
+            if (rows := len(table.values)) > self._max_rows:
+                raise ValueError(
+                    f"{type(self).__name__} takes at most {self._max_rows:,} rows; X has {rows:,}. "
+                    "Fit it to a sample: it can then be applied to any number."
+                )
+            self._columns = table.described
+            self._learn(table.values.to(device), table.columns, y, seed)
+
+    def _start_kernel(self, x: Tensor, columns: tuple[Column, ...]) -> None:
+        kernel: Any = Sum.of(self._kernel(columns))._resolved(columns).to(x.device).eval()
+        self.kernel_ = kernel.started(x, 1.0).to(x.device)
+
+    def _gram(self, x: Tensor) -> Tensor:
+        gram = x.new_empty(len(x), len(x))
+        for rows, block in zip(x.split(CHUNK), gram.split(CHUNK), strict=True):
+            block.copy_(finite(self.kernel_.forward(rows, x), self.kernel_))
+        return gram
+
+    def _apply(self, attribute: str, X: Any) -> np.ndarray:
+        """The outputs of the fitted module that this attribute holds."""
+        check_is_fitted(self)
+        table = inputs.new_table(self, X, self._columns)
+        with torch.no_grad():
+            module, device = including(getattr(self, attribute), table.columns), device_of(self.kernel_)
+            outputs = torch.cat([module.forward(x.to(device)).cpu() for x in table.values.split(CHUNK)])
+        return inputs.without_nan(outputs.masked_fill_(outputs.isinf(), torch.nan)).numpy()
+
+
+class Expansion(nn.Module):
+    """f(x) = k(x, rows) coefficients + intercept, with a column for each output."""
+
+    rows: Tensor
+    coefficients: Tensor
+    intercept: Tensor
+
+    def __init__(self, kernel: Kernel, rows: Tensor, coefficients: Tensor, intercept: Tensor) -> None:
+        super().__init__()
+        self.kernel = kernel
+        for name, tensor in {"rows": rows, "coefficients": coefficients, "intercept": intercept}.items():
+            self.register_buffer(name, tensor)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.kernel.forward(x, self.rows) @ self.coefficients + self.intercept

@@ -1,0 +1,62 @@
+"""Any kernel's features, for linear models on many rows."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from torch import Tensor
+
+from bayeskern.estimators import settings
+from bayeskern.estimators.machines.base import KernelMachine
+from bayeskern.kernels.base import Kernel
+from bayeskern.kernels.sampler import Sampler
+from bayeskern.table import Column
+
+
+class RandomFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
+    """A map φ with φ(x)·φ(z) ≈ `kernel_`(x, z).
+
+    Args:
+        kernel: a kernel or its name; by default `RBF()`.
+        n_features: about how many to draw. A kernel with exact features gives those, and Nyström's method
+            at most one for each distinct row.
+        sampling: `"orthogonal"`, `"iid"` or `"sobol"`.
+        device: `"auto"` uses CUDA when there is one.
+        random_state: an integer makes the draw repeatable.
+    """
+
+    _max_rows = math.inf  # no step compares all pairs of rows
+    n_features: int
+    sampling: str
+
+    def __init__(
+        self,
+        kernel: Kernel | str | None = None,
+        *,
+        n_features: int = 256,
+        sampling: str = "orthogonal",
+        device: Any = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self._store(locals())
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Start the kernel from the table, and draw its features. `y` is ignored."""
+        return super().fit(X, y)
+
+    def _learn(self, x: Tensor, columns: tuple[Column, ...], y: Any, seed: int) -> None:
+        count = settings.count("n_features", self.n_features, default=256)
+        sampler = Sampler(self.sampling, seed)
+        self._start_kernel(x, columns)
+        self._features = self.kernel_.feature_map(x, count, sampler).to(x.device)
+        first = self._features.forward(x[:1])
+        if not first.isfinite().all():
+            raise ValueError(
+                f"The features of {self.kernel_!r} are not finite: it overflows, or is not positive "
+                "semi-definite. Test it with bayeskern.testing.check_kernel."
+            )
+        self._n_features_out = first.shape[1]
+
+    def transform(self, X: Any) -> np.ndarray:
+        return self._apply("_features", X)

@@ -1,0 +1,198 @@
+"""The relevance vector machine (Tipping 2001): a few kernel columns, chosen by the evidence."""
+
+import math
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.special import log_expit, softmax
+from sklearn.base import ClassifierMixin, RegressorMixin
+from torch import Tensor, nn
+
+from bayeskern.estimators import inputs, settings
+from bayeskern.estimators.machines.base import Expansion, KernelMachine
+from bayeskern.estimators.machines.evidence import Classification, Posterior, Regression, maximise
+from bayeskern.inference.run import Run
+from bayeskern.kernels.base import Kernel
+from bayeskern.kernels.stationary import Matern
+from bayeskern.linalg.geometry import varies
+from bayeskern.table import Column
+
+MAX_STEPS = 500
+
+
+class _RVM(KernelMachine):
+    max_steps: int | None
+    max_time: float | None
+
+    def _default_kernel(self) -> Kernel:
+        return Matern(nu=2.5)  # an RBF as wide as the data cannot follow their detail
+
+    def _solve(
+        self, x: Tensor, columns: tuple[Column, ...], likelihoods: list[Regression] | list[Classification]
+    ) -> list[tuple[Posterior, float]]:
+        steps = settings.count("max_steps", self.max_steps, default=MAX_STEPS)
+        seconds = settings.seconds("max_time", self.max_time)
+        self._start_kernel(x, columns)
+        design = np.c_[self._gram(x).cpu().numpy(), np.ones(len(x))]
+        with closing(Run(steps, seconds, self.verbose)) as run:
+            solutions = maximise(design, likelihoods, run)
+            self.fit_report_ = run.report(strategy="sequential evidence maximisation")
+        return solutions
+
+    def _expansion(self, x: Tensor, blocks: list[tuple[np.ndarray, np.ndarray]]) -> Expansion:
+        """Outputs side by side, from pairs of active columns and their weights. The constant comes last."""
+        self.relevance_ = np.setdiff1d(np.concatenate([active for active, _ in blocks]), [len(x)])
+        rows = self.relevance_ if len(self.relevance_) else np.zeros(1, int)  # a kernel needs a row
+        places = np.r_[rows, len(x)]
+        parts = [np.zeros((len(places), weights.shape[1])) for _, weights in blocks]
+        for part, (active, weights) in zip(parts, blocks, strict=True):
+            part[places.searchsorted(active)] = weights
+        matrix = x.new_tensor(np.hstack(parts))
+        return Expansion(self.kernel_, x[rows], matrix[:-1], matrix[-1])
+
+
+class RVMRegressor(RegressorMixin, _RVM):
+    """Sparse Bayesian regression: f(x) = Σ wᵢ k(x, xᵢ) + b, where most wᵢ are exactly zero.
+
+    A fit leaves `relevance_` (the positions of the rows that were kept), `dual_coef_` (their weights),
+    `intercept_`, `noise_variance_`, `excess_variance_`, `log_evidence_` and `fit_report_`.
+
+    Args:
+        kernel: a kernel or its name; by default Matérn 5/2.
+        cv: folds that measure `excess_variance_`, the error that the posterior misses. It widens the
+            deviations and leaves the mean alone. `None` saves those fits, if only the mean is wanted.
+        max_steps: a limit on rounds of adding, re-estimating and dropping columns.
+        max_time: a limit in seconds.
+        device: where the kernel is computed; `"auto"` uses CUDA when there is one.
+        verbose: whether to show progress; `"auto"` does on a terminal or in a notebook.
+    """
+
+    cv: int | None
+
+    def __init__(
+        self,
+        kernel: Kernel | str | None = None,
+        *,
+        cv: int | None = 3,
+        max_steps: int | None = None,
+        max_time: float | None = None,
+        device: Any = "auto",
+        verbose: bool | str = "auto",
+    ) -> None:
+        self._store(locals())
+
+    def _learn(self, x: Tensor, columns: tuple[Column, ...], y: Any, seed: int) -> None:
+        y = inputs.numeric_target(inputs.target_vector(self, y, len(x)))
+        centre, unit = float(y.mean()), float(y.std(correction=0)) if varies(y) else 0.0
+        standard = (y - centre) / unit if unit else torch.zeros_like(y)
+        unit = unit or abs(centre) or 1.0
+        folds = min(settings.count("cv", self.cv, minimum=2, default=0), len(x) if len(x) > 1 else 0)
+        fold = np.random.default_rng(seed).permutation(len(x)) % max(folds, 1)
+        tasks = [Regression(standard.numpy(), fold != left_out) for left_out in range(-1, folds)]
+        (posterior, evidence), *refits = self._solve(x, columns, tasks)
+        self.log_evidence_ = float(evidence) - len(x) * math.log(unit)
+        self.noise_variance_ = unit**2 / float(posterior.precision[0])
+        self.excess_variance_ = unit**2 * _excess_variance(posterior, [refit for refit, _ in refits])
+
+        self._mean = self._expansion(x, [(posterior.active, unit * posterior.mean[:, None])])
+        self._mean.intercept += centre
+        self.dual_coef_ = self._mean.coefficients[: len(self.relevance_), 0].cpu().numpy()
+        self.intercept_ = float(self._mean.intercept)
+        roots = self._expansion(x, [(posterior.active, unit * posterior.root)])
+        prior = unit**2 + (self.intercept_ - centre) ** 2
+        self._variance = _Variance(roots, x, x.new_tensor(posterior.span), self.noise_variance_, prior)
+
+    def predict(self, X: Any, return_std: bool = False, *, noise: bool = True) -> Any:
+        """The mean, with the deviation of a new observation if asked; `noise=False` gives the function's."""
+        mean = self._apply("_mean", X)[:, 0]
+        if not return_std:
+            return mean
+        variance = self._apply("_variance", X) + self.excess_variance_
+        return mean, np.sqrt(variance + (self.noise_variance_ if noise else 0))
+
+
+class RVMClassifier(ClassifierMixin, _RVM):
+    """Sparse Bayesian logistic regression. With more classes than two, each faces the rest.
+
+    The arguments are `RVMRegressor`'s. `relevance_` holds the rows that any class kept.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel | str | None = None,
+        *,
+        max_steps: int | None = None,
+        max_time: float | None = None,
+        device: Any = "auto",
+        verbose: bool | str = "auto",
+    ) -> None:
+        self._store(locals())
+
+    def _learn(self, x: Tensor, columns: tuple[Column, ...], y: Any, seed: int) -> None:
+        y = inputs.target_vector(self, y, len(x))
+        self.classes_ = inputs.classes_of(y)
+        labels, count = inputs.class_indices(y, self.classes_).numpy(), len(self.classes_)
+        tasks = [Classification(np.where(labels == c, 1.0, -1.0)) for c in range(count == 2, count)]
+        posteriors, evidences = zip(*self._solve(x, columns, tasks), strict=True)
+        self.log_evidence_ = float(sum(evidences))
+        blocks = [(p.active, np.c_[p.mean, p.root]) for p in posteriors]
+        self._logits = _Moderated(self._expansion(x, blocks), [1 + len(p.active) for p in posteriors])
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """A column for each of `classes_`, averaged over the weights' posterior."""
+        logits = self._apply("_logits", X)
+        return softmax(log_expit(np.c_[-logits, logits] if logits.shape[1] == 1 else logits), axis=1)
+
+    def predict(self, X: Any) -> np.ndarray:
+        best = self.predict_proba(X).argmax(1)
+        return self.classes_[best]
+
+
+def _excess_variance(posterior: Posterior, refits: list[Posterior]) -> float:
+    """How far the held-out squared error exceeds the variance that the posterior claims, σ²(1 + Σγ/n).
+
+    The evidence sets a precision for every row, so it overfits, and its own intervals are too narrow.
+    """
+    error = sum(np.square(r.targets - r.fitted)[r.precision == 0].sum() for r in refits)
+    claimed = (len(posterior.targets) + np.square(posterior.span).sum()) / posterior.precision[0]
+    return max(float(error - claimed), 0.0) / len(posterior.targets)
+
+
+class _Variance(nn.Module):
+    """The variance of f(x), had the model one more column, φ = k(·, x) (Rasmussen & Quiñonero-Candela 2005).
+
+    Without it the variance would vanish far from the data, where every kept column does. Its prior gives
+    f(x) the targets' mean square about the intercept, which the training rows shrink as far as they see φ.
+    """
+
+    x: Tensor
+    span: Tensor
+
+    def __init__(self, roots: Expansion, x: Tensor, span: Tensor, noise: float, prior: float) -> None:
+        super().__init__()
+        self.roots, self.noise = roots, noise
+        self.alpha = (float(roots.kernel.diag(x).mean()) or 1.0) ** 2 / prior
+        self.register_buffer("x", x)
+        self.register_buffer("span", span)
+
+    def forward(self, x: Tensor) -> Tensor:
+        kernel, root = self.roots.kernel, self.roots.forward(x)
+        phi = kernel.forward(x, self.x) / self.noise**0.5
+        explained = phi @ self.span
+        s = (phi.square().sum(1) - explained.square().sum(1)).clamp_min(0)
+        unexplained = kernel.diag(x) - (root * explained).sum(1)
+        return root.square().sum(1) + unexplained.square() / (self.alpha + s)
+
+
+class _Moderated(nn.Module):
+    """m/√(1 + πv/8), whose sigmoid is near the mean sigmoid of N(m, v) (MacKay 1992), for each class."""
+
+    def __init__(self, means_and_roots: Expansion, widths: list[int]) -> None:
+        super().__init__()
+        self.means_and_roots, self.widths = means_and_roots, widths
+
+    def forward(self, x: Tensor) -> Tensor:
+        blocks = self.means_and_roots.forward(x).split(self.widths, 1)
+        return torch.stack([b[:, 0] / (1 + math.pi / 8 * b[:, 1:].square().sum(1)).sqrt() for b in blocks], 1)
