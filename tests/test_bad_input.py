@@ -30,7 +30,7 @@ def spoiled(values, value):
         (FRAME.assign(city=[f"id{i}" for i in range(30)]), y, "'city' has 30 different texts"),
         (FRAME[:0], y[:0], "at least one row"),
         (y, y, "Reshape your data"),
-        (np.zeros((30, 2, 2)), y, "dim 3"),
+        (np.zeros((30, 2, 2)), y, r"shape \(2, 2\) at row 0"),
     ],
 )
 def test_bad_tables(estimator, X, target, message):

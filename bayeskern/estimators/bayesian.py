@@ -17,6 +17,7 @@ from bayeskern.estimators.base import Estimator
 from bayeskern.inference.isolation import isolated
 from bayeskern.inference.run import Run
 from bayeskern.kernels.base import Kernel
+from bayeskern.kernels.encoded import readers
 from bayeskern.kernels.reading import device_of
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.kernels.sum import Sum
@@ -24,8 +25,9 @@ from bayeskern.linalg.cholesky import cholesky
 from bayeskern.models.base import Model
 from bayeskern.models.likelihoods import Gaussian, Likelihood
 from bayeskern.models.means import ModuleMean, make_mean
+from bayeskern.models.posterior import Posterior
 from bayeskern.parameters import Parameter
-from bayeskern.table import Column
+from bayeskern.table import Column, Table
 
 MAX_STEPS = 50_000
 CHUNK = 1024
@@ -73,10 +75,10 @@ class BayesianEstimator(Estimator):
         with isolated(seed, device), closing(Run(*limits)) as run:
             table = inputs.training_table(self, X)
             y = inputs.target_vector(self, y, len(table.values))
+            kernel: Any = Sum.of(self._kernel(table.columns))._resolved(table.columns).to(device).eval()
             likelihood = self._likelihood(y).to(device)
-            x, targets, self._columns = table.values.to(device), self._targets(y).to(device), table.columns
+            x, targets, self._columns = table.values.to(device), self._targets(y).to(device), table.described
             with torch.no_grad():
-                kernel: Any = Sum.of(self._kernel(table.columns))._resolved(table.columns).to(device).eval()
                 mean = make_mean(self.mean, likelihood).to(device).eval()
                 if isinstance(mean, ModuleMean):
                     mean.require_no_text(x, table.columns)
@@ -131,30 +133,45 @@ class BayesianEstimator(Estimator):
         The means add up to the latent mean, less the prior mean.
         """
 
+        posterior, rows = self._read(X)
+
         def parts(x: Tensor) -> list[Tensor]:
-            moments = [mixture_moments(*term) for term in self._posterior.components(x)]
+            moments = [mixture_moments(*term) for term in posterior.components(x)]
             return [part.squeeze(1) for mean, variance in moments for part in (mean, variance.sqrt())]
 
-        arrays = [tensor.numpy() for tensor in self._in_chunks(parts, self._rows(X))]
+        arrays = [tensor.numpy() for tensor in self._in_chunks(parts, rows)]
         return dict(zip(self.kernel_names_, zip(arrays[::2], arrays[1::2], strict=True), strict=True))
 
     def log_density(self, X: Any, y: Any) -> np.ndarray:
         """The log predictive density, or log probability, of each row's target."""
-        return self._in_chunks(lambda x, y: [self._predictive(x).log_prob(y)], *self.to_tensors(X, y))[
-            0
-        ].numpy()
+        posterior, rows = self._read(X)
+        densities = self._in_chunks(
+            lambda x, y: [posterior.predictive(x).log_prob(y)], rows, self._targets_for(rows, y)
+        )
+        return densities[0].numpy()
 
     def to_tensors(self, X: Any, y: Any) -> tuple[Tensor, Tensor]:
-        """The arguments of `model_.model` and `model_.guide`: text becomes codes, labels class indices."""
-        x = self._rows(X)
-        return x, self._targets(inputs.target_vector(self, y, len(x))).to(x.device)
+        """The arguments of `model_.model` and `model_.guide`: text becomes codes, labels class indices.
 
-    def _rows(self, X: Any) -> Tensor:
+        Objects become codes too, and `model_` keeps their encodings.
+        """
+        table = self._table(X)
+        for kernel, cells in readers(self.model_, table.columns):
+            kernel.include(cells)
+        return table.values, self._targets_for(table.values, y)
+
+    def _table(self, X: Any) -> Table:
         check_is_fitted(self)
-        return inputs.new_rows(self, X, self._columns).to(device_of(self._posterior.model))
+        table = inputs.new_table(self, X, self._columns)
+        return Table(table.values.to(device_of(self._posterior.model)), table.columns)
 
-    def _predictive(self, x: Tensor) -> Any:
-        return self._posterior.model.likelihood.predictive(*self._posterior.marginals(x))
+    def _read(self, X: Any) -> tuple[Posterior, Tensor]:
+        """New rows, and the posterior that knows their objects."""
+        table = self._table(X)
+        return self._posterior.including(table.columns), table.values
+
+    def _targets_for(self, x: Tensor, y: Any) -> Tensor:
+        return self._targets(inputs.target_vector(self, y, len(x))).to(x.device)
 
     def _in_chunks(self, function: Callable[..., Any], *tensors: Tensor) -> list[Tensor]:
         """Apply a function of rows in bounded memory, and join its results on the CPU."""

@@ -31,7 +31,8 @@ class BayesianClassifier(ClassifierMixin, BayesianEstimator):
 
     def predict_dist(self, X: Any) -> Categorical:
         """A torch distribution over positions in `classes_` for each row, on the CPU."""
-        return Categorical(logits=self._in_chunks(lambda x: [self._predictive(x).logits], self._rows(X))[0])
+        posterior, rows = self._read(X)
+        return Categorical(logits=self._in_chunks(lambda x: [posterior.predictive(x).logits], rows)[0])
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Probabilities averaged over the posterior, a column for each of `classes_`."""
@@ -44,5 +45,5 @@ class BayesianClassifier(ClassifierMixin, BayesianEstimator):
 
     def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = 0) -> np.ndarray:
         """Joint samples of the labels, of shape (rows, n_samples)."""
-        x = self._rows(X)
-        return self.classes_[joint.samples(self._posterior, x, n_samples, random_state)]
+        posterior, rows = self._read(X)
+        return self.classes_[joint.samples(posterior, rows, n_samples, random_state)]

@@ -1,5 +1,6 @@
 """The estimators' door: tables and targets are checked and converted here, once."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,20 +11,19 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 from torch import Tensor
 
-from bayeskern.table import Column, Table, as_frame_or_array, read_table
+from bayeskern.containers import as_frame_or_array
+from bayeskern.table import Column, Table, read_table
 
 
 def training_table(estimator: Any, X: Any) -> Table:
     X = as_frame_or_array(X)
     table = read_table(X)
     validate_data(estimator, X, skip_check_array=True)
-    if isinstance(X, pd.DataFrame):
-        for column, (_, series) in zip(table.columns, X.items(), strict=True):
-            _refuse_false_categories(column, series)
-    return table
+    columns = (replace(c, refusal=c.refusal or _false_categories(c)) for c in table.columns)
+    return Table(table.values, tuple(columns))
 
 
-def new_rows(estimator: Any, X: Any, columns: tuple[Column, ...]) -> Tensor:
+def new_table(estimator: Any, X: Any, columns: tuple[Column, ...]) -> Table:
     X = as_frame_or_array(X)
     names = list(getattr(estimator, "feature_names_in_", []))
     if isinstance(X, pd.DataFrame) and names:
@@ -31,10 +31,12 @@ def new_rows(estimator: Any, X: Any, columns: tuple[Column, ...]) -> Tensor:
     table = read_table(X)
     validate_data(estimator, X, reset=False, skip_check_array=True)
     for old, new in zip(columns, table.columns, strict=True):
+        if not old.refusal:
+            new.require_plain()
         if old.has_text != new.has_text and not (old.levels and set(old.levels) & set(new.levels or ())):
             then, now = ("text", "numbers") if old.has_text else ("numbers", "text")
             raise ValueError(f"Column {old.name!r} held {then} at the fit, but holds {now} now. Convert it.")
-    return table.values
+    return table
 
 
 def without_nan(predictions: Tensor) -> Tensor:
@@ -94,19 +96,17 @@ def class_indices(y: np.ndarray, classes: np.ndarray) -> Tensor:
         raise ValueError(f"Unknown label {error.args[0]!r}; the classes are {classes.tolist()}.") from None
 
 
-def _refuse_false_categories(column: Column, series: pd.Series) -> None:
+def _false_categories(column: Column) -> str:
     """Text that is really numbers, dates or identifiers would give a model that is silently useless."""
-    count = len(column.levels or ())
-    if isinstance(series.dtype, pd.CategoricalDtype) or not count:
-        return
+    if column.cells is None or isinstance(column.cells.series.dtype, pd.CategoricalDtype):
+        return ""
     cure = "; if they really are categories, use .astype('category')."
-    texts = pd.Series(series.unique()).astype(str)
-    if texts.str.fullmatch(r"\s*[-+]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?\s*").mean() > 0.8:
-        raise ValueError(
-            f"Column {column.name!r} holds numbers as text, such as {texts[0]!r}. Convert them{cure}"
+    texts, rows = pd.Series(column.spellings), len(column.cells.codes)
+    if texts.str.fullmatch(r"\s*[-+]?[.,]*+\d[\d.,]*+([eE][-+]?\d+)?\s*").mean() > 0.8:
+        return f"Column {column.name!r} holds numbers as text, such as {texts[0]!r}. Convert them{cure}"
+    if len(texts) > max(20, rows / 2):
+        return (
+            f"Column {column.name!r} has {len(texts)} different texts in {rows} rows, as identifiers or dates "
+            f"would. Drop or convert it, or let only a kernel on strings read it, with .on(column){cure}"
         )
-    if count > max(20, len(series) / 2):
-        raise ValueError(
-            f"Column {column.name!r} has {count} different texts in {len(series)} rows, as identifiers "
-            f"or dates would. Drop or convert it{cure}"
-        )
+    return ""

@@ -87,10 +87,11 @@ class MKLEstimator(ManyKernels):
         cache_bytes = 2**20 * settings.number("cache_size", self.cache_size, zero=True)
         if sparse.issparse(X):
             rows = self._sparse_rows(X, device, reset=True)
-            self._columns = tuple(map(Column, range(X.shape[1])))
+            columns = tuple(map(Column, range(X.shape[1])))
         else:
             table = inputs.training_table(self, X)
-            rows, self._columns = Rows(table.values, device), table.columns
+            rows, columns = Rows(table.values, device), table.columns
+        self._columns = tuple(column.described for column in columns)
         if len(rows) > MAX_ROWS:
             raise ValueError(
                 f"{type(self).__name__} takes at most {MAX_ROWS:,} rows; X has {len(rows):,}. "
@@ -98,7 +99,7 @@ class MKLEstimator(ManyKernels):
             )
         machine = self._machine(inputs.target_vector(self, y, len(rows)), device)
         with torch.no_grad():
-            given: Any = self._kernel(self._columns)._resolved(self._columns).to(device).eval()
+            given: Any = self._kernel(columns)._resolved(columns).to(device).eval()
             kernels = [kernel.to(device) for kernel in base_kernels(given, rows, normalize)]
 
         def record(loss: float) -> None:
@@ -108,7 +109,7 @@ class MKLEstimator(ManyKernels):
         return Problem(
             kernels,
             rows,
-            self._columns,
+            columns,
             machine,
             task=self._task,
             kernels_given=self.kernels is not None,
@@ -151,10 +152,11 @@ class MKLEstimator(ManyKernels):
         check_is_fitted(self)
         device = self._expansion.intercept.device
         if sparse.issparse(X):
-            rows = self._sparse_rows(X, device, reset=False)
+            rows, columns = self._sparse_rows(X, device, reset=False), self._columns
         else:
-            rows = Rows(inputs.new_rows(self, X, self._columns), device)
-        return self._expansion.scores(rows).cpu().numpy()
+            table = inputs.new_table(self, X, self._columns)
+            rows, columns = Rows(table.values, device), table.columns
+        return self._expansion.scores(rows, columns).cpu().numpy()
 
     def _sparse_rows(self, X: Any, device: torch.device, reset: bool) -> Rows:
         X = validate_data(self, X, reset=reset, accept_sparse="csc", dtype=np.float64)

@@ -12,6 +12,7 @@ from bayeskern.estimators import inputs, joint, settings
 from bayeskern.estimators.bayesian import BayesianEstimator, mixture_moments
 from bayeskern.models.base import Model
 from bayeskern.models.likelihoods import Gaussian, normal_mixture
+from bayeskern.models.posterior import Posterior
 
 
 class BayesianRegressor(RegressorMixin, BayesianEstimator):
@@ -39,12 +40,12 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
         """The predictive mean, with the deviation or the covariance if asked."""
         if return_std and return_cov:
             raise ValueError("Ask for return_std or return_cov, not both: the variances are the diagonal.")
-        x = self._rows(X)
+        posterior, rows = self._read(X)
         if return_cov:
-            mean, covariance = joint.mean_and_covariance(self._posterior, x)
+            mean, covariance = joint.mean_and_covariance(posterior, rows)
             covariance.diagonal().add_(self.noise_variance_ if noise else 0)
             return inputs.without_nan(mean).cpu().numpy(), covariance.cpu().numpy()
-        mean, variance = self._in_chunks(lambda x: mixture_moments(*self._normals(x, noise)), x)
+        mean, variance = self._in_chunks(lambda x: mixture_moments(*self._normals(posterior, x, noise)), rows)
         return (mean.numpy(), variance.sqrt().numpy()) if return_std else mean.numpy()
 
     def predict_interval(
@@ -52,18 +53,20 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
     ) -> tuple[np.ndarray, np.ndarray]:
         """`(low, high)`: the central interval of the predictive distribution, which need not be normal."""
         tail = (1 - settings.level(level)) / 2
+        posterior, rows = self._read(X)
 
         def bounds(x: Tensor) -> list[Tensor]:
-            means, variances = self._normals(x, noise)
+            means, variances = self._normals(posterior, x, noise)
             return [_quantile(means, variances, tail), -_quantile(-means, variances, tail)]
 
-        low, high = self._in_chunks(bounds, self._rows(X))
+        low, high = self._in_chunks(bounds, rows)
         return low.numpy(), high.numpy()
 
     def predict_dist(self, X: Any, *, noise: bool = True) -> Distribution:
         """A torch distribution for each row, on the CPU: a normal, or a mixture of normals."""
+        posterior, rows = self._read(X)
         means, variances = self._in_chunks(
-            lambda x: [part.T for part in self._normals(x, noise)], self._rows(X)
+            lambda x: [part.T for part in self._normals(posterior, x, noise)], rows
         )
         return normal_mixture(means.T, variances.T)
 
@@ -71,11 +74,10 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
         self, X: Any, n_samples: int = 1, random_state: Any = 0, *, noise: bool = True
     ) -> np.ndarray:
         """Joint samples, of shape (rows, n_samples)."""
-        x = self._rows(X)
-        return joint.samples(self._posterior, x, n_samples, random_state, noise)
+        return joint.samples(*self._read(X), n_samples, random_state, noise)
 
-    def _normals(self, x: Tensor, noise: bool) -> tuple[Tensor, Tensor]:
-        means, variances = self._posterior.marginals(x)
+    def _normals(self, posterior: Posterior, x: Tensor, noise: bool) -> tuple[Tensor, Tensor]:
+        means, variances = posterior.marginals(x)
         return means[..., 0], variances[..., 0] + (self.noise_variance_ if noise else 0)
 
 

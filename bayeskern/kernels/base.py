@@ -30,6 +30,9 @@ class Kernel(Configurable):
     discrete: ClassVar[bool] = False
     """Whether inputs are codes, which must be neither scaled nor moved."""
 
+    reads_numbers: ClassVar[bool] = False
+    """For a kernel that defines `encode`: whether numeric columns may stand in for its result."""
+
     __array_ufunc__ = None  # NumPy scalars defer to __rmul__
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -56,6 +59,14 @@ class Kernel(Configurable):
             "An outer kernel sees only inner products: use a stationary or dot-product kernel, "
             "or define outer(a, b, t)."
         )
+
+    def encode(self, column: Sequence[Any]) -> Tensor:
+        """For a kernel on objects: the row, dense or sparse, that `forward` gets for each object.
+
+        It runs on a private copy, and may add to a vocabulary there. A fit keeps its vocabulary; what new
+        objects add lasts for one call. If they get wider rows, the fit's are padded with zeros.
+        """
+        raise NotImplementedError(f"{type(self).__name__} is a kernel on numbers.")
 
     def matvec(self, x: Tensor, z: Tensor, vectors: Tensor) -> Tensor:
         """k(x, z) @ vectors for plain matrices, a block of rows at a time."""
@@ -86,6 +97,8 @@ class Kernel(Configurable):
     def gram(self, X: Any, Z: Any = None) -> np.ndarray:
         """The matrix as a NumPy array, so that `SVC(kernel=k.gram)` works."""
         with torch.no_grad():
+            if any(map(encodes, self.modules())):  # then a stack of tensors is a column of them
+                X, Z = (t.numpy(force=True) if isinstance(t, Tensor) else t for t in (X, Z))
             kernel, x, z = read(self, X, Z)
             return np.array(finite(kernel.forward(x, z), self).cpu().numpy(), dtype=np.float64)
 
@@ -179,8 +192,13 @@ class Kernel(Configurable):
 
     def _resolved(self, columns: Sequence[Column]) -> "Kernel":
         """The same kernel, with the same parameters, ready for the tensor of a table with these columns."""
+        from bayeskern.kernels.encoded import Encoded
         from bayeskern.kernels.inputs import OneHot
 
+        if encodes(self):
+            return Encoded(self)._resolved(columns)
+        for column in columns:
+            column.require_plain()
         return self if self.discrete or all(c.levels is None for c in columns) else OneHot(self, columns)
 
     def _started(self, x: Tensor, widths: dict[int, int]) -> "Kernel":
@@ -215,6 +233,10 @@ class Kernel(Configurable):
     def _outer_polar(self, inner: Polar) -> Polar:
         a, b, t = inner.products()
         return Polar.of(self.outer(a, a, a), self.outer(b, b, b), self.outer(a, b, t))
+
+
+def encodes(module: nn.Module) -> bool:
+    return isinstance(module, Kernel) and type(module).encode is not Kernel.encode
 
 
 def whole_number(value: Any, name: str, minimum: int) -> int:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from bayeskern.kernels.base import Kernel
 from bayeskern.parameters import fixed
+from bayeskern.table import Column
 
 
 class Constant(Kernel):
@@ -26,6 +27,9 @@ class Constant(Kernel):
 
     def features(self, x: Tensor) -> Tensor:
         return x.new_ones(*x.shape[:-1], 1)
+
+    def _resolved(self, columns: Sequence[Column]) -> Kernel:
+        return self
 
     def _column_use(self, positions: Sequence[int]) -> Iterator[tuple[int, bool]]:
         return iter(())

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bayeskern.kernels.reading import device_of, read
+from bayeskern.kernels.reading import device_of, read, tensor_of
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.linalg.cholesky import ridged_cholesky, solve_lower
 from bayeskern.table import read_table
@@ -88,10 +88,11 @@ class TableFeatures(FeatureMap):
             self.inner = kernel.feature_map(x, n_features, sampler).to(x.device)
 
     def forward(self, X: Any) -> Tensor:
+        from bayeskern.kernels.encoded import including
+
         table = read_table(X)
         names = [column.name for column in table.columns]
         both_named = isinstance(names[0], str) and isinstance(self.names[0], str)
         if len(names) != len(self.names) or (both_named and names != self.names):
             raise ValueError(f"These features were drawn for the columns {self.names}; got {names}.")
-        x = X.to(torch.float64) if isinstance(X, Tensor) else table.values.to(device_of(self))
-        return self.inner.forward(x)
+        return including(self.inner, table.columns).forward(tensor_of(X, table).to(device_of(self)))

@@ -192,7 +192,9 @@ class OneHot(Transformed):
 
     def __init__(self, kernel: Kernel, columns: Sequence[Column]) -> None:
         super().__init__(kernel)
-        self.columns = tuple(columns)
+        for column in columns:
+            column.require_plain()
+        self.columns = tuple(column.described for column in columns)
         self.sources = [position for position, c in enumerate(columns) for _ in c.levels or [0]]
         self.levels: Any = fixed([level for c in columns for level in c.levels or [0]])
         self.is_category: Any = fixed(
@@ -208,6 +210,8 @@ class OneHot(Transformed):
         )
 
     def _resolved(self, columns: Sequence[Column]) -> Kernel:
+        for column in columns:
+            column.require_plain()
         return self  # it keeps the categories that its kernel's parameters belong to
 
     def _column_use(self, positions: Sequence[int]) -> Iterator[tuple[int, bool]]:

@@ -1,12 +1,14 @@
 """What users pass to a kernel, as the tensors that `forward` takes."""
 
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bayeskern.table import read_table
+from bayeskern.table import Column, Table, read_table
 
 
 def read(kernel: Any, X: Any, Z: Any = None) -> tuple[Any, Tensor, Tensor]:
@@ -16,20 +18,27 @@ def read(kernel: Any, X: Any, Z: Any = None) -> tuple[Any, Tensor, Tensor]:
         z = x if Z is None else _rows(Z)
         _check_widths(x, z)
         return kernel, x, z
+    if all(isinstance(v, np.ndarray) and v.ndim == 1 and v.dtype.kind == "f" for v in (X, Z)):
+        raise ValueError(
+            "A kernel takes 2D tables, but got two vectors. For one column use x[:, None]. scikit-learn's "
+            "KernelRidge, KernelPCA and SpectralClustering call a kernel pair by pair: give them "
+            "'precomputed' and the matrix k.gram(X)."
+        )
     left = read_table(X)
-    right = left if Z is None else read_table(Z)
+    right = left if Z is None or Z is X else read_table(Z)
     _check_widths(left.values, right.values)
     names = [[c.name for c in table.columns if isinstance(c.name, str)] for table in (left, right)]
     if all(names) and names[0] != names[1]:
         raise ValueError(f"X has the columns {names[0]}, but Z has {names[1]}. Give both the same, in order.")
-    first, second = (left, right) if names[0] else (right, left)
-    kernel = kernel._resolved([a.merged(b) for a, b in zip(first.columns, second.columns, strict=True)])
+    kernel = kernel._resolved(left.columns if right is left else _merged(left, right))
     device = device_of(kernel)
-    x, z = (
-        given.to(device, torch.float64) if isinstance(given, Tensor) else table.values.to(device)
-        for given, table in ((X, left), (Z, right))
-    )
-    return kernel, x, x if Z is None else z
+    x = tensor_of(X, left).to(device)
+    return kernel, x, x if right is left else tensor_of(Z, right).to(device)
+
+
+def tensor_of(X: Any, table: Table) -> Tensor:
+    """The table's values; or the rows as they were given, if they may carry a gradient."""
+    return X.to(torch.float64) if isinstance(X, Tensor) and X.ndim == 2 else table.values
 
 
 def device_of(module: nn.Module) -> torch.device:
@@ -55,6 +64,13 @@ def per_column(parameter: Tensor, name: str, x: Tensor) -> Tensor:
             "column counts once for each category). Give one value, or one for each column, or leave it out."
         )
     return parameter
+
+
+def _merged(left: Table, right: Table) -> list[Column]:
+    return [
+        replace(a.merged(b), name=a.name if isinstance(a.name, str) else b.name)
+        for a, b in zip(left.columns, right.columns, strict=True)
+    ]
 
 
 def _rows(x: Tensor) -> Tensor:

@@ -1,14 +1,17 @@
 """The fitted predictor."""
 
 import copy
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
+from bayeskern.kernels.encoded import including
 from bayeskern.kernels.reading import finite
 from bayeskern.kernels.sum import Sum
 from bayeskern.mkl.machine import Solution
 from bayeskern.mkl.rows import Rows, Term
+from bayeskern.table import Column
 
 CHUNK = 1024
 
@@ -35,9 +38,11 @@ class Expansion:
                     self.terms.append((term, None, features.mT @ self.coefficients))
 
     @torch.no_grad()
-    def scores(self, rows: Rows) -> Tensor:
+    def scores(self, rows: Rows, columns: Sequence[Column]) -> Tensor:
         total = self.intercept.repeat(len(rows), 1)
+        objects = any(column.cells is not None for column in columns)  # asked once: a table may be very wide
         for (core, positions, weight), support, vector in self.terms:
+            core = including(core, columns) if objects else core
             for x, part in zip(rows.columns(positions).split(CHUNK), total.split(CHUNK), strict=True):
                 if support is None:
                     part.add_(finite(core.features(x) @ vector, core), alpha=weight)  # type: ignore[operator]

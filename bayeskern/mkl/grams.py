@@ -30,6 +30,7 @@ class Grams:
         self._cache: dict[tuple[int, int, int], Tensor] = {}
         self._layout = lower_tiles(len(rows), rows.device)
         self._inputs: dict[int, Tensor] = {}  # of the tiled kernels
+        self._features: dict[int, Tensor | None] = {}  # of those among them that are tiled from features
         self._narrow: list[int] = []
         for k, term in enumerate(self.terms):
             x = rows.columns(term.positions)
@@ -110,9 +111,12 @@ class Grams:
         key = k, rows.start, columns.start
         if key in self._cache:
             return self._cache[key]
-        x = self._inputs[k]
+        x, core = self._inputs[k], self.terms[k].core
         with torch.no_grad():
-            tile = self.terms[k].core._read_only(x[rows], x[columns])
+            if k not in self._features:  # they may be a network's outputs, too dear to compute for each tile
+                self._features[k] = core.features(x)
+            phi = self._features[k]
+            tile = core._read_only(x[rows], x[columns]) if phi is None else phi[rows] @ phi[columns].mT
         if tile.nbytes <= self.cache_bytes:
             self.cache_bytes -= tile.nbytes
             self._cache[key] = tile

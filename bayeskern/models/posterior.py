@@ -1,15 +1,17 @@
 """A fitted model's latent function: an equal mixture of Gaussian processes, one for each stored draw."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from bayeskern.kernels.encoded import including
 from bayeskern.kernels.sum import weighted_sum
 from bayeskern.linalg.cholesky import solve_lower
 from bayeskern.linalg.quadratic import quadratic_forms
+from bayeskern.table import Column
 
 Moments = tuple[Tensor, Tensor]
 
@@ -29,9 +31,17 @@ class Posterior:
     def _build_draws(self) -> list[Any]:
         raise NotImplementedError
 
+    def including(self, columns: Sequence[Column]) -> "Posterior":
+        """The same posterior, for a new table whose objects its kernels have yet to encode."""
+        model = including(self.model, columns)
+        return self if model is self.model else type(self)(model)
+
     @property
     def jitter(self) -> float:
         return 0.0
+
+    def predictive(self, x: Tensor) -> Any:
+        return self.model.likelihood.predictive(*self.marginals(x))
 
     def marginals(self, x: Tensor) -> Moments:
         """Means and variances of shape (draws, rows, outputs)."""
@@ -90,6 +100,11 @@ class ShallowPosterior(Posterior):
         affordable = 2**25 // ((1 + self.model.likelihood.n_outputs) * self.basis.size**2)
         draws = self.model.weight_draws(min(max(affordable, 8), 64))
         return [(weights, self.model.conditional(weights, *self.data)) for weights in draws]
+
+    def including(self, columns: Sequence[Column]) -> Posterior:
+        twin = ShallowPosterior(self.model, including(self.basis, columns), *self.data)
+        vars(twin)["draws"] = self.draws
+        return twin
 
     @property
     def jitter(self) -> float:

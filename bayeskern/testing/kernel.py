@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from bayeskern.binding import bind, differentiable_tensors
-from bayeskern.kernels.base import AlgebraError, Kernel
+from bayeskern.kernels.base import AlgebraError, Kernel, encodes
 from bayeskern.kernels.composite import Composite
 from bayeskern.kernels.reading import read
 from bayeskern.kernels.sampler import Sampler
@@ -20,19 +20,31 @@ from bayeskern.testing.verdicts import TOLERANCE, checking, close, require
 def check_kernel(kernel: Kernel, X: Any = None) -> None:
     """Raise an `AssertionError` that names the first property which `kernel` breaks. It is not changed.
 
-    `X` holds a few rows of inputs, by default random numbers. Give it if the kernel names columns, or needs
-    particular values.
+    `X` holds a few rows of inputs: by default what the kernel's method `examples()` returns, if it has one, and
+    otherwise random numbers. Give it if the kernel names columns, or needs particular values.
     """
     if not isinstance(kernel, Kernel):
         raise AssertionError(f"check_kernel needs an instance of a Kernel subclass; got {kernel!r}.")
     name = type(kernel).__name__
     kernel = copy.deepcopy(kernel).cpu().eval()
-    kernel, x, _ = read(kernel, _example_rows(kernel) if X is None else X)
+    X = _example_rows(kernel) if X is None else X
+    if any(map(encodes, kernel.modules())) and not isinstance(X, Tensor):
+        with checking(name, "encoding"):
+            _encoding(kernel, X)
+    kernel, x, _ = read(kernel, X)
     x = x[:40].detach().cpu()
     x = torch.cat([x, x[:2]])  # equal points are where kernels go wrong
     for title, check in _CHECKS.items():
         with checking(name, title):
             check(kernel, x)
+
+
+@torch.no_grad()
+def _encoding(kernel: Kernel, X: Any) -> None:
+    """A prediction encodes its objects after the fit's, and in another call."""
+    old, new = X[: (len(X) + 1) // 2], X[::-1]
+    fitted = read(kernel, old)[0]
+    close(fitted(new, old), kernel(new, old), "objects that are encoded in two calls do not match")
 
 
 def _shape(kernel: Kernel, x: Tensor) -> None:
@@ -158,8 +170,9 @@ def _copying(kernel: Kernel, x: Tensor) -> None:
         close(
             pickle.loads(pickle.dumps(kernel)).forward(x, x), kernel.forward(x, x), "a pickled copy differs"
         )
-    if not isinstance(kernel, Composite):
-        type(kernel)(**kernel.get_params(deep=False))  # grid search rebuilds it from its recorded arguments
+    for part in kernel.modules():
+        if isinstance(part, Kernel) and not isinstance(part, Composite):
+            type(part)(**part.get_params(deep=False))  # grid search rebuilds it from its recorded arguments
 
 
 @torch.no_grad()
@@ -187,8 +200,11 @@ _CHECKS: dict[str, Callable[[Kernel, Tensor], None]] = {
 }
 
 
-def _example_rows(kernel: Kernel) -> Tensor:
-    """Random rows of the first width that the kernel accepts; codes are small whole numbers."""
+def _example_rows(kernel: Kernel) -> Any:
+    """Its own examples, or random rows of the first width that it accepts; codes are small whole numbers."""
+    for part in kernel.modules():
+        if hasattr(type(part), "examples"):
+            return part.examples()  # type: ignore[operator]
     generator = torch.Generator().manual_seed(0)
     candidates = [
         torch.randn(30, width, generator=generator, dtype=torch.float64) for width in (3, *range(1, 65))

@@ -1,0 +1,85 @@
+"""Encoded rows, dense or sparse, that can be looked up by number and joined by wider ones."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+
+class RowStore(nn.Module):
+    """An empty store. `extended` gives a new one, in which narrower rows are padded with zeros."""
+
+    def __len__(self) -> int:
+        return 0
+
+    def __getitem__(self, places: Tensor) -> Tensor:
+        raise IndexError("The store is empty.")
+
+    def extended(self, rows: Tensor) -> "RowStore":
+        return _Dense(rows) if rows.layout == torch.strided else _Sparse(*_compressed(rows))
+
+
+class _Dense(RowStore):
+    rows: Tensor
+
+    def __init__(self, rows: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("rows", rows)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, places: Tensor) -> Tensor:
+        return self.rows[places]
+
+    def extended(self, rows: Tensor) -> RowStore:
+        width = max(self.rows.shape[1], rows.shape[1])
+        return _Dense(torch.cat([pad(part, (0, width - part.shape[1])) for part in (self.rows, rows)]))
+
+
+class _Sparse(RowStore):
+    """Compressed rows: torch's own selection from a sparse tensor reads every entry."""
+
+    starts: Tensor
+    columns: Tensor
+    values: Tensor
+
+    def __init__(self, starts: Tensor, columns: Tensor, values: Tensor, width: int) -> None:
+        super().__init__()
+        self.width = width
+        for name, tensor in {"starts": starts, "columns": columns, "values": values}.items():
+            self.register_buffer(name, tensor)
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def __getitem__(self, places: Tensor) -> Tensor:
+        starts = self.starts[places.flatten()]
+        lengths = self.starts[places.flatten() + 1] - starts
+        owners = torch.repeat_interleave(lengths)
+        entries = (starts + lengths - lengths.cumsum(0))[owners] + torch.arange(
+            len(owners), device=starts.device
+        )
+        rows = torch.unravel_index(owners, places.shape) if places.ndim > 1 else [owners]
+        return torch.sparse_coo_tensor(
+            torch.stack([*rows, self.columns[entries]]),
+            self.values[entries],
+            (*places.shape, self.width),
+            is_coalesced=True,
+            check_invariants=False,
+        )
+
+    def extended(self, rows: Tensor) -> RowStore:
+        starts, columns, values, width = _compressed(rows)
+        return _Sparse(
+            torch.cat([self.starts, self.starts[-1] + starts[1:]]),
+            torch.cat([self.columns, columns]),
+            torch.cat([self.values, values]),
+            max(self.width, width),
+        )
+
+
+def _compressed(rows: Tensor) -> tuple[Tensor, Tensor, Tensor, int]:
+    rows = rows.to_sparse().coalesce()
+    owners, columns = rows.indices()
+    starts = pad(owners.bincount(minlength=len(rows)).cumsum(0), (1, 0))
+    return starts, columns.clone(), rows.values().clone(), rows.shape[1]

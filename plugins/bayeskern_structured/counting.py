@@ -1,0 +1,94 @@
+"""Kernels whose rows count the substructures of an object."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor
+
+import bayeskern as bk
+
+DENSE_SPEED = 256  # products by BLAS in the time of one sparse product
+
+
+class Counting(bk.Kernel):
+    """k = Σ φ(x) φ(z) over substructures. A subclass defines `substructures`."""
+
+    discrete = True
+    vocabulary: Tensor  # the key of each column
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("vocabulary", torch.zeros(0, dtype=torch.int64))
+
+    def substructures(self, column: Sequence[Any]) -> tuple[np.ndarray, np.ndarray, Any]:
+        """The row, the key and the value of each occurrence. Values of one row and key add up."""
+        raise NotImplementedError
+
+    def encode(self, column: Sequence[Any]) -> Tensor:
+        rows, keys, values = self.substructures(column)
+        known = self.vocabulary.numpy(force=True)
+        places, vocabulary = pd.factorize(np.concatenate([known, keys.astype(np.uint64).view(np.int64)]))
+        self.vocabulary = torch.tensor(vocabulary, device=self.vocabulary.device)
+        entries = np.broadcast_to(values, rows.shape).astype(float), (rows, places[len(known) :])
+        counts = csr_array(entries, shape=(len(column), len(vocabulary))).tocoo()
+        indices = torch.from_numpy(np.stack(counts.coords).astype(np.int64))
+        return torch.sparse_coo_tensor(
+            indices, torch.from_numpy(counts.data), counts.shape, is_coalesced=True, check_invariants=False
+        )
+
+    def forward(self, x: Tensor, z: Tensor) -> Tensor:
+        if x is z and x.shape[-2] == 1:  # how a wrapper asks for the diagonal
+            return self.diag(x)[..., None]
+        if x.ndim > 2:
+            return torch.stack([self.forward(*member) for member in zip(x.unbind(), z.unbind(), strict=True)])
+        return self._matrix(x.coalesce(), z.coalesce())
+
+    def diag(self, x: Tensor) -> Tensor:
+        *rows, _ = x.coalesce().indices()
+        squares = self._feature(x.coalesce().values()).square()
+        return squares.new_zeros(x.shape[:-1]).index_put_(tuple(rows), squares, accumulate=True)
+
+    def _feature(self, counts: Tensor) -> Tensor:
+        return counts
+
+    def _matrix(self, x: Tensor, z: Tensor) -> Tensor:
+        """Common substructures go through a dense product, and the rest through a sparse one."""
+        left, right = (
+            _Entries(len(w), *w.indices().cpu().numpy(), self._feature(w.values()).cpu().numpy())
+            for w in (x, z)
+        )
+        products = np.bincount(left.columns, minlength=x.shape[1])
+        products *= np.bincount(right.columns, minlength=z.shape[1])
+        common = products * DENSE_SPEED > len(x) * len(z)
+        matrix = left.dense(common).to(x.device) @ right.dense(common).to(x.device).mT
+        if (rare := (products > 0) & ~common).any():
+            matrix += torch.from_numpy((left.sparse(rare) @ right.sparse(rare).T).toarray()).to(x.device)
+        return matrix
+
+
+class _Entries(NamedTuple):
+    """A sparse matrix in row order. Its methods give the chosen columns."""
+
+    height: int
+    rows: np.ndarray
+    columns: np.ndarray
+    values: np.ndarray
+
+    def dense(self, chosen: np.ndarray) -> Tensor:
+        rows, columns, values = self._within(chosen)
+        block = np.zeros((self.height, chosen.sum()))
+        block[rows, columns] = values
+        return torch.from_numpy(block)
+
+    def sparse(self, chosen: np.ndarray) -> Any:
+        rows, columns, values = self._within(chosen)
+        starts = rows.searchsorted(np.arange(self.height + 1))
+        return csr_array((values, columns, starts), (self.height, chosen.sum()))
+
+    def _within(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        kept = np.flatnonzero(chosen[self.columns])
+        return self.rows[kept], (chosen.cumsum() - 1)[self.columns[kept]], self.values[kept]

@@ -1,0 +1,113 @@
+"""Kernels on the words of texts. A word is a run of letters or digits; case does not matter."""
+
+import functools
+import re
+import unicodedata
+from collections import deque
+from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from sklearn.feature_extraction.text import CountVectorizer
+from torch import Tensor
+
+import bayeskern as bk
+from bayeskern_structured.checks import strings, whole_number
+from bayeskern_structured.counting import Counting
+from bayeskern_structured.keys import keys_of
+from bayeskern_structured.runs import runs
+
+WEIGHTINGS: dict[str, Callable[[Tensor], Tensor]] = {
+    "count": torch.clone,
+    "log": torch.log1p,
+    "binary": torch.sign,
+}
+_EXAMPLES = ("The cat sat on the mat.", "The dog sat.", "A cat and the dog", "", "the the the", "On the mat")
+
+
+class NGram(Counting):
+    """The inner product of two texts' counts of each run of `n` words.
+
+    Args:
+        weighting: `"count"`; `"log"`, which is log(1 + count); or `"binary"`.
+    """
+
+    def __init__(self, n: int = 1, weighting: str = "count") -> None:
+        super().__init__()
+        self.n, self.weighting = whole_number(n, "n", minimum=1), _checked(weighting)
+
+    def split(self, texts: Sequence[str], count: int | None = 1000) -> list[bk.Kernel]:
+        """A rank-1 kernel for each of the `count` n-grams that most of these texts contain, commonest first.
+
+        Each is named after its n-gram. With `count=None` they add up to this kernel on these texts.
+        """
+        count = None if count is None else whole_number(count, "count", minimum=1)
+        counts, columns = _table(strings(self, texts), self.n)
+        phrases = sorted(columns, key=columns.__getitem__)
+        order = np.argsort(-np.diff(counts.indptr), kind="stable")[:count]
+        return [Phrase(phrases[at], self.weighting).named(phrases[at]) for at in order]
+
+    def substructures(self, column: Sequence[Any]) -> tuple[np.ndarray, np.ndarray, Any]:
+        texts = [_words(text) for text in strings(self, column)]
+        symbols = keys_of(list(chain.from_iterable(texts)))
+        (longest,) = deque(runs(symbols, [len(words) for words in texts], self.n), maxlen=1)
+        return longest.rows, longest.keys, 1.0
+
+    def examples(self) -> list[str]:
+        return list(_EXAMPLES)
+
+    def _feature(self, counts: Tensor) -> Tensor:
+        return WEIGHTINGS[self.weighting](counts)
+
+
+class Phrase(bk.Kernel):
+    """The product of two texts' counts of one phrase: a rank-1 term of `NGram`, with its `weighting`."""
+
+    discrete = True
+
+    def __init__(self, phrase: str = "the", weighting: str = "count") -> None:
+        super().__init__()
+        if not isinstance(phrase, str) or not _words(phrase):
+            raise ValueError(f"phrase must be text with at least one word; got {phrase!r}.")
+        self.words, self.weighting = _words(phrase), _checked(weighting)
+
+    def encode(self, column: Sequence[Any]) -> Tensor:
+        counts, columns = _table(strings(self, column), len(self.words))
+        at = columns.get(" ".join(self.words))
+        entries = slice(0) if at is None else slice(*counts.indptr[at : at + 2])
+        dense = np.bincount(counts.indices[entries], counts.data[entries], len(column))
+        return WEIGHTINGS[self.weighting](torch.from_numpy(dense.astype(float)))[:, None]
+
+    def forward(self, x: Tensor, z: Tensor) -> Tensor:
+        return x @ z.mT
+
+    def features(self, x: Tensor) -> Tensor:
+        return x
+
+    def diag(self, x: Tensor) -> Tensor:
+        return x[..., 0].square()
+
+    def examples(self) -> list[str]:
+        return [*_EXAMPLES, " ".join(self.words)]
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"\w+", unicodedata.normalize("NFKC", text).casefold())
+
+
+@functools.lru_cache(maxsize=4)  # thousands of phrases read one column
+def _table(texts: tuple[str, ...], n: int) -> tuple[Any, dict[str, int]]:
+    """Every n-gram's counts, by column, and the column of each."""
+    if all(len(_words(text)) < n for text in texts):
+        return sparse.csc_array((len(texts), 0)), {}
+    counter = CountVectorizer(tokenizer=_words, token_pattern=None, lowercase=False, ngram_range=(n, n))
+    return counter.fit_transform(texts).tocsc(), counter.vocabulary_
+
+
+def _checked(weighting: Any) -> str:
+    if not isinstance(weighting, str) or weighting not in WEIGHTINGS:
+        raise ValueError(f"Unknown weighting {weighting!r}; choose from {', '.join(map(repr, WEIGHTINGS))}.")
+    return weighting
