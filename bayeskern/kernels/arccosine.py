@@ -33,14 +33,8 @@ class ArcCosine(DotProduct):
         self.bias_variance: Any = bias.require_scalar("bias_variance")
 
     def of_products(self, a: Tensor, b: Tensor, t: Tensor) -> Tensor:
-        n, bias = self.degree, self.bias_variance
-        a, b, t = a + bias, b + bias, t + bias
-        shape = Angular.apply(cosine(a, b, t), n)
-        if n == 0:
-            return shape
-        lengths = root(a) * math.exp(_log_peak(n) / n) * root(b)
-        # At a zero vector k₁ has a kink; t/2 is zero there, with the mean of the one-sided gradients.
-        return torch.where(lengths > 0, lengths * shape, t / 2) if n == 1 else lengths**n * shape
+        bias = self.bias_variance
+        return arc_cosine(a + bias, b + bias, t + bias, self.degree)
 
     def forward(self, x: Tensor, z: Tensor) -> Tensor:
         if self.degree == 0:
@@ -59,7 +53,7 @@ class ArcCosine(DotProduct):
         self.parameter("bias_variance").start_at(1.0)
 
     def _with_bias(self, x: Tensor) -> Tensor:
-        return torch.cat([self._coordinates(x), root(self.bias_variance).expand(*x.shape[:-1], 1)], -1)
+        return torch.cat([self.coordinates(x), root(self.bias_variance).expand(*x.shape[:-1], 1)], -1)
 
     def _polar(self, x: Tensor, z: Tensor) -> Polar:
         if self.degree == 0:
@@ -89,6 +83,16 @@ class ArcCosine(DotProduct):
             for log_square in (linear.log_a, linear.log_b)
         )
         return Polar(log_a, log_b, shape.masked_fill(zeros, 0) if n else shape * (-(log_a + log_b) / 2).exp())
+
+
+def arc_cosine(a: Tensor, b: Tensor, t: Tensor, n: int) -> Tensor:
+    """kₙ, entry by entry, from a = x·x, b = z·z and t = x·z."""
+    shape = Angular.apply(cosine(a, b, t), n)
+    if n == 0:
+        return shape
+    lengths = root(a) * math.exp(_log_peak(n) / n) * root(b)
+    # At a zero vector k₁ has a kink; t/2 is zero there, with the mean of the one-sided gradients.
+    return torch.where(lengths > 0, lengths * shape, t / 2) if n == 1 else lengths**n * shape
 
 
 class Angular(torch.autograd.Function):

@@ -30,12 +30,12 @@ class DotProduct(Kernel):
         raise NotImplementedError(f"{type(self).__name__} must define of_products(a, b, t).")
 
     def forward(self, x: Tensor, z: Tensor) -> Tensor:
-        u = self._coordinates(x)
-        v = u if x is z else self._coordinates(z)
+        u = self.coordinates(x)
+        v = u if x is z else self.coordinates(z)
         return self.of_products(u.square().sum(-1)[..., :, None], v.square().sum(-1)[..., None, :], u @ v.mT)
 
     def diag(self, x: Tensor) -> Tensor:
-        a = self._coordinates(x).square().sum(-1)
+        a = self.coordinates(x).square().sum(-1)
         return self.of_products(a, a, a)
 
     def outer(self, a: Tensor, b: Tensor, t: Tensor) -> Tensor:
@@ -49,9 +49,16 @@ class DotProduct(Kernel):
     def initialize_outer(self, a: Tensor, t: Tensor) -> None:
         self.parameter("weight_variance").start_at(1 / (float(a.mean()) or 1.0))
 
-    def _coordinates(self, x: Tensor) -> Tensor:
+    def coordinates(self, x: Tensor) -> Tensor:
+        """Rows whose plain inner product is ⟨x, z⟩."""
         weights = per_column(self.weight_variance, "weight_variance", x)
         return (x - per_column(self.centre, "centre", x)) * root(weights)
+
+    def forget_columns(self) -> None:
+        """Leave out again the values that belong to the table's columns, to serve as a later layer."""
+        self.centre = _centre(None)
+        if self.weight_variance.ndim:
+            self.weight_variance = Parameter.of(None, "weight_variance", constraint="nonnegative")
 
     def _outer_weight(self) -> Tensor:
         if self.parameter("centre").is_set:
@@ -61,9 +68,7 @@ class DotProduct(Kernel):
         return scalar(self, "weight_variance")
 
     def _without_inputs(self) -> Kernel:
-        self.centre = _centre(None)
-        if self.weight_variance.ndim:
-            self.weight_variance = Parameter.of(None, "weight_variance", constraint="nonnegative")
+        self.forget_columns()
         return self
 
 
@@ -74,7 +79,7 @@ class Linear(DotProduct):
         return t
 
     def features(self, x: Tensor) -> Tensor:
-        return self._coordinates(x)
+        return self.coordinates(x)
 
     def initialize(self, x: Tensor) -> None:
         super().initialize(x)

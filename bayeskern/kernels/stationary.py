@@ -66,11 +66,15 @@ class Stationary(Kernel):
         variance = float(a.mean() - t.mean())
         self.parameter("lengthscale").start_at(math.sqrt(variance) if variance > 0 else 1.0)
 
+    def forget_columns(self) -> None:
+        """Leave out again the values that are in the columns' units, to serve as a later layer."""
+        self.lengthscale = Parameter.of(None, "lengthscale")
+
     def _coordinates(self, offsets: Tensor) -> Tensor:
         return offsets / per_column(self.lengthscale, "lengthscale", offsets)
 
     def _without_inputs(self) -> Kernel:
-        self.lengthscale = Parameter.of(None, "lengthscale")
+        self.forget_columns()
         return self
 
 
@@ -148,9 +152,9 @@ class Periodic(RBF):
         phase = 2 * math.pi * offsets / per_column(self.period, "period", offsets)
         return torch.cat([super()._coordinates(phase.cos()), super()._coordinates(phase.sin())], -1)
 
-    def _without_inputs(self) -> Kernel:
+    def forget_columns(self) -> None:
+        super().forget_columns()
         self.period = Parameter.of(None, "period")
-        return super()._without_inputs()
 
 
 class _MaternProfile(torch.autograd.Function):
