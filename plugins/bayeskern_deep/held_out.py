@@ -1,0 +1,138 @@
+"""Training a hierarchical Gaussian kernel with its machine (Steinwart, Thomann & Schmid 2016)."""
+
+import copy
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import bayeskern as bk
+from bayeskern.mkl import SVM, Machine
+from bayeskern_deep import arguments
+from bayeskern_deep.hierarchical import HierarchicalGaussian
+
+MAX_ROWS = 10_000
+PARTS = 5  # one judges; the others take turns to be held out
+BLOCK_CELLS = 2**17  # autograd keeps matrices for each kernel of the tree, so it sees few rows at once
+
+
+@dataclass(eq=False, repr=False)
+class HeldOutDescent(bk.Strategy):
+    """Fit the machine on some rows; freeze it, and lower its loss on others by moving the kernel; repeat.
+
+    It learns the kernels' parameters and weights. With no kernels it trains `HierarchicalGaussian()`. A fifth
+    of the rows take no part, and choose the round whose kernel is kept. Their loss is the objective: the
+    squared hinge, or the squared error over the target's variance.
+
+    Args:
+        layerwise: whether a round moves one layer of a `HierarchicalGaussian`, in turn from the leaves up.
+        learning_rate: Adam's step, which is in the logarithm of a positive parameter.
+        patience: it stops once this many rounds, for each layer that moves alone, gain less than 1 %.
+        max_iter: the most rounds. In one, each of four parts of the rows is held out for a step.
+    """
+
+    layerwise: bool = False
+    learning_rate: float = 0.05
+    patience: int = 6
+    max_iter: int = 100
+
+    def learn(self, problem: bk.Problem) -> bk.Kernel:
+        patience, rounds = (arguments.whole(name, getattr(self, name)) for name in ("patience", "max_iter"))
+        self._check(problem)
+        kernel = _starting_kernel(problem)
+        leaves: list[Tensor] = [leaf for leaf in kernel.parameters() if leaf.requires_grad]
+        judges, *parts = _partition(problem)
+        if not leaves or not len(parts[-1]):
+            return kernel
+        machine = copy.copy(problem.machine)  # so that C or the ridge is chosen afresh for the result
+        if isinstance(machine, SVM):
+            machine.tolerance = 1e-3  # a step is noisier than that
+        with torch.no_grad():
+            machine.solve(kernel(problem.x))  # chooses them for now
+        layers = _layers(kernel, leaves) if self.layerwise else [[torch.ones_like(leaf) for leaf in leaves]]
+        optimisers = [torch.optim.Adam(leaves, self.learning_rate) for _ in layers]
+        losses, best = [], kernel
+        for step in range(rounds + 1):
+            with torch.no_grad():
+                losses.append(_held_out_loss(kernel, problem.x, machine, np.concatenate(parts), judges))
+            problem.record(losses[-1])
+            if np.argmin(losses) == step:
+                best = copy.deepcopy(kernel)
+            if (converged := _stalled(losses, patience * len(layers))) or step == rounds:
+                break
+            for held in range(len(parts)):
+                kernel.zero_grad()
+                train = np.concatenate(parts[:held] + parts[held + 1 :])
+                _held_out_loss(kernel, problem.x, machine, train, parts[held])
+                for leaf, mask in zip(leaves, layers[step % len(layers)], strict=True):
+                    leaf.grad = None if leaf.grad is None else leaf.grad * mask
+                optimisers[step % len(layers)].step()
+        problem.report(converged=converged, objective=min(losses))
+        return best
+
+    def _check(self, problem: bk.Problem) -> None:
+        if not isinstance(self.layerwise, bool | np.bool_):
+            raise ValueError(f"layerwise must be True or False; got {self.layerwise!r}.")
+        if not isinstance(self.learning_rate, Real) or not 0 < float(self.learning_rate) <= 1:
+            raise ValueError(f"learning_rate must be above 0 and at most 1; got {self.learning_rate!r}.")
+        if len(problem.y) > MAX_ROWS:
+            raise ValueError(
+                f"HeldOutDescent takes at most {MAX_ROWS:,} rows; got {len(problem.y):,}. "
+                "Learn the kernel on a sample."
+            )
+
+
+def _stalled(losses: list[float], rounds: int) -> bool:
+    """The loss of a guess is about 1, so a gain is also too small in itself below 1e-4."""
+    return len(losses) > rounds and min(losses[-rounds:]) > 0.99 * min(losses[:-rounds]) - 1e-4
+
+
+def _starting_kernel(problem: bk.Problem) -> bk.Kernel:
+    if problem.kernels_given:
+        return copy.deepcopy(problem.combination(np.full(len(problem.kernels), 1 / len(problem.kernels))))
+    coordinates, tree = problem.coordinates(), HierarchicalGaussian()
+    tree.to(coordinates.x.device).initialize(coordinates.x)
+    return coordinates.kernel(tree).named("hierarchical Gaussian")
+
+
+def _partition(problem: bk.Problem) -> list[np.ndarray]:
+    """Rows dealt out in the order of their targets, so that every part has every class."""
+    y, shuffled = problem.y.cpu().numpy(), torch.randperm(len(problem.y)).numpy()
+    keys = y.argmax(1) if y.shape[1] > 1 else y[:, 0]
+    order = shuffled[np.argsort(keys[shuffled], kind="stable")]
+    return [order[part::PARTS] for part in range(PARTS)]
+
+
+def _layers(kernel: bk.Kernel, leaves: list[Tensor]) -> list[list[Tensor]]:
+    """For each layer from the bottom up, which entries of `leaves` it holds. The bottom has all but nodes."""
+    heights = {id(leaf): torch.zeros_like(leaf) for leaf in leaves}
+    for tree in kernel.modules():
+        if isinstance(tree, HierarchicalGaussian) and id(raw := tree.parameter("weights").raw) in heights:
+            levels = np.repeat(np.arange(len(tree.sizes), 0, -1), tree.sizes)
+            heights[id(raw)] += torch.as_tensor(
+                levels if tree.weights.ndim else 1, device=tree.weights.device
+            )
+    present = torch.cat([height.flatten() for height in heights.values()]).unique()
+    return [[height == level for height in heights.values()] for level in present]
+
+
+def _held_out_loss(
+    kernel: bk.Kernel, x: Tensor, machine: Machine, train: np.ndarray, held: np.ndarray
+) -> float:
+    """Of the machine fitted to `train`. If gradients are on, `kernel` gets them, at frozen coefficients."""
+    with torch.no_grad():
+        solution = machine.solve(kernel(x[train]), train)
+    total = 0.0
+    for block in np.array_split(held, -(-len(held) * len(train) // BLOCK_CELLS)):
+        y, scores = machine.y[block], solution.scores(kernel(x[block], x[train]))
+        if isinstance(machine, SVM):
+            losses = machine.row_weights[block, None] * (1 - y * scores).relu().square()
+        else:
+            losses = (y - scores).square() / (float(machine.y.var()) or 1.0)
+        loss = losses.mean(1).sum() / len(held)
+        if loss.requires_grad:
+            loss.backward()
+        total += loss.item()
+    return total
