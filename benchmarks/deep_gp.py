@@ -1,6 +1,7 @@
-"""Held-out error of the default deep GP, beside GPyTorch's with the same time to train."""
+"""Held-out error of both deep GPs at their defaults, beside GPyTorch's with the same time to train."""
 
 import time
+from functools import partial
 
 import gpytorch
 import numpy as np
@@ -42,8 +43,9 @@ class Peer(DeepGP):
         return self.last(self.hidden(x))
 
 
-def ours(X, y, new, new_y, options, seed):
-    model = bk.DeepGPRegressor(max_time=options.seconds, device=options.device, random_state=seed).fit(X, y)
+def ours(X, y, new, new_y, options, seed, **settings):
+    model = bk.DeepGPRegressor(max_time=options.seconds, device=options.device, random_state=seed, **settings)
+    model.fit(X, y)
     low, high = model.predict_interval(new)
     inside = (low < new_y) & (new_y < high)
     return model.predict(new), model.log_density(new, new_y), inside, model.fit_report_.seconds
@@ -75,10 +77,13 @@ def theirs(X, y, new, new_y, options, seed):
     return y.mean() + y.std() * means.mean(0).cpu().numpy(), density, inside, seconds
 
 
+MODELS = {"features": ours, "inducing": partial(ours, inference="inducing"), "GPyTorch": theirs}
+
 if __name__ == "__main__":
     parser = common.parser(__doc__, threads=1)
     parser.add_argument("--data", required=True, metavar="DIR")
     parser.add_argument("--sets", nargs="+", default=list(TARGETS))
+    parser.add_argument("--models", nargs="+", default=list(MODELS), choices=list(MODELS))
     parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--seed", type=int, default=0, help="of the models; the split stays the same")
     options = parser.parse_args()
@@ -87,8 +92,8 @@ if __name__ == "__main__":
     results = {}
     for name, table in tables.items():
         X, new, y, new_y = train_test_split(*table, test_size=0.1, random_state=0)
-        for label, run in {"bayeskern": ours, "GPyTorch": theirs}.items():
-            mean, density, inside, seconds = run(X, y, new, new_y, options, options.seed)
+        for label in options.models:
+            mean, density, inside, seconds = MODELS[label](X, y, new, new_y, options, options.seed)
             results[name, label] = (
                 np.mean((mean - new_y) ** 2) ** 0.5,
                 -density.mean(),

@@ -50,12 +50,14 @@ MODELS = {
     "deep": (bk.DeepGPRegressor, {}),
     "deep-var-fixed": (bk.DeepGPRegressor, {"frequencies": "var-fixed"}),
     "deep-prior-fixed": (bk.DeepGPRegressor, {"frequencies": "prior-fixed"}),
+    "deep-inducing": (bk.DeepGPRegressor, {"inference": "inducing"}),
     "gp-binary": (bk.GPClassifier, {}),
     "gp-softmax": (bk.GPClassifier, {"likelihood": "softmax", "inference": "features"}),
     "mkl-binary": (bk.BayesianMKLClassifier, {}),
     "mkl-softmax": (bk.BayesianMKLClassifier, {"likelihood": "softmax"}),
     "deep-binary": (bk.DeepGPClassifier, {}),
     "deep-softmax": (bk.DeepGPClassifier, {"likelihood": "softmax"}),
+    "deep-inducing-softmax": (bk.DeepGPClassifier, {"inference": "inducing", "likelihood": "softmax"}),
 }
 
 

@@ -15,11 +15,13 @@ from bayeskern.kernels.arccosine import ArcCosine
 from bayeskern.kernels.base import Kernel
 from bayeskern.models.base import Model
 from bayeskern.models.deep import TREATMENTS, DeepGP
+from bayeskern.models.deep_inducing import InducingDeepGP
 
 
 class _DeepGP(OneKernel):
     hidden: Any
     n_features: int | None
+    n_inducing: int | None
     frequencies: str
     inference: str
     dtype: Any
@@ -28,24 +30,21 @@ class _DeepGP(OneKernel):
         return ArcCosine(degree=1)
 
     def _build(self, task: Task) -> tuple[str, Model]:
-        inference = settings.choice("inference", self.inference, ["features"])
+        inference = settings.choice("inference", self.inference, ["features", "inducing"])
         widths = self.hidden if np.iterable(self.hidden) else [self.hidden]
-        return inference, DeepGP(
-            task.kernel,
-            task.likelihood,
-            task.mean,
-            task.x,
-            task.variance,
-            hidden=[settings.count("Each width in hidden", width or 0) for width in widths],
-            n_features=settings.count("n_features", self.n_features, default=128),
-            treatment=settings.choice("frequencies", self.frequencies, TREATMENTS),
-            dtype=settings.dtype(self.dtype, default=torch.float32),
-            sampler=task.sampler,
-        )
+        hidden = [settings.count("Each width in hidden", width or 0) for width in widths]
+        n_features = settings.count("n_features", self.n_features, default=128)
+        n_inducing = settings.count("n_inducing", self.n_inducing, default=128)
+        treatment = settings.choice("frequencies", self.frequencies, TREATMENTS)
+        dtype = settings.dtype(self.dtype, default=torch.float32)
+        shared = task.kernel, task.likelihood, task.mean, task.x, task.variance, hidden
+        if inference == "inducing":
+            return inference, InducingDeepGP(*shared, n_inducing, dtype, task.sampler)
+        return inference, DeepGP(*shared, n_features, treatment, dtype, task.sampler)
 
 
 class DeepGPRegressor(_DeepGP, BayesianRegressor):
-    """Regression by a stack of random-feature Gaussian processes (Cutajar et al. 2017).
+    """Regression by a stack of Gaussian processes.
 
     `kernel_`, `kernel_weights_` and `summary()` describe the first layer, and `predict_components` the last.
 
@@ -53,9 +52,11 @@ class DeepGPRegressor(_DeepGP, BayesianRegressor):
         kernel: each layer gets its own copy; by default `ArcCosine(degree=1)`.
         hidden: the widths of the hidden layers. `()` gives a single layer.
         n_features: random features in each layer; by default 128.
+        n_inducing: inducing points in each layer; by default 128.
         frequencies: `"prior-fixed"` draws them once. `"var-fixed"` learns their means and deviations around
             one stored draw, and `"var-resampled"` draws afresh at each step.
-        inference: `"features"`.
+        inference: `"features"` (Cutajar et al. 2017), which reads `n_features` and `frequencies`; or
+            `"inducing"` (Salimbeni & Deisenroth 2017), which reads `n_inducing`.
 
     The other arguments are `GPRegressor`'s.
     """
@@ -66,6 +67,7 @@ class DeepGPRegressor(_DeepGP, BayesianRegressor):
         *,
         hidden: Sequence[int] = (8,),
         n_features: int | None = None,
+        n_inducing: int | None = None,
         frequencies: str = "var-resampled",
         inference: str = "features",
         likelihood: str = "auto",
@@ -91,6 +93,7 @@ class DeepGPClassifier(_DeepGP, BayesianClassifier):
         *,
         hidden: Sequence[int] = (8,),
         n_features: int | None = None,
+        n_inducing: int | None = None,
         frequencies: str = "var-resampled",
         inference: str = "features",
         likelihood: str = "auto",

@@ -75,16 +75,17 @@ class Points(Basis):
         return cls(kernel, points, x)
 
     def own(self) -> list[Tensor]:
-        return self.prior(self._z())
+        return self.prior(self.positions)
 
     def cross_and_diagonal(self, x: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-        z = self._z()
+        z = self.positions
         return [term.forward(x, z) for term in self.terms], [term.diag(x) for term in self.terms]
 
     def prior(self, x: Tensor) -> list[Tensor]:
         return [term.forward(x, x) for term in self.terms]
 
-    def _z(self) -> Tensor:
+    @property
+    def positions(self) -> Tensor:
         return self.points.value.clamp(self.low, self.high)
 
 

@@ -12,26 +12,20 @@ from torch import Tensor, nn
 
 from bayeskern.binding import bind
 from bayeskern.inference.schedule import Recipe
-from bayeskern.kernels.base import Kernel
-from bayeskern.kernels.composition import later_layer
-from bayeskern.kernels.dot_product import Linear
 from bayeskern.kernels.features import FeatureMap
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.kernels.sum import Sum
-from bayeskern.linalg.geometry import spread
 from bayeskern.models.base import Model
+from bayeskern.models.layers import PREDICTION_DRAWS, PassedInputs, later_kernel, sampled
 from bayeskern.models.likelihoods import Likelihood
 from bayeskern.models.mean_field import MeanField, ProductMoments
 from bayeskern.models.posterior import Moments, Posterior, stacked
 
 TREATMENTS = ("prior-fixed", "var-fixed", "var-resampled")
-PREDICTION_DRAWS = 64
 
 
 class DeepGP(Model):
     batch_size = 1024
-    passed_centre: Tensor
-    passed_scale: Tensor
 
     def __init__(
         self,
@@ -47,12 +41,9 @@ class DeepGP(Model):
         sampler: Sampler,
     ) -> None:
         """`kernel` is resolved but not started, as later layers must not inherit the first one's values."""
-        kernels = [kernel, *(_hidden_kernel(kernel) for _ in hidden)]
+        kernels = [kernel, *(later_kernel(kernel) for _ in hidden)]
         layers, means = [], []
-        passed = sorted(
-            {position for position, is_code in kernel._column_use(range(x.shape[1])) if not is_code}
-        )
-        centre, scale = x.mean(0)[passed], spread(x)[passed]
+        passed_on = PassedInputs(kernel, x)
         inputs = x
         for depth, width in enumerate([*hidden, likelihood.n_outputs]):
             last = depth == len(hidden)
@@ -63,12 +54,10 @@ class DeepGP(Model):
                 x.new_zeros(size, width) if last else Sampler("iid", sampler.generator).normal(size, width)
             )
             outputs = [layers[-1].forward(chunk) @ means[-1].to(x.device) for chunk in inputs.split(4096)]
-            inputs = torch.cat([torch.cat(outputs), (x[:, passed] - centre) / scale], 1)
+            inputs = torch.cat([torch.cat(outputs), passed_on(x)], 1)
         super().__init__(layers[0].kernel, likelihood, mean)
         self.layers: Any = nn.ModuleList(layers)
-        self.passed = passed
-        self.register_buffer("passed_centre", centre)
-        self.register_buffer("passed_scale", scale)
+        self.passed_on = passed_on
         self.weights = MeanField(means).to(dtype)
         self.seed = int(sampler.generator.integers(2**63))
         self._holders: list[Any] = [
@@ -95,8 +84,7 @@ class DeepGP(Model):
         for layer, loc, variance in zip(layers, *map(self.weights.split, (locs, variances)), strict=True):
             f_mean, f_variance = _layer_moments(layer, inputs, loc, variance)
             if layer is not layers[-1]:
-                deviation = (f_variance + 1e-12).sqrt()  # every ReLU of a row may be off
-                inputs = torch.cat([f_mean.addcmul(deviation, torch.randn_like(f_mean)), passed], 1)
+                inputs = torch.cat([sampled(f_mean, f_variance), passed], 1)
         self._observe(y, self.mean(x) + f_mean, f_variance.double(), scale)
 
     def _approximate(self) -> None:
@@ -111,9 +99,6 @@ class DeepGP(Model):
             drawn if frequencies is None or self.frequencies is None else self.frequencies.split(frequencies)
         )
         return list(bind(self.layers, ((old, new.to(dtype)) for old, new in zip(drawn, values, strict=True))))
-
-    def passed_on(self, x: Tensor) -> Tensor:
-        return (x[:, self.passed] - self.passed_centre) / self.passed_scale
 
     def posterior(self, x: Tensor, y: Tensor) -> "DeepPosterior":
         return DeepPosterior(self)
@@ -183,10 +168,3 @@ def _layer_moments(layer: Any, inputs: Tensor, loc: Tensor, variance: Tensor) ->
 
 def _joined(blocks: list[Tensor], dim: int) -> Tensor:
     return torch.cat(blocks, dim) if len(blocks) > 1 else blocks[0]
-
-
-def _hidden_kernel(kernel: Sum) -> Any:
-    """Hidden values are never codes, so `Linear` stands in for a kernel that reads codes."""
-    layer = later_layer(kernel)
-    leaves = [m for m in layer.modules() if isinstance(m, Kernel) and m.discrete and any(m._column_use([0]))]
-    return bind(layer, ((leaf, Linear()) for leaf in leaves))

@@ -6,7 +6,7 @@ A q(u) that ignored them would pin them down, and their intervals would be far t
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar, NamedTuple
 
 import pyro
@@ -36,6 +36,23 @@ class Batch(NamedTuple):
     variance: Tensor
     y: Any
     scale: float
+
+    @classmethod
+    def of(
+        cls,
+        conditional: Conditional,
+        cross: Tensor,
+        diagonal: Tensor,
+        offset: Tensor,
+        y: Any,
+        scale: float,
+        dtype: torch.dtype,
+    ) -> "Batch":
+        """Only the products with a row dimension run in `dtype`; kernels and factorisations stay float64."""
+        working = Conditional._make(t.to(dtype) if isinstance(t, Tensor) else t for t in conditional)
+        projection = working.project(cross.to(dtype))
+        mean, variance = working.moments(projection, diagonal.to(dtype))
+        return cls(conditional.factor, projection, offset, mean.double(), variance.double(), y, scale)
 
 
 class Evidence(nn.Module):
@@ -76,6 +93,18 @@ class Evidence(nn.Module):
         self.shift.copy_(shift)
         self.root.copy_(ridged_cholesky(precision, ridge=1e-11))
 
+    def fit(
+        self,
+        likelihood: Likelihood,
+        factor: Tensor,
+        batches: Callable[[Conditional], Iterable[Batch]],
+        passes: int,
+    ) -> None:
+        """Damped steps on all of some rows. With Gaussian noise, one full step is enough."""
+        passes, rate = (1, 1.0) if likelihood.conjugate else (passes, 0.5)
+        for _ in range(passes):
+            self.update(likelihood, batches(self.conditional(factor)), rate)
+
 
 class SparseGP(ShallowModel):
     batch_size = 1024
@@ -96,7 +125,7 @@ class SparseGP(ShallowModel):
 
     def _generate(self, x: Tensor, y: Tensor | None, scale: float) -> Batch:
         weights = self._prior_weights()
-        v = pyro.sample("whitened_values", _StandardNormal(torch.zeros_like(self.evidence.shift)).to_event(1))
+        v = pyro.sample("whitened_values", StandardNormal(torch.zeros_like(self.evidence.shift)).to_event(1))
         # A draw from our guide brings its distribution, and is integrated out. Any other is used as it is.
         conditional = getattr(v, "drawn_from", None) or Conditional(self._factor(weights), v)
         batch = self._batch(weights, conditional, x, y, scale, self.dtype)
@@ -134,13 +163,12 @@ class SparseGP(ShallowModel):
     def _condition(self, x: Tensor, y: Tensor, scale: float, passes: int) -> None:
         """Fit q(u) to all these rows at the present parameters, free of minibatch noise."""
         weights = self.weight_draws(1)[0]
-        factor = self._factor(weights)
-        passes, rate = (1, 1.0) if self.likelihood.conjugate else (passes, 0.5)
-        for _ in range(passes):
-            conditional = self.evidence.conditional(factor)
-            chunks = zip(x.split(self.batch_size), y.split(self.batch_size), strict=True)
-            batches = (self._batch(weights, conditional, *chunk, scale, torch.float64) for chunk in chunks)
-            self.evidence.update(self.likelihood, batches, rate)
+
+        def batches(conditional: Conditional) -> Iterator[Batch]:
+            for chunk in zip(x.split(self.batch_size), y.split(self.batch_size), strict=True):
+                yield self._batch(weights, conditional, *chunk, scale, torch.float64)
+
+        self.evidence.fit(self.likelihood, self._factor(weights), batches, passes)
 
     def _factor(self, weights: Tensor) -> Tensor:
         return ridged_cholesky(weighted_sum(weights, self.basis.own()))
@@ -148,22 +176,16 @@ class SparseGP(ShallowModel):
     def _batch(
         self, weights: Tensor, conditional: Conditional, x: Tensor, y: Any, scale: float, dtype: torch.dtype
     ) -> Batch:
-        """Only the products with a row dimension run in `dtype`; kernels and factorisations stay float64."""
-        cross, diagonal = (
-            weighted_sum(weights, terms).to(dtype) for terms in self.basis.cross_and_diagonal(x)
-        )
-        working = Conditional._make(t.to(dtype) if isinstance(t, Tensor) else t for t in conditional)
-        projection = working.project(cross)
-        mean, variance = working.moments(projection, diagonal)
-        return Batch(conditional.factor, projection, self.mean(x), mean.double(), variance.double(), y, scale)
+        cross, diagonal = (weighted_sum(weights, terms) for terms in self.basis.cross_and_diagonal(x))
+        return Batch.of(conditional, cross, diagonal, self.mean(x), y, scale, dtype)
 
 
-class _StandardNormal(dist.MultivariateNormal):
+class StandardNormal(dist.MultivariateNormal):
     def __init__(self, zeros: Tensor) -> None:
         super().__init__(zeros, scale_tril=torch.diag(torch.ones_like(zeros[0])))
 
 
-@register_kl(MultivariateNormal, _StandardNormal)
+@register_kl(MultivariateNormal, StandardNormal)
 def _divergence_from_standard(q: Any, p: Any) -> Tensor:
     """Spares the stock formula's solves against an identity matrix."""
     log_determinant = q.scale_tril.diagonal(dim1=-2, dim2=-1).log().sum(-1)
