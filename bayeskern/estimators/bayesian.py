@@ -23,6 +23,7 @@ from bayeskern.kernels.sampler import Sampler
 from bayeskern.kernels.sum import Sum
 from bayeskern.linalg.cholesky import cholesky
 from bayeskern.models.base import Model
+from bayeskern.models.early_stopping import can_overfit, fit_with_early_stopping
 from bayeskern.models.likelihoods import Gaussian, Likelihood
 from bayeskern.models.means import ModuleMean, make_mean
 from bayeskern.models.posterior import Posterior
@@ -93,12 +94,19 @@ class BayesianEstimator(Estimator):
                 cholesky(
                     model.kernel.forward(sample, sample)
                 )  # names a broken kernel before a step can hide it
-            model.fit(x, targets, run, batch_size)
+            held_out_rows = 0
+            if max_steps and can_overfit(model, len(x)):
+                held_out_rows = fit_with_early_stopping(model, x, targets, run, batch_size)
+            else:
+                model.fit(x, targets, run, batch_size)
             model.zero_grad()
             with torch.no_grad():
                 self._keep(model, x, targets)
             self.fit_report_ = run.report(
-                inference=inference, jitter=self._posterior.jitter, noise_floor=likelihood.floor_reached
+                inference=inference,
+                jitter=self._posterior.jitter,
+                noise_floor=likelihood.floor_reached,
+                held_out_rows=held_out_rows,
             )
 
     def _keep(self, model: Model, x: Tensor, y: Tensor) -> None:

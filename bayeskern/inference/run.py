@@ -3,6 +3,7 @@
 import math
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,8 @@ class Run:
         self.steps = self.rollbacks = 0
         self.losses: list[float] = []
         self.stopped_by: str | None = None
+        self.is_guarded = False  # then a fit takes small steps from one start, so that it can stop early
+        self.held_out_loss: Callable[[], float] | None = None  # for each row; if set, it decides when to stop
         self._start = time.perf_counter()
         if verbose == "auto":
             verbose = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())

@@ -30,7 +30,8 @@ class Schedule:
     def __init__(self, recipe: Recipe, run: Run, rows: int) -> None:
         self._recipe, self._run = recipe, run
         self._tolerance = max(recipe.tolerance * rows, recipe.least_gain)
-        self._stalls = 0
+        self._rows, self._stalls = rows, 0
+        self._watched = list(run.losses)
         self._window_start = len(run.losses)
         self._previous: float | None = None
 
@@ -44,15 +45,18 @@ class Schedule:
         run, warm_up = self._run, self._recipe.warm_up
         return min(1.0, max(run.steps / warm_up, run.spent / (1 - self.LANDING))) if warm_up else 1.0
 
-    def has_converged(self) -> bool:
-        window = self._run.losses[self._window_start :]
+    def has_converged(self, losses: list[float]) -> bool:
+        """After a block of steps with these losses."""
+        held_out = self._run.held_out_loss
+        self._watched += losses if held_out is None else [self._rows * held_out()] * len(losses)
+        window = self._watched[self._window_start :]
         if len(window) < max(self._recipe.window, self.GROWTH * self._window_start):
             return False
         mean = fmean(window)
         slowed_by_limit = self._landing < self._cut
         if self._previous is not None and self._previous - mean < self._tolerance and not slowed_by_limit:
             self._stalls += 1
-        self._window_start = len(self._run.losses)
+        self._window_start = len(self._watched)
         self._previous = mean if self.divergence_weight == 1 else None
         return self._stalls == self.STALLS
 

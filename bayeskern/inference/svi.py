@@ -35,7 +35,9 @@ def svi(program: Trainable, X: Tensor, y: Tensor, run: Run, batch_size: int) -> 
     while run.goes_on():
         start = snapshot(program)
         block: list[Tensor] = []
-        while len(block) < BLOCK and run.goes_on():
+        # A network can be at its best within a few steps.
+        size = BLOCK if run.held_out_loss is None else min(1 + run.steps // 8, BLOCK)
+        while len(block) < size and run.goes_on():
             run.steps += 1
             try:
                 block.append(
@@ -51,7 +53,7 @@ def svi(program: Trainable, X: Tensor, y: Tensor, run: Run, batch_size: int) -> 
         if math.isfinite(sum(losses) + checksum):
             sound = start
             run.record(losses)
-            if schedule.has_converged():
+            if schedule.has_converged(losses):
                 run.stopped_by = "convergence"
             continue
         run.rollbacks += 1

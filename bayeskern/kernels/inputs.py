@@ -136,7 +136,12 @@ class Warp(Transformed):
         if not self.standardize:
             return super()._started(x, widths)
         outside = Standardized.fitted_to(x, self)
-        return outside._with_parts([super()._started(outside._transform(x), widths)])
+        outputs = self._transform(outside._transform(x))
+        if isinstance(self.module, nn.Module) and any(w.requires_grad for w in self.module.parameters()):
+            # An untrained network's outputs are bunched. Lengthscales to match would soon be far too short,
+            # and the fit would memorise; long ones make the kernel a linear head, which pretrains it.
+            outputs = outputs.mean(0) + (outputs - outputs.mean(0)) / spread(outputs).clamp_max(1)
+        return outside._with_parts([self._with_parts([self.kernel._started(outputs, widths)])])
 
     def __repr__(self) -> str:
         name = getattr(self.module, "__name__", type(self.module).__name__)

@@ -80,8 +80,10 @@ class Model(nn.Module):
         """What Adam learns, by its factor on the recipe's rate."""
         groups: dict[float, dict[nn.Parameter, None]] = defaultdict(dict)
         for module in self.modules():
-            default = 1.0 if type(module).__module__.startswith("bayeskern.") else NETWORK_RATE
+            is_ours = type(module).__module__.startswith("bayeskern.")
             for name, parameter in module.named_parameters(recurse=False):
+                # A wide layer's weights are small, and their changes add up.
+                default = 1.0 if is_ours else min(NETWORK_RATE, 0.5 / parameter.shape[1:].numel() ** 0.5)
                 rate = getattr(module, "rates", {}).get(name, default)
                 if rate and parameter.requires_grad:
                     groups[rate][parameter] = None

@@ -42,7 +42,7 @@ class ExactGP(ShallowModel):
         return Conditional(factor, solve_lower(factor, (y - marginal.loc)[:, None]).mT, jitter=jitter)
 
     def _optimise(self, x: Tensor, y: Tensor, run: Run, batch_size: int | None) -> None:
-        if self.weight_posterior is None:
+        if self.weight_posterior is None and not run.is_guarded:
             lbfgs(self, x, y, run)
         else:
             super()._optimise(x, y, run, len(x))

@@ -22,7 +22,8 @@ class ShallowModel(Model):
     def fit(self, x: Tensor, y: Tensor, run: Run, batch_size: int | None) -> None:
         start = snapshot(self)
         self._optimise(x, y, run, batch_size)
-        if run.stopped_by == "convergence" and run.spent < 0.5 and self._take_shorter_start(start, x, y):
+        may_restart = run.stopped_by == "convergence" and run.spent < 0.5 and not run.is_guarded
+        if may_restart and self._take_shorter_start(start, x, y):
             run.stopped_by = None
             self._optimise(x, y, run, batch_size)
 
