@@ -2,7 +2,7 @@
 
 from importlib.metadata import version as _version
 
-from bayeskern import geometry, hyperkernels, kernels, mkl, strategies, testing
+from bayeskern import checks, geometry, hyperkernels, kernels, mkl, strategies, testing
 from bayeskern.estimators.bayesian_mkl import BayesianMKLClassifier, BayesianMKLRegressor
 from bayeskern.estimators.deep_gp import DeepGPClassifier, DeepGPRegressor
 from bayeskern.estimators.gp import GPClassifier, GPRegressor
@@ -40,6 +40,7 @@ __all__ = [
     "RandomFeatures",
     "Strategy",
     "available",
+    "checks",
     "fixed",
     "geometry",
     "hookimpl",

@@ -1,8 +1,8 @@
 """Arrays and data frames as one float64 tensor, a column for each of the table's columns.
 
 A text value becomes a 52-bit hash of its spelling. The code needs no vocabulary, so a row reads the same in
-every call, and a category that was never seen differs from all the others. Any other object gets a code of its
-own each time that it is read.
+every call, and a category that was never seen differs from all the others. Any other object gets a code of
+its own each time that it is read.
 """
 
 from collections.abc import Hashable

@@ -10,6 +10,8 @@ from pathlib import Path
 import pandas as pd
 import torch
 
+PLOTS = Path(__file__).parents[1] / "docs" / "figures"
+
 
 def parser(description, threads):
     arguments = argparse.ArgumentParser(description=description)

@@ -175,7 +175,7 @@ def test_random_features_of_new_strings(rng):
 
 def test_only_a_kernel_on_objects_may_read_them(frame):
     y = target(frame)
-    with pytest.raises(ValueError, match="'dna' has 60 different texts.*kernel on strings"):
+    with pytest.raises(ValueError, match=r"'dna' has 60 different texts.*kernel on strings"):
         bk.GPRegressor(Linear().on(["dose", "dna"]) + Spectrum().on("dna")).fit(frame, y)
     with pytest.raises(ValueError, match="'graph' holds a Graph at row 0"):
         bk.MKLRegressor().fit(frame[["dose", "graph"]], y)

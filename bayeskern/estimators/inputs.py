@@ -106,7 +106,7 @@ def _false_categories(column: Column) -> str:
         return f"Column {column.name!r} holds numbers as text, such as {texts[0]!r}. Convert them{cure}"
     if len(texts) > max(20, rows / 2):
         return (
-            f"Column {column.name!r} has {len(texts)} different texts in {rows} rows, as identifiers or dates "
-            f"would. Drop or convert it, or let only a kernel on strings read it, with .on(column){cure}"
+            f"Column {column.name!r} has {len(texts)} different texts in {rows} rows, as identifiers "
+            f"or dates would. Drop or convert it, or let only a kernel on strings read it{cure}"
         )
     return ""

@@ -86,21 +86,24 @@ class Kernel(Configurable):
     def initialize_outer(self, a: Tensor, t: Tensor) -> None:
         """The same for an outer kernel, from the inner kernel's diagonal and matrix on some training rows."""
 
+    def forget_columns(self) -> None:
+        """Leave out again the values that belong to the table's columns, to serve as a later layer."""
+
     # Using a kernel.
 
     def __call__(self, X: Any, Z: Any = None) -> Tensor:
         """The differentiable matrix between the rows of tensors, arrays or data frames."""
-        kernel, x, z = read(self, X, Z)
+        kernel, x, z = read(self, X, Z, as_tables=any(map(encodes, self.modules())))
         matrix = kernel.forward(x, z)
         return matrix if isinstance(X, Tensor) else finite(matrix, self)
 
     def gram(self, X: Any, Z: Any = None) -> np.ndarray:
         """The matrix as a NumPy array, so that `SVC(kernel=k.gram)` works."""
         with torch.no_grad():
-            if any(map(encodes, self.modules())):  # then a stack of tensors is a column of them
-                X, Z = (t.numpy(force=True) if isinstance(t, Tensor) else t for t in (X, Z))
-            kernel, x, z = read(self, X, Z)
-            return np.array(finite(kernel.forward(x, z), self).cpu().numpy(), dtype=np.float64)
+            matrix = self(X, Z)
+        return np.array(
+            (finite(matrix, self) if isinstance(X, Tensor) else matrix).numpy(force=True), np.float64
+        )
 
     def random_features(
         self, X: Any, n_features: int = 256, *, sampling: str = "orthogonal", random_state: Any = None
@@ -220,7 +223,8 @@ class Kernel(Configurable):
         return ((position, self.discrete) for position in positions)
 
     def _without_inputs(self) -> "Kernel":
-        """Forget, in place, all that ties this kernel to the table's columns, to serve as a later layer."""
+        """Forget, in place, all that ties this expression to the table's columns."""
+        self.forget_columns()
         return self
 
     def _read_only(self, x: Tensor, z: Tensor) -> Tensor:

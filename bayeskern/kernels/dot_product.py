@@ -55,7 +55,6 @@ class DotProduct(Kernel):
         return (x - per_column(self.centre, "centre", x)) * root(weights)
 
     def forget_columns(self) -> None:
-        """Leave out again the values that belong to the table's columns, to serve as a later layer."""
         self.centre = _centre(None)
         if self.weight_variance.ndim:
             self.weight_variance = Parameter.of(None, "weight_variance", constraint="nonnegative")
@@ -66,10 +65,6 @@ class DotProduct(Kernel):
                 f"{self!r} has a centre, which needs coordinates. As an outer kernel, leave it out."
             )
         return scalar(self, "weight_variance")
-
-    def _without_inputs(self) -> Kernel:
-        self.forget_columns()
-        return self
 
 
 class Linear(DotProduct):

@@ -74,8 +74,8 @@ class Encoded(Transformed):
         names = [column.name for column in columns]
         if len(columns) > 1 and not (self.kernel.reads_numbers and all(c.cells is None for c in columns)):
             raise ValueError(
-                f"{self._label} reads one column of objects, but got the columns {names[:8]}. Choose one with "
-                ".on(column). If each row is one object, pass pandas.Series(objects)."
+                f"{self._label} reads one column of objects, but got the columns {names[:8]}. Choose one "
+                "with .on(column). If each row is one object, pass pandas.Series(objects)."
             )
         if columns[0].cells is not None:
             return self.including(columns[0].cells)

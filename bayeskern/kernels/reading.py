@@ -11,9 +11,12 @@ from torch import Tensor, nn
 from bayeskern.table import Column, Table, read_table
 
 
-def read(kernel: Any, X: Any, Z: Any = None) -> tuple[Any, Tensor, Tensor]:
-    """The kernel with its column names resolved, and both inputs as float64 tensors."""
-    if isinstance(X, Tensor) and (Z is None or isinstance(Z, Tensor)):
+def read(kernel: Any, X: Any, Z: Any = None, as_tables: bool = False) -> tuple[Any, Tensor, Tensor]:
+    """The kernel with its column names resolved, and both inputs as float64 tensors.
+
+    Tensors pass as they are, unless `as_tables`: then a stack of matrices is a column of objects.
+    """
+    if not as_tables and isinstance(X, Tensor) and (Z is None or isinstance(Z, Tensor)):
         x = _rows(X)
         z = x if Z is None else _rows(Z)
         _check_widths(x, z)

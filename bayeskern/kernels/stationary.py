@@ -67,15 +67,10 @@ class Stationary(Kernel):
         self.parameter("lengthscale").start_at(math.sqrt(variance) if variance > 0 else 1.0)
 
     def forget_columns(self) -> None:
-        """Leave out again the values that are in the columns' units, to serve as a later layer."""
         self.lengthscale = Parameter.of(None, "lengthscale")
 
     def _coordinates(self, offsets: Tensor) -> Tensor:
         return offsets / per_column(self.lengthscale, "lengthscale", offsets)
-
-    def _without_inputs(self) -> Kernel:
-        self.forget_columns()
-        return self
 
 
 class RBF(Stationary):

@@ -20,8 +20,8 @@ from bayeskern.testing.verdicts import TOLERANCE, checking, close, require
 def check_kernel(kernel: Kernel, X: Any = None) -> None:
     """Raise an `AssertionError` that names the first property which `kernel` breaks. It is not changed.
 
-    `X` holds a few rows of inputs: by default what the kernel's method `examples()` returns, if it has one, and
-    otherwise random numbers. Give it if the kernel names columns, or needs particular values.
+    `X` holds a few rows of inputs: by default what the kernel's method `examples()` returns, if it has one,
+    and otherwise random numbers. Give it if the kernel names columns, or needs particular values.
     """
     if not isinstance(kernel, Kernel):
         raise AssertionError(f"check_kernel needs an instance of a Kernel subclass; got {kernel!r}.")

@@ -1,15 +1,8 @@
 """Arguments that the network kernels share."""
 
-from numbers import Integral
 from typing import Any
 
 from bayeskern import Parameter
-
-
-def whole(name: str, value: Any, minimum: int = 1) -> int:
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < minimum:
-        raise ValueError(f"{name} must be a whole number of at least {minimum}; got {value!r}.")
-    return int(value)
 
 
 def bias(variance: Any) -> Parameter:

@@ -9,12 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bayeskern import Kernel
-from bayeskern_deep.arguments import whole
+from bayeskern import Kernel, checks
 from bayeskern_deep.fine_tuning import fine_tune, read_targets
 from bayeskern_deep.images import Shape, checked_shape, flattened, shape_of_rows
 from bayeskern_deep.patch_layer import PatchLayer
-from bayeskern_deep.training import positive, seeded
+from bayeskern_deep.training import seeded
 
 CHUNK_VALUES = 2**21  # in the largest map of a chunk of images
 BLOCK_ROWS = 512  # whose features a matrix-vector product holds at once
@@ -58,13 +57,13 @@ class ConvolutionalKernelNetwork(Kernel):
         settings: list[Any] = [
             [check(name, value) for value in _for_each_layer(given, name, depth)]
             for check, given, name in (
-                (whole, filters, "filters"),
-                (whole, patch_size, "patch_size"),
-                (whole, pooling, "pooling"),
-                (positive, bandwidth, "bandwidth"),
+                (checks.count, filters, "filters"),
+                (checks.count, patch_size, "patch_size"),
+                (checks.count, pooling, "pooling"),
+                (checks.number, bandwidth, "bandwidth"),
             )
         ]
-        ridge = positive("ridge", ridge, or_zero=True)
+        ridge = checks.number("ridge", ridge, closed=True)
         self.layers: Any = nn.Sequential(
             *(PatchLayer(*own, ridge=ridge) for own in zip(*settings, strict=True))
         )
@@ -123,7 +122,7 @@ class ConvolutionalKernelNetwork(Kernel):
 
         Floating-point `y` is a quantity to predict; whole numbers, Booleans and text are class labels.
         """
-        epochs, learning_rate = whole("epochs", epochs), positive("learning_rate", learning_rate)
+        epochs, learning_rate = checks.count("epochs", epochs), checks.number("learning_rate", learning_rate)
         kernel = copy.deepcopy(self)
         x = kernel.encode(_images(X)).to(self.contrast.device)
         targets = None if y is None else read_targets(y, len(x)).to(x.device)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bayeskern import Kernel, Parameter
+from bayeskern import Kernel, Parameter, checks
 from bayeskern.geometry import root
 from bayeskern.kernels import DotProduct, FeatureMap, Sampler
 from bayeskern_deep import activations, arguments
@@ -77,7 +77,7 @@ class StochasticNetwork(Expectation):
         centre: Any = None,
     ) -> None:
         super().__init__(activation, weight_variance, bias_variance, centre)
-        self.depth = arguments.whole("depth", depth)
+        self.depth = checks.count("depth", depth)
         self.alpha: Any = Parameter.of(alpha, "alpha").require_scalar("alpha")
 
     feature_map = Kernel.feature_map

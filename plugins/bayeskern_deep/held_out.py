@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 import bayeskern as bk
+from bayeskern import checks
 from bayeskern.mkl import SVM, Machine
-from bayeskern_deep import arguments
 from bayeskern_deep.hierarchical import HierarchicalGaussian
 
 MAX_ROWS = 10_000
@@ -39,7 +39,7 @@ class HeldOutDescent(bk.Strategy):
     max_iter: int = 100
 
     def learn(self, problem: bk.Problem) -> bk.Kernel:
-        patience, rounds = (arguments.whole(name, getattr(self, name)) for name in ("patience", "max_iter"))
+        patience, rounds = (checks.count(name, getattr(self, name)) for name in ("patience", "max_iter"))
         self._check(problem)
         kernel = _starting_kernel(problem)
         leaves: list[Tensor] = [leaf for leaf in kernel.parameters() if leaf.requires_grad]

@@ -10,10 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayeskern import Kernel, Parameter
+from bayeskern import Kernel, Parameter, checks
 from bayeskern.geometry import radius, squared_distance
 from bayeskern.kernels import Stationary
-from bayeskern_deep import arguments
 
 JITTER = 0.5  # the deviation of the log starting values: siblings that start equal would remain so
 
@@ -42,7 +41,7 @@ class HierarchicalGaussian(Stationary):
         if branching is None:
             branching = len(self.groups) if self.groups else 4
         layers = list(branching) if isinstance(branching, list | tuple) and branching else [branching]
-        self.branching = [arguments.whole("Each entry of branching", count) for count in layers]
+        self.branching = [checks.count("Each entry of branching", count) for count in layers]
         self.sizes = list(itertools.accumulate(self.branching, operator.mul))  # of each layer below the root
         if self.groups and len(self.groups) != self.sizes[-1]:
             raise ValueError(

@@ -6,6 +6,7 @@ import torch
 from scipy.optimize import brentq
 from torch import Tensor
 
+from bayeskern import checks
 from bayeskern.geometry import ROUNDING, arc_cosine, cosine, root
 from bayeskern.kernels import DotProduct
 from bayeskern_deep import arguments
@@ -27,7 +28,7 @@ class ArcCosineLimit(DotProduct):
         self, degree: int = 1, weight_variance: Any = None, bias_variance: Any = None, centre: Any = None
     ) -> None:
         super().__init__(weight_variance, centre)
-        self.degree = arguments.whole("degree", degree, minimum=0)
+        self.degree = checks.count("degree", degree, minimum=0)
         if self.degree > MAX_DEGREE:
             raise ValueError(f"degree must be at most {MAX_DEGREE}; got {degree}. Beyond, it is white noise.")
         self.bias_variance: Any = arguments.bias(bias_variance)

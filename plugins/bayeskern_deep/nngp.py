@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from bayeskern import Kernel, Parameter
+from bayeskern import Kernel, Parameter, checks
 from bayeskern.geometry import per_column, spread
 from bayeskern.kernels import DotProduct
 from bayeskern_deep import activations, arguments
@@ -38,7 +38,7 @@ class NNGP(DotProduct):
     ) -> None:
         super().__init__(weight_variance, centre)
         self.parameter("weight_variance").require_scalar("weight_variance, which all layers share,")
-        self.depth = arguments.whole("depth", depth)
+        self.depth = checks.count("depth", depth)
         self.activation = activations.checked(activation)
         self.bias_variance: Any = arguments.bias(bias_variance)
         self.lengthscale: Any = Parameter.of(lengthscale, "lengthscale")

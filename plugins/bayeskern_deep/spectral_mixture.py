@@ -7,10 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayeskern import Kernel, Parameter
+from bayeskern import Kernel, Parameter, checks
 from bayeskern.geometry import radius, root, squared_distance
 from bayeskern.kernels import FeatureMap, Sampler, Stationary
-from bayeskern_deep import arguments
 
 COMPONENTS = 8
 PROBES = 64  # rows whose neighbours are sought
@@ -44,7 +43,7 @@ class SpectralMixture(Stationary):
         if n_components is None:
             default = 1 if self.parameter("frequency").is_set else COMPONENTS
             n_components = next((shape[0] for shape in shapes.values() if shape), default)
-        self.n_components = arguments.whole("n_components", n_components)
+        self.n_components = checks.count("n_components", n_components)
         for name, shape in shapes.items():
             if shape[:1] not in ((), (n_components,)) or len(shape) > (1 if name == "weights" else 2):
                 raise ValueError(

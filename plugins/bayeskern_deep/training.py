@@ -1,19 +1,11 @@
-"""What kernels that learn outside a model share: checks of their settings, and a private random stream."""
+"""A private random stream, for kernels that learn outside a model."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from numbers import Real
 from typing import Any
 
 import torch
 from sklearn.utils import check_random_state
-
-
-def positive(name: str, value: Any, *, or_zero: bool = False) -> float:
-    if not isinstance(value, Real) or not 0 <= float(value) < math.inf or (value == 0 and not or_zero):
-        raise ValueError(f"{name} must be a positive number{' or zero' * or_zero}; got {value!r}.")
-    return float(value)
 
 
 @contextmanager

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayeskern import Kernel, fixed
+from bayeskern import Kernel, checks, fixed
 from bayeskern.kernels import ArcCosine, FeatureMap, Sampler
-from bayeskern_deep.arguments import bias, whole
+from bayeskern_deep.arguments import bias
 from bayeskern_deep.contrastive import approximate_factor, exact_factor
 from bayeskern_deep.training import seeded
 
@@ -44,7 +44,7 @@ class WideArcCosine(Kernel):
         if bounds is not None and not (np.shape(bounds) == (2,) and -np.inf < bounds[0] < bounds[1] < np.inf):
             raise ValueError(f"bounds must be two numbers (low, high), with low < high; got {bounds!r}.")
         self.learning, self.bounds = learning, bounds
-        self.steps, self.units = whole("steps", steps, minimum=0), whole("units", units)
+        self.steps, self.units = checks.count("steps", steps, minimum=0), checks.count("units", units)
         self.bias_variance: Any = bias(bias_variance)
         self.plain = ArcCosine(1, fixed(1.0), self.parameter("bias_variance"))
         for name in ("low", "span", "factor"):

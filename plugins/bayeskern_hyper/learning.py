@@ -10,9 +10,9 @@ from scipy.linalg import solve_triangular
 from scipy.optimize import nnls
 
 import bayeskern as bk
+from bayeskern import checks
 from bayeskern_hyper.pairs import choose_pairs
 from bayeskern_hyper.slices import Slices
-from bayeskern_mkl import checks
 
 MAX_ROWS = 5000
 MAX_PAIRS = 1000

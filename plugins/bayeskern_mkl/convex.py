@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 import bayeskern as bk
-from bayeskern_mkl import checks
+from bayeskern import checks
 
 ROUNDING = 1e-14
 STRIDE = 0.3

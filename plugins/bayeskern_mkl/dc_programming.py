@@ -14,9 +14,9 @@ from scipy.optimize import minimize
 from torch import Tensor
 
 import bayeskern as bk
+from bayeskern import checks
 from bayeskern.kernels import RBF
 from bayeskern.mkl import Solution
-from bayeskern_mkl import checks
 from bayeskern_mkl.width_search import WidthSearch, decay
 
 MAX_ROWS = 4000

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 import bayeskern as bk
-from bayeskern_mkl import checks
+from bayeskern import checks
 
 Objective = Callable[[np.ndarray], tuple[float, Callable[[], np.ndarray]]]
 """A point's value, and a function for its gradient there, which a rejected step never pays for."""

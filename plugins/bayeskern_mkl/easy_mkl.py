@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 import bayeskern as bk
-from bayeskern_mkl import checks
+from bayeskern import checks
 
 
 @dataclass(eq=False, repr=False)

@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 import bayeskern as bk
-from bayeskern_mkl import checks
+from bayeskern import checks
 from bayeskern_mkl.descent import Objective, descend, onto_simplex
 from bayeskern_mkl.family import MAX_ROWS, Family, isotropic_rbf, with_ridge_checked
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 import bayeskern as bk
-from bayeskern_mkl import checks
+from bayeskern import checks
 
 MAX_PRODUCTS = 2e6  # kernels × rows, whose square is the cost
 

@@ -8,8 +8,8 @@ import numpy as np
 from torch import Tensor
 
 import bayeskern as bk
+from bayeskern import checks
 from bayeskern.kernels import RBF, Constant, Polynomial
-from bayeskern_mkl import checks
 from bayeskern_mkl.descent import descend
 from bayeskern_mkl.family import MAX_ROWS, Family, with_ridge_checked
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import bayeskern as bk
-from bayeskern_mkl import checks
+from bayeskern import checks
 from bayeskern_mkl.convex import Search, norm
 from bayeskern_mkl.uniform import centre_of_simplex
 

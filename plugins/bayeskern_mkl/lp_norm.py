@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import bayeskern as bk
-from bayeskern_mkl import checks
+from bayeskern import checks
 from bayeskern_mkl.convex import Search, norm
 
 FLOOR = 1e-12  # relative to the largest weight: a zero could never revive

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 import bayeskern as bk
-from bayeskern_mkl import checks
+from bayeskern import checks
 from bayeskern_mkl.convex import Search
 from bayeskern_mkl.frobenius import traces
 

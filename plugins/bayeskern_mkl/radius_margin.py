@@ -7,8 +7,8 @@ from sklearn.svm import OneClassSVM
 from torch import Tensor
 
 import bayeskern as bk
+from bayeskern import checks
 from bayeskern.mkl import SVM, Solution
-from bayeskern_mkl import checks
 from bayeskern_mkl.family import MAX_ROWS
 from bayeskern_mkl.hard_margin import minimize
 

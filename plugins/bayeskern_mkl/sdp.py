@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import eigh
 
 import bayeskern as bk
-from bayeskern_mkl import checks
+from bayeskern import checks
 from bayeskern_mkl.convex import Search
 from bayeskern_mkl.frobenius import inner_products, traces
 from bayeskern_mkl.planes import Planes

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import bayeskern as bk
-from bayeskern_mkl import checks
+from bayeskern import checks
 from bayeskern_mkl.convex import Search
 from bayeskern_mkl.planes import Planes
 from bayeskern_mkl.uniform import centre_of_simplex

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 import bayeskern as bk
+from bayeskern import checks
 from bayeskern.mkl import SVM, Solution
-from bayeskern_mkl import checks
 from bayeskern_mkl.hard_margin import minimize
 
 MAX_ROWS = 3000  # each step inverts a matrix over the support vectors

@@ -57,10 +57,7 @@ class Counting(bk.Kernel):
 
     def _matrix(self, x: Tensor, z: Tensor) -> Tensor:
         """Common substructures go through a dense product, and the rest through a sparse one."""
-        left, right = (
-            _Entries(len(w), *w.indices().cpu().numpy(), self._feature(w.values()).cpu().numpy())
-            for w in (x, z)
-        )
+        left, right = (_Entries.of(w, self._feature(w.values())) for w in (x, z))
         products = np.bincount(left.columns, minlength=x.shape[1])
         products *= np.bincount(right.columns, minlength=z.shape[1])
         common = products * DENSE_SPEED > len(x) * len(z)
@@ -77,6 +74,11 @@ class _Entries(NamedTuple):
     rows: np.ndarray
     columns: np.ndarray
     values: np.ndarray
+
+    @classmethod
+    def of(cls, pattern: Tensor, values: Tensor) -> "_Entries":
+        rows, columns = pattern.indices().cpu().numpy()
+        return cls(len(pattern), rows, columns, values.cpu().numpy())
 
     def dense(self, chosen: np.ndarray) -> Tensor:
         rows, columns, values = self._within(chosen)

@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 import bayeskern as bk
-from bayeskern_structured.checks import whole_number, wrong_type
+from bayeskern import checks
+from bayeskern_structured.cells import wrong_type
 
 
 class Functional(bk.Kernel):
@@ -29,12 +30,12 @@ class Functional(bk.Kernel):
         super().__init__()
         self.kernel = bk.kernels.RBF() if kernel is None else kernel
         self.kernel @ bk.kernels.Linear()  # refuses what is no outer kernel
-        self.derivative = whole_number(derivative, "derivative", minimum=0)
+        self.derivative = checks.count("derivative", derivative, minimum=0)
         self.grid: Any = None if grid is None else bk.fixed(grid)
-        if grid is not None and (self.grid.ndim != 1 or (self.grid.diff() <= 0).any()):
+        if grid is not None and (np.ndim(grid) != 1 or (np.diff(grid) <= 0).any()):
             raise ValueError("grid must be a list of increasing numbers. Sort it, and the curves with it.")
         self.centre: Any = bk.Parameter.of(None, "centre", default=0.0, constraint="real").freeze()
-        self.length = None if grid is None else len(self.grid)
+        self.length = None if grid is None else len(grid)
 
     def encode(self, column: Sequence[Any]) -> Tensor:
         return torch.from_numpy(np.stack([self._curve(row, cell) for row, cell in enumerate(column)]))
@@ -58,9 +59,7 @@ class Functional(bk.Kernel):
         points = x.shape[-1]
         if points != (self.length or points) or points < self.derivative + 2:
             wanted = self.length or f"at least {self.derivative + 2}"
-            raise ValueError(
-                f"Functional needs curves of {wanted} points, but from row 0 on they have {points}."
-            )
+            raise ValueError(f"Functional needs curves of {wanted} points, but row 0 has {points}.")
         t = torch.linspace(0, 1, points, dtype=x.dtype, device=x.device) if self.grid is None else self.grid
         f = x - self.centre
         for _ in range(self.derivative):
@@ -75,11 +74,9 @@ class Functional(bk.Kernel):
         self.length = self.length or curve.size
         if curve.shape != (self.length,):
             raise ValueError(
-                f"Functional needs curves of {self.length} points, but row {row} has the shape {curve.shape}. "
+                f"Functional needs curves of {self.length} points, but row {row} has shape {curve.shape}. "
                 "Resample them to one grid, as numpy.interp does."
             )
         if not np.isfinite(curve).all():
-            raise ValueError(
-                f"The curve in row {row} has a missing or infinite value. Fill it in, or drop it."
-            )
+            raise ValueError(f"The curve in row {row} has a missing or infinite value. Fill it in.")
         return curve

@@ -1,6 +1,7 @@
 """Kernels on networkx graphs. They read the nodes' labels and the edges, but no attribute of an edge."""
 
 from collections.abc import Hashable, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,8 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import shortest_path
 
-from bayeskern_structured.checks import whole_number, wrong_type
+from bayeskern import checks
+from bayeskern_structured.cells import wrong_type
 from bayeskern_structured.counting import Counting
 from bayeskern_structured.keys import keys_of, pair, scrambled
 
@@ -62,8 +64,8 @@ class _OnGraphs(Counting):
         for node, label in zip(attributes, labels, strict=True):
             if label is None or label is pd.NA or not isinstance(label, Hashable) or label != label:
                 raise ValueError(
-                    f"Node {node!r} of the graph in row {row} has no text or number as its {self.label!r}; it "
-                    f"has {list(attributes[node])}. Name an attribute with label=, or ignore all with label=None."
+                    f"Node {node!r} of the graph in row {row} has no text or number as its {self.label!r}; "
+                    f"it has {list(attributes[node])}. Name an attribute with label=, or give label=None."
                 )
         return labels
 
@@ -78,7 +80,7 @@ class WeisfeilerLehman(_OnGraphs):
 
     def __init__(self, rounds: int = 3, label: Hashable | None = "label") -> None:
         super().__init__(label)
-        self.rounds = whole_number(rounds, "rounds", minimum=0)
+        self.rounds = checks.count("rounds", rounds, minimum=0)
 
     def substructures(self, column: Sequence[Any]) -> tuple[np.ndarray, np.ndarray, Any]:
         union = self._union(column)
@@ -107,7 +109,7 @@ class ShortestPath(_OnGraphs):
         edges = sparse.csr_array((np.ones(len(sources)), (sources, targets)), shape=(len(rows), len(rows)))
         cuts = np.unique([0, *rows.searchsorted(rows[::BATCH_NODES]), len(rows)])
         parts = [(rows[:0], labels[:0], rows[:0])]
-        for start, stop in zip(cuts[:-1], cuts[1:], strict=True):
+        for start, stop in pairwise(cuts):
             lengths = shortest_path(edges[start:stop, start:stop], unweighted=True)
             first, last = np.nonzero((lengths > 0) & (lengths < np.inf))
             keys = pair(pair(labels[start + first], labels[start + last]), lengths[first, last])

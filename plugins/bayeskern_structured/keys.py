@@ -15,7 +15,7 @@ import pandas as pd
 def key_of(label: Any) -> int:
     """Equal numbers of any type share a key."""
     is_whole = isinstance(label, Real | np.bool_) and label % 1 == 0
-    spelling = str(int(label) if is_whole else label)  # type: ignore[arg-type]
+    spelling = str(int(label) if is_whole else label)
     return int.from_bytes(blake2b(spelling.encode(errors="surrogatepass"), digest_size=8).digest())
 
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 import bayeskern as bk
-from bayeskern_structured.checks import strings, whole_number
+from bayeskern import checks
+from bayeskern_structured.cells import strings
 from bayeskern_structured.counting import Counting
 from bayeskern_structured.keys import pair
 from bayeskern_structured.runs import Runs, runs
@@ -23,7 +24,7 @@ class Spectrum(_OnSequences):
 
     def __init__(self, k: int = 3) -> None:
         super().__init__()
-        self.k = whole_number(k, "k", minimum=1)
+        self.k = checks.count("k", k)
 
     def substructures(self, column: Sequence[Any]) -> tuple[np.ndarray, np.ndarray, Any]:
         (longest,) = deque(_substrings(strings(self, column), self.k), maxlen=1)
@@ -42,8 +43,8 @@ class WeightedDegree(_OnSequences):
 
     def __init__(self, degree: int = 8, position: int | None = None) -> None:
         super().__init__()
-        self.degree = whole_number(degree, "degree", minimum=1)
-        self.position = None if position is None else whole_number(position, "position", minimum=0)
+        self.degree = checks.count("degree", degree)
+        self.position = None if position is None else checks.count("position", position, minimum=0)
 
     def split(self, sequences: Sequence[str]) -> list[bk.Kernel]:
         """A named kernel for each position of these sequences. Together they add up to this one."""

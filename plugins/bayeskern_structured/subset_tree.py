@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import bayeskern as bk
-from bayeskern_structured.checks import wrong_type
+from bayeskern_structured.cells import wrong_type
 from bayeskern_structured.counting import Counting
 from bayeskern_structured.trees import Node, inner_nodes
 

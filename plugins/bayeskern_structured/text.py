@@ -15,7 +15,8 @@ from sklearn.feature_extraction.text import CountVectorizer
 from torch import Tensor
 
 import bayeskern as bk
-from bayeskern_structured.checks import strings, whole_number
+from bayeskern import checks
+from bayeskern_structured.cells import strings
 from bayeskern_structured.counting import Counting
 from bayeskern_structured.keys import keys_of
 from bayeskern_structured.runs import runs
@@ -37,14 +38,14 @@ class NGram(Counting):
 
     def __init__(self, n: int = 1, weighting: str = "count") -> None:
         super().__init__()
-        self.n, self.weighting = whole_number(n, "n", minimum=1), _checked(weighting)
+        self.n, self.weighting = checks.count("n", n), checks.choice("weighting", weighting, WEIGHTINGS)
 
     def split(self, texts: Sequence[str], count: int | None = 1000) -> list[bk.Kernel]:
         """A rank-1 kernel for each of the `count` n-grams that most of these texts contain, commonest first.
 
         Each is named after its n-gram. With `count=None` they add up to this kernel on these texts.
         """
-        count = None if count is None else whole_number(count, "count", minimum=1)
+        count = None if count is None else checks.count("count", count)
         counts, columns = _table(strings(self, texts), self.n)
         phrases = sorted(columns, key=columns.__getitem__)
         order = np.argsort(-np.diff(counts.indptr), kind="stable")[:count]
@@ -72,7 +73,7 @@ class Phrase(bk.Kernel):
         super().__init__()
         if not isinstance(phrase, str) or not _words(phrase):
             raise ValueError(f"phrase must be text with at least one word; got {phrase!r}.")
-        self.words, self.weighting = _words(phrase), _checked(weighting)
+        self.words, self.weighting = _words(phrase), checks.choice("weighting", weighting, WEIGHTINGS)
 
     def encode(self, column: Sequence[Any]) -> Tensor:
         counts, columns = _table(strings(self, column), len(self.words))
@@ -105,9 +106,3 @@ def _table(texts: tuple[str, ...], n: int) -> tuple[Any, dict[str, int]]:
         return sparse.csc_array((len(texts), 0)), {}
     counter = CountVectorizer(tokenizer=_words, token_pattern=None, lowercase=False, ngram_range=(n, n))
     return counter.fit_transform(texts).tocsc(), counter.vocabulary_
-
-
-def _checked(weighting: Any) -> str:
-    if not isinstance(weighting, str) or weighting not in WEIGHTINGS:
-        raise ValueError(f"Unknown weighting {weighting!r}; choose from {', '.join(map(repr, WEIGHTINGS))}.")
-    return weighting

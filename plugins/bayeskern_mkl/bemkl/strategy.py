@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 import bayeskern as bk
+from bayeskern import checks
 from bayeskern.mkl import SVM, Machine, Ridge, Solution
-from bayeskern_mkl import checks
 from bayeskern_mkl.bemkl.sweeps import Products, sweeps
 
 MAX_ROWS = 3000  # each sweep inverts a matrix over the rows, for each output

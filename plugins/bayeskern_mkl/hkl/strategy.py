@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 import bayeskern as bk
+from bayeskern import checks
 from bayeskern.mkl import SVM, Ridge
-from bayeskern_mkl import checks
 from bayeskern_mkl.hkl.active import BATCH, ActiveSet
 from bayeskern_mkl.hkl.decompositions import GridNode, decomposed, tamed
 from bayeskern_mkl.hkl.grid import Grid, Node

@@ -1,9 +1,11 @@
-"""Checks of a strategy's arguments, and of a problem's size."""
+"""For plugin authors: checks of arguments and sizes, with errors that name the cause."""
 
 import math
 from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import Any
+
+__all__ = ["choice", "count", "limit", "number"]
 
 
 def number(name: str, value: Any, low: float = 0.0, high: float = math.inf, *, closed: bool = False) -> float:
@@ -18,9 +20,9 @@ def number(name: str, value: Any, low: float = 0.0, high: float = math.inf, *, c
     return float(value)
 
 
-def count(name: str, value: Any) -> int:
-    if not isinstance(value, Integral) or int(value) < 1:
-        raise ValueError(f"{name} must be a whole number of at least 1; got {value!r}.")
+def count(name: str, value: Any, minimum: int = 1) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < minimum:
+        raise ValueError(f"{name} must be a whole number of at least {minimum}; got {value!r}.")
     return int(value)
 
 
@@ -30,8 +32,6 @@ def choice(name: str, value: Any, options: Iterable[Any]) -> Any:
     return value
 
 
-def limit(strategy: object, size: float, most: float, what: str, cure: str) -> None:
+def limit(owner: object, size: float, most: float, what: str, cure: str) -> None:
     if size > most:
-        raise ValueError(
-            f"{type(strategy).__name__} takes at most {most:,.0f} {what}; got {size:,.0f}. {cure}"
-        )
+        raise ValueError(f"{type(owner).__name__} takes at most {most:,.0f} {what}; got {size:,.0f}. {cure}")
