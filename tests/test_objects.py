@@ -108,6 +108,13 @@ def test_curves_give_one_fit_in_any_container_and_units(rng):
     np.testing.assert_allclose(fits[0], frequency[30:], atol=0.15)
 
 
+@pytest.mark.parametrize("inference", ["features", "inducing"])
+def test_later_layers_of_a_deep_gp_do_not_expect_curves(inference, rng):
+    curves = rng.normal(size=(40, 1)) + 0.1 * rng.normal(size=(40, 5))
+    model = bk.DeepGPRegressor(Functional(grid=range(5)), inference=inference, max_steps=60, random_state=0)
+    assert model.fit(curves, curves.mean(1)).score(curves, curves.mean(1)) > 0.7
+
+
 def test_grid_search_reaches_a_kernel_on_strings(rng):
     strings = dna(rng, 90)
     y = [s.count("GA") for s in strings]

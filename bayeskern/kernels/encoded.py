@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from bayeskern.binding import ModuleT, bind, shallow_copy
 from bayeskern.kernels.base import Kernel
-from bayeskern.kernels.dot_product import Linear
 from bayeskern.kernels.inputs import Transformed
 from bayeskern.kernels.reading import device_of
 from bayeskern.kernels.row_store import RowStore
@@ -92,9 +91,6 @@ class Encoded(Transformed):
 
     def _column_use(self, positions: Sequence[int]) -> Iterator[tuple[int, bool]]:
         return ((position, True) for position in positions)
-
-    def _without_inputs(self) -> Kernel:
-        return Linear()  # a later layer sees numbers
 
     def _configure(self, settings: dict[str, Any]) -> None:
         super()._configure(settings)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from bayeskern.binding import bind
-from bayeskern.kernels.base import Kernel
+from bayeskern.kernels.base import Kernel, encodes
 from bayeskern.kernels.composition import later_layer
 from bayeskern.kernels.dot_product import Linear
 from bayeskern.kernels.sum import Sum
@@ -33,9 +33,10 @@ class PassedInputs(nn.Module):
 
 
 def later_kernel(kernel: Sum) -> Any:
-    """Hidden values are never codes, so `Linear` stands in for a kernel that reads codes."""
+    """Hidden values are never codes, so `Linear` stands in for a kernel that reads codes or objects."""
     layer = later_layer(kernel)
-    leaves = [m for m in layer.modules() if isinstance(m, Kernel) and m.discrete and any(m._column_use([0]))]
+    kernels = [module for module in layer.modules() if isinstance(module, Kernel)]
+    leaves = [k for k in kernels if encodes(k) or (k.discrete and any(k._column_use([0])))]
     return bind(layer, ((leaf, Linear()) for leaf in leaves))
 
 
