@@ -1,5 +1,6 @@
 """Whatever holds a user's data, as a data frame or as something that NumPy reads as numbers."""
 
+from collections.abc import Sequence
 from datetime import date, timedelta
 from numbers import Number
 from typing import Any
@@ -9,11 +10,13 @@ import pandas as pd
 from torch import Tensor
 
 _NOT_NUMBERS = (str, date, timedelta, np.datetime64, np.timedelta64)
-_SEQUENCES = (list, tuple, range, np.ndarray, pd.Series)
+_SEQUENCES = (Sequence, np.ndarray, pd.Series, pd.Index, Tensor)
 
 
 def as_frame_or_array(X: Any) -> Any:
     """A data frame if `X` has names, text, dates or objects. A plain list of objects is one column."""
+    if isinstance(X, str):
+        raise TypeError("X is a single string. Pass a list of them, such as [text].")
     if isinstance(X, pd.Series):
         return X.to_frame()
     if isinstance(X, Tensor):
@@ -27,7 +30,7 @@ def as_frame_or_array(X: Any) -> Any:
 
 def _from_array(X: np.ndarray) -> Any:
     if X.ndim > 2 or (X.ndim == 1 and X.dtype.kind in "OUS" and not all(map(_is_number, X))):
-        return _column(X)
+        return as_column(X)
     if X.ndim != 2 or not X.size or X.dtype.kind not in "OUmM":
         return X
     # A stray object among numbers is left to scikit-learn's own error.
@@ -40,21 +43,21 @@ def _from_list(X: list | tuple) -> Any:
         return X
     is_table = all(map(_is_sequence, X)) and len(set(map(len, X))) == 1
     if not is_table or any(_is_sequence(cell) for row in X for cell in row):
-        return _column(X)
+        return as_column(X)
     if all(_is_number(cell) for row in X for cell in row):
         return X
     return pd.DataFrame([list(row) for row in X], dtype=object)
 
 
-def _column(objects: Any) -> pd.DataFrame:
+def as_column(objects: Any) -> pd.DataFrame:
     return pd.DataFrame(np.fromiter(objects, dtype=object, count=len(objects))[:, None], dtype=object)
 
 
 def _is_number(cell: Any) -> bool:
-    if isinstance(cell, Tensor):
+    if isinstance(cell, Tensor | np.ndarray):
         return not cell.ndim
     return isinstance(cell, Number | np.bool_) and not isinstance(cell, np.timedelta64)
 
 
 def _is_sequence(cell: Any) -> bool:
-    return isinstance(cell, (*_SEQUENCES, Tensor)) and getattr(cell, "ndim", 1) > 0
+    return isinstance(cell, _SEQUENCES) and not isinstance(cell, str | bytes) and getattr(cell, "ndim", 1) > 0

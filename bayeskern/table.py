@@ -7,6 +7,7 @@ its own each time that it is read.
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from functools import cached_property
 from hashlib import blake2b
 from numbers import Integral, Real
@@ -115,7 +116,7 @@ def _read_column(name: Hashable, position: int, series: pd.Series) -> tuple[np.n
     if content in ("timedelta64", "timedelta"):
         seconds = pd.to_timedelta(series).dt.total_seconds()
         return seconds.to_numpy(dtype=np.float64, na_value=np.nan), Column(name)
-    if content not in ("categorical", "string"):
+    if content != "string" and not (content == "categorical" and all(map(_is_label, series.cat.categories))):
         for row, cell in enumerate(series):
             if not isinstance(cell, str | Real | np.bool_) and cell is not None and cell is not pd.NA:
                 return _read_objects(name, position, series, row)
@@ -140,6 +141,11 @@ def _read_objects(name: Hashable, position: int, series: pd.Series, row: int) ->
     return codes, Column(
         name, (), True, refusal=refusal, cells=Cells(position, series, torch.from_numpy(codes))
     )
+
+
+def _is_label(category: Any) -> bool:
+    """Whether its spelling tells it from others. That of a graph gives only its size."""
+    return types.is_scalar(category) or isinstance(category, tuple | Enum)
 
 
 def _code(category: Any) -> float:

@@ -189,5 +189,24 @@ def test_only_a_kernel_on_objects_may_read_them(frame):
     fitted = bk.GPRegressor(mixed(), max_steps=0).fit(frame, y)
     with pytest.raises(TypeError, match="row 0 holds a str"):
         fitted.predict(frame.assign(graph="C=O"))
-    with pytest.raises(ValueError, match="'dose' holds a Graph"):
+    with pytest.raises(ValueError, match="'dose' held numbers at the fit, but holds objects"):
         fitted.predict(frame.assign(dose=frame.graph))
+
+
+def test_curves_may_come_as_a_list_after_a_fit_on_a_series(rng):
+    curves = rng.normal(size=(20, 4))
+    fitted = bk.GPRegressor(Functional(), max_steps=0).fit(pd.Series(list(curves)), curves.sum(1))
+    np.testing.assert_array_equal(fitted.predict(curves.tolist()), fitted.predict(pd.Series(list(curves))))
+    assert "kernel=RBF(lengthscale=" in repr(fitted.kernel_)
+    assert "kernel__kernel__lengthscale" in fitted.get_params()
+
+
+def test_strategies_that_move_parameters(frame):
+    y = target(frame)
+    descent = bk.strategies.HeldOutDescent(max_iter=2)
+    assert bk.MKLRegressor(mixed(), descent).fit(frame, y).score(frame, y) > 0.9
+    assert (
+        bk.MKLRegressor([Linear()], "FeatureScaling").fit(frame[["dose"]], y).score(frame[["dose"]], y) > 0.2
+    )
+    with pytest.raises(ValueError, match="cannot read column 'dna'"), pytest.warns(UserWarning, match="own"):
+        bk.MKLRegressor(mixed(), "GMKL").fit(frame, y)

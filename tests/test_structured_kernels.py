@@ -193,3 +193,23 @@ def test_curves_are_integrated_on_their_grid():
 def test_a_wrong_object_is_named(kernel, X, message):
     with pytest.raises((TypeError, ValueError), match=message):
         kernel.gram(X)
+
+
+def test_graphs_of_one_size_stay_apart_in_a_category_column():
+    graphs = [nx.path_graph(4), nx.star_graph(3)]
+    column = pd.Series(graphs).astype("category")
+    np.testing.assert_array_equal(WeisfeilerLehman().gram(column), WeisfeilerLehman().gram(graphs))
+
+
+def test_vowel_signs_are_part_of_a_word():
+    np.testing.assert_array_equal(NGram().gram(["काम", "कीमा", "a_b"]), np.diag([1, 1, 2]))
+
+
+def test_split_does_not_take_a_frames_names_for_its_rows():
+    with pytest.raises(TypeError, match=r"frame\[column\]"):
+        WeightedDegree().split(pd.DataFrame({"dna": ["GATTACA"]}))
+
+
+def test_a_row_of_the_second_table_is_counted_from_its_own_start():
+    with pytest.raises(TypeError, match="row 1 holds"):
+        Spectrum().gram(["AC", "AG", "TT"], ["AC", 3])

@@ -11,7 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 from torch import Tensor
 
-from bayeskern.containers import as_frame_or_array
+from bayeskern.containers import as_column, as_frame_or_array
 from bayeskern.table import Column, Table, read_table
 
 
@@ -24,15 +24,21 @@ def training_table(estimator: Any, X: Any) -> Table:
 
 
 def new_table(estimator: Any, X: Any, columns: tuple[Column, ...]) -> Table:
-    X = as_frame_or_array(X)
+    given, X = X, as_frame_or_array(X)
+    is_bare = isinstance(given, list | tuple | np.ndarray)
+    if is_bare and len(columns) == 1 and columns[0].has_text and np.shape(X)[1:] > (1,):
+        X = as_column(given)  # objects that look like rows, such as curves
     names = list(getattr(estimator, "feature_names_in_", []))
     if isinstance(X, pd.DataFrame) and names:
         validate_data(estimator, X, reset=False, skip_check_array=True)  # a wrong name explains a NaN column
     table = read_table(X)
     validate_data(estimator, X, reset=False, skip_check_array=True)
     for old, new in zip(columns, table.columns, strict=True):
-        if not old.refusal:
-            new.require_plain()
+        if new.refusal and not old.refusal:
+            then = "text" if old.has_text else "numbers"
+            raise ValueError(
+                f"Column {old.name!r} held {then} at the fit, but holds objects now. Convert it."
+            )
         if old.has_text != new.has_text and not (old.levels and set(old.levels) & set(new.levels or ())):
             then, now = ("text", "numbers") if old.has_text else ("numbers", "text")
             raise ValueError(f"Column {old.name!r} held {then} at the fit, but holds {now} now. Convert it.")

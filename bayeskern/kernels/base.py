@@ -93,7 +93,11 @@ class Kernel(Configurable):
 
     def __call__(self, X: Any, Z: Any = None) -> Tensor:
         """The differentiable matrix between the rows of tensors, arrays or data frames."""
-        kernel, x, z = read(self, X, Z, as_tables=any(map(encodes, self.modules())))
+        if getattr(X, "ndim", 0) > 2 and any(
+            map(encodes, self.modules())
+        ):  # a column of images, and no batch
+            X, Z = (t.numpy(force=True) if isinstance(t, Tensor) else t for t in (X, Z))
+        kernel, x, z = read(self, X, Z)
         matrix = kernel.forward(x, z)
         return matrix if isinstance(X, Tensor) else finite(matrix, self)
 

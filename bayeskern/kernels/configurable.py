@@ -91,6 +91,9 @@ def _recording(init: Callable[..., None]) -> Callable[..., None]:
                 if kind is inspect.Parameter.VAR_KEYWORD:
                     self._arguments.update(value)
                 elif kind is not inspect.Parameter.VAR_POSITIONAL or value:
-                    self._arguments[name] = value
+                    part = self._modules.get(name)  # a default kernel has settings too
+                    self._arguments[name] = (
+                        part if value is None and isinstance(part, Configurable) else value
+                    )
 
     return recording_init

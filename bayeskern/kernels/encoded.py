@@ -40,7 +40,11 @@ class Encoded(Transformed):
         if not unknown.any():
             return
         kernel = _with_shared_parameters(self.kernel)
-        rows = kernel.encode(cells.objects)
+        try:
+            rows = kernel.encode(cells.objects)
+        except (TypeError, ValueError) as error:
+            error.add_note(f"The objects are those of column {cells.series.name!r}.")
+            raise
         if not isinstance(rows, Tensor) or rows.ndim != 2 or len(rows) != len(codes):
             raise TypeError(
                 f"{kernel._label}.encode must return a tensor with a row for each of the {len(codes)} "

@@ -174,22 +174,22 @@ class Standardized(Transformed):
 class Stretched(Transformed):
     """centre + scale × (x − centre). Columns keep their places, so the kernel still finds them by name."""
 
-    centre: Tensor
-    scale: Tensor
+    _centre: Tensor  # the plain names may be those of the kernel's parameters
+    _scale: Tensor
 
     def __init__(self, kernel: Kernel, centre: Tensor, scale: Tensor) -> None:
         super().__init__(kernel)
-        self.register_buffer("centre", centre)
-        self.register_buffer("scale", scale)
+        self.register_buffer("_centre", centre)
+        self.register_buffer("_scale", scale)
 
     def _transform(self, x: Tensor) -> Tensor:
-        return self.centre + self.scale * (x - per_column(self.centre, "The fitted centre", x))
+        return self._centre + self._scale * (x - per_column(self._centre, "The fitted centre", x))
 
     _resolved = Wrapper._resolved
     _column_use = Wrapper._column_use
 
     def __repr__(self) -> str:
-        return f"Stretched({self.kernel!r}, scale={rounded(self.scale.tolist())})"
+        return f"Stretched({self.kernel!r}, scale={rounded(self._scale.tolist())})"
 
 
 class OneHot(Transformed):

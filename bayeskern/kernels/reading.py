@@ -8,15 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bayeskern.table import Column, Table, read_table
+from bayeskern.table import Table, read_table
 
 
-def read(kernel: Any, X: Any, Z: Any = None, as_tables: bool = False) -> tuple[Any, Tensor, Tensor]:
-    """The kernel with its column names resolved, and both inputs as float64 tensors.
-
-    Tensors pass as they are, unless `as_tables`: then a stack of matrices is a column of objects.
-    """
-    if not as_tables and isinstance(X, Tensor) and (Z is None or isinstance(Z, Tensor)):
+def read(kernel: Any, X: Any, Z: Any = None) -> tuple[Any, Tensor, Tensor]:
+    """The kernel with its column names resolved, and both inputs as float64 tensors."""
+    if isinstance(X, Tensor) and (Z is None or isinstance(Z, Tensor)):
         x = _rows(X)
         z = x if Z is None else _rows(Z)
         _check_widths(x, z)
@@ -33,7 +30,7 @@ def read(kernel: Any, X: Any, Z: Any = None, as_tables: bool = False) -> tuple[A
     names = [[c.name for c in table.columns if isinstance(c.name, str)] for table in (left, right)]
     if all(names) and names[0] != names[1]:
         raise ValueError(f"X has the columns {names[0]}, but Z has {names[1]}. Give both the same, in order.")
-    kernel = kernel._resolved(left.columns if right is left else _merged(left, right))
+    kernel = kernel._resolved(left.columns) if right is left else _resolved_for_both(kernel, left, right)
     device = device_of(kernel)
     x = tensor_of(X, left).to(device)
     return kernel, x, x if right is left else tensor_of(Z, right).to(device)
@@ -69,11 +66,16 @@ def per_column(parameter: Tensor, name: str, x: Tensor) -> Tensor:
     return parameter
 
 
-def _merged(left: Table, right: Table) -> list[Column]:
-    return [
-        replace(a.merged(b), name=a.name if isinstance(a.name, str) else b.name)
-        for a, b in zip(left.columns, right.columns, strict=True)
-    ]
+def _resolved_for_both(kernel: Any, left: Table, right: Table) -> Any:
+    pairs = zip(left.columns, right.columns, strict=True)
+    merged = [replace(a.merged(b), name=a.name if isinstance(a.name, str) else b.name) for a, b in pairs]
+    try:
+        return kernel._resolved(merged)
+    except (TypeError, ValueError) as error:
+        fault = error
+    # One at a time, so that the error counts rows from the start of the table that has the fault.
+    kernel._resolved(left.columns)._resolved(right.columns)
+    raise fault
 
 
 def _rows(x: Tensor) -> Tensor:

@@ -24,6 +24,11 @@ class Coordinates:
             on = On(Constant(), chosen)
             on.positions = on._locate(len(columns), columns)
             x, columns = self._apply(on, x), [columns[position] for position in on.positions]
+        if objects := [column.name for column in columns if column.refusal]:
+            raise ValueError(
+                f"This strategy builds its own kernels from numbers and categories, so it cannot read column "
+                f"{objects[0]!r}. Drop that column, or use a strategy that learns weights, such as LpNorm."
+            )
         if any(column.levels is not None for column in columns):
             x = self._apply(OneHot(Constant(), columns), x)
         if standardize:

@@ -16,7 +16,8 @@ from bayeskern_structured.cells import wrong_type
 class Functional(bk.Kernel):
     """`kernel` on the inner product ⟨f, g⟩ = ∫ f g dt, by the trapezoid rule (Rossi & Villa 2006).
 
-    A curve is a sequence of numbers in one column, or a row of numeric columns.
+    A curve is a sequence of numbers in one column, or a row of numeric columns. A fit subtracts the mean
+    training curve.
 
     Args:
         kernel: any that can be the outer kernel of `@`; by default `RBF()`.
@@ -29,6 +30,8 @@ class Functional(bk.Kernel):
     def __init__(self, kernel: bk.Kernel | None = None, grid: Any = None, derivative: int = 0) -> None:
         super().__init__()
         self.kernel = bk.kernels.RBF() if kernel is None else kernel
+        if not isinstance(self.kernel, bk.Kernel):
+            raise TypeError(f"kernel must be a kernel such as RBF(); got {kernel!r}.")
         self.kernel @ bk.kernels.Linear()  # refuses what is no outer kernel
         self.derivative = checks.count("derivative", derivative, minimum=0)
         self.grid: Any = None if grid is None else bk.fixed(grid)

@@ -96,7 +96,15 @@ class Phrase(bk.Kernel):
 
 
 def _words(text: str) -> list[str]:
-    return re.findall(r"\w+", unicodedata.normalize("NFKC", text).casefold())
+    text = unicodedata.normalize("NFKC", text).casefold().replace("_", " ")
+    return _word_pattern().findall(text)
+
+
+@functools.cache
+def _word_pattern() -> re.Pattern[str]:
+    """Python counts no combining mark as part of a word, though many scripts write their vowels so."""
+    marks = "".join(c for c in map(chr, range(0x10000)) if unicodedata.category(c).startswith("M"))
+    return re.compile(rf"\w[\w{marks}]*")
 
 
 @functools.lru_cache(maxsize=4)  # thousands of phrases read one column

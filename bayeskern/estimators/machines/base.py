@@ -62,7 +62,7 @@ class KernelMachine(KernelArgument):
         return inputs.without_nan(outputs.masked_fill_(outputs.isinf(), torch.nan)).numpy()
 
 
-class Expansion(nn.Module):
+class KernelColumns(nn.Module):
     """f(x) = k(x, rows) coefficients + intercept, with a column for each output."""
 
     rows: Tensor

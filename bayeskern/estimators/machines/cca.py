@@ -12,7 +12,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from torch import Tensor
 
 from bayeskern.estimators import settings
-from bayeskern.estimators.machines.base import Expansion, KernelMachine
+from bayeskern.estimators.machines.base import KernelColumns, KernelMachine
 from bayeskern.estimators.machines.centred import CentredGram, signs
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.inputs import On
@@ -120,7 +120,7 @@ class KernelCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine
 class _SecondView(KernelMachine):
     """`y` has columns and names of its own to check, so it comes in by a door of its own."""
 
-    variates: Expansion
+    variates: KernelColumns
 
     def __init__(self, kernel: Kernel, device: Any) -> None:
         self._store(locals())

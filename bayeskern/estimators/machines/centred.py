@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from bayeskern.estimators.machines.base import Expansion
+from bayeskern.estimators.machines.base import KernelColumns
 from bayeskern.kernels.base import Kernel
 from bayeskern.linalg.geometry import ROUNDING
 
@@ -31,11 +31,11 @@ class CentredGram:
             )
         self.values, self.vectors = values[dropped:], vectors[:, dropped:]
 
-    def expansion(self, coordinates: Tensor) -> Expansion:
+    def expansion(self, coordinates: Tensor) -> KernelColumns:
         """The functions of new rows whose values on the training rows are U coordinates."""
         alpha = self.vectors @ (coordinates / self.values[:, None])
         alpha -= alpha.mean(0)  # then centring a new row's kernel values is only a shift
-        return Expansion(self.kernel, self.x, alpha, -self.means @ alpha)
+        return KernelColumns(self.kernel, self.x, alpha, -self.means @ alpha)
 
 
 def signs(scores: Tensor) -> Tensor:

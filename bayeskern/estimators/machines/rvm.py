@@ -11,7 +11,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from torch import Tensor, nn
 
 from bayeskern.estimators import inputs, settings
-from bayeskern.estimators.machines.base import Expansion, KernelMachine
+from bayeskern.estimators.machines.base import KernelColumns, KernelMachine
 from bayeskern.estimators.machines.evidence import Classification, Posterior, Regression, maximise
 from bayeskern.inference.run import Run
 from bayeskern.kernels.base import Kernel
@@ -41,7 +41,7 @@ class _RVM(KernelMachine):
             self.fit_report_ = run.report(strategy="sequential evidence maximisation")
         return solutions
 
-    def _expansion(self, x: Tensor, blocks: list[tuple[np.ndarray, np.ndarray]]) -> Expansion:
+    def _expansion(self, x: Tensor, blocks: list[tuple[np.ndarray, np.ndarray]]) -> KernelColumns:
         """Outputs side by side, from pairs of active columns and their weights. The constant comes last."""
         self.relevance_ = np.setdiff1d(np.concatenate([active for active, _ in blocks]), [len(x)])
         rows = self.relevance_ if len(self.relevance_) else np.zeros(1, int)  # a kernel needs a row
@@ -50,7 +50,7 @@ class _RVM(KernelMachine):
         for part, (active, weights) in zip(parts, blocks, strict=True):
             part[places.searchsorted(active)] = weights
         matrix = x.new_tensor(np.hstack(parts))
-        return Expansion(self.kernel_, x[rows], matrix[:-1], matrix[-1])
+        return KernelColumns(self.kernel_, x[rows], matrix[:-1], matrix[-1])
 
 
 class RVMRegressor(RegressorMixin, _RVM):
@@ -116,7 +116,7 @@ class RVMRegressor(RegressorMixin, _RVM):
 class RVMClassifier(ClassifierMixin, _RVM):
     """Sparse Bayesian logistic regression. With more classes than two, each faces the rest.
 
-    The arguments are `RVMRegressor`'s. `relevance_` holds the rows that any class kept.
+    The arguments are `RVMRegressor`'s, without `cv`. `relevance_` holds the rows that any class kept.
     """
 
     def __init__(
@@ -170,7 +170,7 @@ class _Variance(nn.Module):
     x: Tensor
     span: Tensor
 
-    def __init__(self, roots: Expansion, x: Tensor, span: Tensor, noise: float, prior: float) -> None:
+    def __init__(self, roots: KernelColumns, x: Tensor, span: Tensor, noise: float, prior: float) -> None:
         super().__init__()
         self.roots, self.noise = roots, noise
         self.alpha = (float(roots.kernel.diag(x).mean()) or 1.0) ** 2 / prior
@@ -189,7 +189,7 @@ class _Variance(nn.Module):
 class _Moderated(nn.Module):
     """m/√(1 + πv/8), whose sigmoid is near the mean sigmoid of N(m, v) (MacKay 1992), for each class."""
 
-    def __init__(self, means_and_roots: Expansion, widths: list[int]) -> None:
+    def __init__(self, means_and_roots: KernelColumns, widths: list[int]) -> None:
         super().__init__()
         self.means_and_roots, self.widths = means_and_roots, widths
 
