@@ -136,7 +136,7 @@ def _read_objects(name: Hashable, position: int, series: pd.Series, row: int) ->
     refusal = (
         f"Column {name!r} holds a {type(cell).__name__}{size} at row {row}. Give X as equally long rows of "
         "numbers, dates or text; or give that column a kernel on such objects, and keep the other kernels "
-        "off it with .on(columns)."
+        "off it with .on(columns). A .warp network takes flat rows, and may unflatten them itself."
     )
     return codes, Column(
         name, (), True, refusal=refusal, cells=Cells(position, series, torch.from_numpy(codes))

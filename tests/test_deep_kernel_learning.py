@@ -42,6 +42,27 @@ def test_intervals_stay_honest_on_a_small_table(diabetes, kernel, inference):
     assert model.score(*test) > 0.1
 
 
+def test_copies_of_a_row_do_not_fool_the_guard(diabetes):
+    (X, y), test = diabetes
+    model = bk.GPRegressor(RBF().warp(network(10)), random_state=0).fit(
+        np.tile(X[:60], (3, 1)), np.tile(y[:60], 3)
+    )
+    assert coverage(model, *test) > 0.85
+
+
+@pytest.mark.parametrize(
+    ("module", "message"),
+    [
+        (nn.BatchNorm1d(3, track_running_stats=False), "depends on the other rows"),
+        (nn.Linear(4, 1), "3 columns"),
+    ],
+)
+def test_a_module_that_cannot_serve_is_refused(wave, module, message):
+    for model in (bk.GPRegressor(RBF().warp(module)), bk.GPRegressor(mean=module)):
+        with pytest.raises(ValueError, match=message):
+            model.fit(*wave)
+
+
 def test_without_the_guard_they_would_not(diabetes, monkeypatch):
     monkeypatch.setattr(bayesian, "can_overfit", lambda model, rows: False)
     train, test = diabetes
@@ -72,7 +93,30 @@ def test_predictions_use_the_held_out_rows_too_and_fixed_noise_stays(wave):
     np.testing.assert_allclose(model.predict(X), K @ np.linalg.solve(K + 0.01 * np.eye(80), y), atol=1e-4)
 
 
+def test_a_fixed_noise_leaves_the_networks_errors_to_the_latent_variance(rng):
+    X = rng.normal(size=(600, 8))
+    y = np.sin(2 * X[:, 0]) + X[:, 1] / 2 + rng.normal(0, 0.3, 600)
+    model = bk.GPRegressor(
+        RBF().warp(network(8)), noise_variance=bk.fixed(0.09), max_steps=100, random_state=0
+    )
+    assert model.fit(X[:100], y[:100]).fit_report_.excess_variance > 0.1
+    assert coverage(model, X[100:], y[100:]) > 0.88
+    deviation, covariance = (model.predict(X[:5], **{key: True})[1] for key in ("return_std", "return_cov"))
+    np.testing.assert_allclose(covariance.diagonal(), deviation**2)
+
+
 def test_a_classifier_does_not_grow_overconfident(diabetes):
     (X, y), (new, new_y) = diabetes
-    model = bk.GPClassifier(RBF().warp(network(10)), n_inducing=32, random_state=0).fit(X, y > 140)
+    model = bk.GPClassifier(RBF().warp(network(10)), n_inducing=32, max_steps=100, random_state=0).fit(
+        X, y > 140
+    )
     assert -model.log_density(new, new_y > 140).mean() < np.log(2)
+
+
+def test_what_was_trained_beforehand_is_not_lost(rng):
+    X = rng.uniform(size=(30, 4))
+    kernel = bk.kernels.WideArcCosine(steps=5, bounds=(0, 1)).trained_on(X)
+    with pytest.raises(ValueError, match="would discard"):
+        bk.GPRegressor(kernel).set_params(kernel__steps=6)
+    deep = bk.DeepGPRegressor(kernel, max_steps=2, n_features=8).fit(X, X[:, 0])
+    assert deep.kernel_.gram(X) == pytest.approx(deep.kernel_weights_[0] * kernel.gram(X), rel=0.2)

@@ -23,10 +23,10 @@ from bayeskern.kernels.sampler import Sampler
 from bayeskern.kernels.sum import Sum
 from bayeskern.linalg.cholesky import cholesky
 from bayeskern.models.base import Model
-from bayeskern.models.early_stopping import can_overfit, fit_with_early_stopping
+from bayeskern.models.early_stopping import Guard, can_overfit, fit_with_early_stopping
 from bayeskern.models.likelihoods import Gaussian, Likelihood
 from bayeskern.models.means import ModuleMean, make_mean
-from bayeskern.models.posterior import Posterior
+from bayeskern.models.posterior import Posterior, Widened
 from bayeskern.parameters import Parameter
 from bayeskern.table import Column, Table
 
@@ -54,6 +54,7 @@ class BayesianEstimator(Estimator):
     max_time: float | None
     batch_size: int | None
     mean: Any = "constant"
+    _posterior: Posterior
 
     def _kernel(self, columns: tuple[Column, ...]) -> Kernel:
         raise NotImplementedError
@@ -82,7 +83,7 @@ class BayesianEstimator(Estimator):
             with torch.no_grad():
                 mean = make_mean(self.mean, likelihood).to(device).eval()
                 if isinstance(mean, ModuleMean):
-                    mean.require_no_text(x, table.columns)
+                    mean.check(x, table.columns)
                 variance = likelihood.prior_variance(targets, mean(x))
                 inference, model = self._build(
                     Task(x, kernel, likelihood, mean, variance, Sampler(random_state=seed))
@@ -94,20 +95,18 @@ class BayesianEstimator(Estimator):
                 cholesky(
                     model.kernel.forward(sample, sample)
                 )  # names a broken kernel before a step can hide it
-            held_out_rows = 0
+            guard = Guard()
             if max_steps and can_overfit(model, len(x)):
-                held_out_rows = fit_with_early_stopping(model, x, targets, run, batch_size)
+                guard = fit_with_early_stopping(model, x, targets, run, batch_size)
             else:
                 model.fit(x, targets, run, batch_size)
             model.zero_grad()
             with torch.no_grad():
                 self._keep(model, x, targets)
-            self.fit_report_ = run.report(
-                inference=inference,
-                jitter=self._posterior.jitter,
-                noise_floor=likelihood.floor_reached,
-                held_out_rows=held_out_rows,
-            )
+            details = {"jitter": self._posterior.jitter, "noise_floor": likelihood.floor_reached}
+            if guard.excess_variance:
+                self._posterior = Widened(self._posterior, guard.excess_variance)
+            self.fit_report_ = run.report(inference=inference, **details, **guard._asdict())
 
     def _keep(self, model: Model, x: Tensor, y: Tensor) -> None:
         """Users may train `model_` or change `kernel_`, so predictions come from a copy of their own."""

@@ -134,8 +134,10 @@ class Warp(Transformed):
 
     def _started(self, x: Tensor, widths: dict[int, int]) -> Kernel:
         if not self.standardize:
+            require_row_by_row(self.module, x)
             return super()._started(x, widths)
         outside = Standardized.fitted_to(x, self)
+        require_row_by_row(self.module, outside._transform(x))
         outputs = self._transform(outside._transform(x))
         if isinstance(self.module, nn.Module) and any(w.requires_grad for w in self.module.parameters()):
             # An untrained network's outputs are bunched. Lengthscales to match would soon be far too short,
@@ -231,6 +233,22 @@ def apply_to_rows(module: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     weight = _first_parameter(module)
     rows = x.reshape(-1, x.shape[-1]).to(x.dtype if weight is None else weight.dtype)
     return module(rows).reshape(*x.shape[:-1], -1).to(x.dtype)
+
+
+def require_row_by_row(module: Callable[[Tensor], Tensor], x: Tensor) -> None:
+    rows = x[:: -(-len(x) // 32)]
+    try:
+        whole, part = (apply_to_rows(module, some).nan_to_num() for some in (rows, rows[:2]))
+    except RuntimeError as error:
+        raise ValueError(
+            f"The module fails on rows of {x.shape[1]} columns (a text column counts once for each "
+            f"category): {error}"
+        ) from error
+    if (whole[:2] - part).abs().max() > 1e-2 * whole.abs().max():
+        raise ValueError(
+            "The module's output for a row depends on the other rows, or on chance. Remove functional "
+            "dropout, and let batch normalisation track its statistics."
+        )
 
 
 def _first_parameter(module: Any) -> Tensor | None:

@@ -2,10 +2,11 @@
 
 The marginal likelihood does not pay for a network's weights. With enough of them it sorts the training rows
 by their targets, and then finds no noise (Ober et al. 2021). So rows that the network never sees decide when
-to stop, and how much noise there is at least.
+to stop, and how much variance the model has missed.
 """
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,63 +14,52 @@ from torch import Tensor
 from bayeskern.inference.run import Run
 from bayeskern.inference.svi import restore, snapshot
 from bayeskern.models.base import Model
-from bayeskern.models.likelihoods import Gaussian, normal_mixture
+from bayeskern.models.likelihoods import Gaussian, Likelihood
 from bayeskern.parameters import Parameter
 
+HARMLESS_WEIGHTS = 20  # no more than a kernel's own lengthscales
 ROWS_FOR_EACH_WEIGHT = 10  # from which a network needs no guard
 FOLDS = 5
-LANDING_COST = 4 / 3  # a fit slows down before its limit, so it needs more steps to go as far
 MAX_HELD_OUT = 1024
 ENOUGH_ERRORS = 256  # to know their deviation within 5 %
+LANDING_COST = 4 / 3  # a fit slows down before its limit, so it needs more steps to go as far
+
+
+class Guard(NamedTuple):
+    """What the guard did: the rows that it held out, and the latent variance to add to each prediction."""
+
+    held_out_rows: int = 0
+    excess_variance: float = 0.0
 
 
 def can_overfit(model: Model, rows: int) -> bool:
-    modules = {*model.kernel.modules(), *model.mean.modules()}
-    networks = (module for module in modules if not isinstance(module, Parameter))
-    weights = sum(
-        w.numel() for module in networks for w in module.parameters(recurse=False) if w.requires_grad
-    )
-    return 1 < rows < ROWS_FOR_EACH_WEIGHT * weights
+    networks = {
+        m for part in (model.kernel, model.mean) for m in part.modules() if not isinstance(m, Parameter)
+    }
+    weights = sum(w.numel() for m in networks for w in m.parameters(recurse=False) if w.requires_grad)
+    return rows > 1 and weights > max(HARMLESS_WEIGHTS, rows / ROWS_FOR_EACH_WEIGHT)
 
 
-def fit_with_early_stopping(model: Model, x: Tensor, y: Tensor, run: Run, batch_size: int | None) -> int:
-    """Leaves the model at its best state, conditioned on all the rows. Returns how many were held out."""
-    order = torch.randperm(len(x), device=x.device)
-    size = min(math.ceil(len(x) / FOLDS), MAX_HELD_OUT)
+def fit_with_early_stopping(model: Model, x: Tensor, y: Tensor, run: Run, batch_size: int | None) -> Guard:
+    """Leaves the model at its best state, conditioned on all the rows."""
+    order, size = _shuffled(x, y), min(math.ceil(len(x) / FOLDS), MAX_HELD_OUT)
     first, *others = (_Fold(x, y, order.roll(-at), size) for at in range(0, min(len(x), ENOUGH_ERRORS), size))
-    start = best = snapshot(model)
-    lowest, best_steps = math.inf, 1
-
-    @torch.no_grad()
-    def held_out_loss() -> float:
-        nonlocal lowest, best, best_steps
-        means, variances, targets = first.predictions(model)
-        loss = -float(model.likelihood.predictive(means, variances).log_prob(targets).mean())
-        if loss < lowest:
-            lowest, best, best_steps = loss, snapshot(model), run.steps
-        return loss
-
-    run.is_guarded, run.held_out_loss = True, held_out_loss
-    model.fit(*first.training, run, batch_size)
-    held_out_loss()
-    restore(model, best)
-    if isinstance(model.likelihood, Gaussian) and not model.likelihood.noise_variance.is_fixed:
-        predictions = [first.predictions(model)]
-        for fold in others:  # a small table's one fold is too few errors, and its best state is a lucky one
-            if (seconds := run.max_time - run.seconds) <= 0:
-                break
-            restore(model, start)
-            rerun = Run(math.ceil(LANDING_COST * best_steps), seconds, verbose=False)
+    start, limit = snapshot(model), run.max_time
+    run.max_time = limit / 2 if others else limit
+    steps = _train_until_best(model, first, run, batch_size)
+    best, predictions = snapshot(model), [first.predictions(model)]
+    # One fold of a small table gives too few errors, and its best state is a lucky one.
+    for done, fold in enumerate(others):
+        if (seconds := (limit - run.seconds) / (len(others) - done)) > 0:
+            rerun = Run(math.ceil(LANDING_COST * steps), seconds, verbose=False)
             rerun.is_guarded = True
+            restore(model, start)
             model.fit(*fold.training, rerun, batch_size)
             predictions.append(fold.predictions(model))
-        restore(model, best)
-        means, variances, targets = zip(*predictions, strict=True)
-        _raise_noise(
-            model.likelihood.noise_variance, torch.cat(means, 1), torch.cat(variances, 1), torch.cat(targets)
-        )
+    restore(model, best)
+    excess = _absorbed(model.likelihood, _excess_variance(model.likelihood, predictions))
     model.fit(x, y, Run(max_steps=0, max_time=None, verbose=False), batch_size)
-    return size
+    return Guard(size, excess)
 
 
 class _Fold:
@@ -83,12 +73,48 @@ class _Fold:
         return *model.posterior(*self.training).marginals(self.x), self.y
 
 
+def _shuffled(x: Tensor, y: Tensor) -> Tensor:
+    """Copies of a row stay together, or the network would have seen the held-out ones."""
+    distinct, groups = torch.column_stack([x, y]).unique(dim=0, return_inverse=True)
+    if len(distinct) < FOLDS**2:  # then copies are what new rows will be too
+        return torch.randperm(len(x), device=x.device)
+    return torch.randperm(len(distinct), device=x.device)[groups].argsort(stable=True)
+
+
+def _train_until_best(model: Model, fold: _Fold, run: Run, batch_size: int | None) -> int:
+    """Leaves the model in the state that best predicts the held-out rows, and returns that state's step."""
+    lowest, best, best_step = math.inf, snapshot(model), 1
+
+    def held_out_loss() -> float:
+        nonlocal lowest, best, best_step
+        if (loss := _loss(model.likelihood, *fold.predictions(model))) < lowest:
+            lowest, best, best_step = loss, snapshot(model), run.steps
+        return loss
+
+    run.is_guarded, run.held_out_loss = True, held_out_loss
+    model.fit(*fold.training, run, batch_size)
+    held_out_loss()
+    restore(model, best)
+    return best_step
+
+
+def _excess_variance(likelihood: Likelihood, predictions: list[tuple[Tensor, Tensor, Tensor]]) -> float:
+    """The addition to the latent variances that best explains the held-out targets."""
+    means, variances, targets = zip(*predictions, strict=True)
+    mean, variance, y = torch.cat(means, 1), torch.cat(variances, 1), torch.cat(targets)
+    candidates = [0.0, *(likelihood.unit**2 * torch.logspace(-6, 3, 145)).tolist()]
+    return min(candidates, key=lambda excess: _loss(likelihood, mean, variance + excess, y))
+
+
+def _absorbed(likelihood: Likelihood, excess: float) -> float:
+    """What is left of it once a learned noise has taken it up, which also smooths the mean."""
+    if not isinstance(likelihood, Gaussian) or (noise := likelihood.noise_variance).raw is None:
+        return excess
+    before = float(noise.value.detach())
+    noise.raw.detach().add_(math.log1p(excess / (before - noise.floor or math.inf)))
+    return excess if noise.value == before else 0.0
+
+
 @torch.no_grad()
-def _raise_noise(noise: Parameter, means: Tensor, variances: Tensor, y: Tensor) -> None:
-    """To the value that best explains the held-out errors, if that is larger."""
-    assert noise.raw is not None
-    start, densities, steps = noise.raw.clone(), [], torch.arange(0, 14, 0.1)
-    for step in steps:
-        noise.raw.copy_(start + step)
-        densities.append(normal_mixture(means[..., 0], variances[..., 0] + noise.value).log_prob(y).sum())
-    noise.raw.copy_(start + steps[int(torch.stack(densities).argmax())])
+def _loss(likelihood: Likelihood, means: Tensor, variances: Tensor, y: Tensor) -> float:
+    return -float(likelihood.predictive(means, variances).log_prob(y).mean())

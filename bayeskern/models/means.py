@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bayeskern.kernels.inputs import apply_to_rows
+from bayeskern.kernels.inputs import apply_to_rows, require_row_by_row
 from bayeskern.models.likelihoods import Likelihood
 from bayeskern.parameters import Parameter, fixed
 from bayeskern.table import Column
@@ -32,8 +32,9 @@ class ModuleMean(nn.Module):
             raise ValueError(f"The mean module must give one value for each row; it gave {mean.shape[1]}.")
         return mean
 
-    def require_no_text(self, x: Tensor, columns: Sequence[Column]) -> None:
-        """Text reaches a module as huge codes, on which arithmetic means nothing."""
+    def check(self, x: Tensor, columns: Sequence[Column]) -> None:
+        require_row_by_row(self.module, x)
+        # Text reaches a module as huge codes, on which arithmetic means nothing.
         values = self(x)
         for position, column in enumerate(columns):
             if column.has_text and not values.equal(self(x.index_fill(1, x.new_tensor(position).long(), 0))):

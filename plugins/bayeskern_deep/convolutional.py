@@ -1,6 +1,5 @@
 """Convolutional kernel networks (Mairal et al. 2014; Mairal 2016)."""
 
-import copy
 import math
 from collections.abc import Sequence
 from typing import Any, Self
@@ -9,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bayeskern import Kernel, checks
+from bayeskern import checks
 from bayeskern_deep.fine_tuning import fine_tune, read_targets
 from bayeskern_deep.images import Shape, checked_shape, flattened, shape_of_rows
 from bayeskern_deep.patch_layer import PatchLayer
-from bayeskern_deep.training import seeded
+from bayeskern_deep.training import Pretrainable, seeded
 
 CHUNK_VALUES = 2**21  # in the largest map of a chunk of images
 BLOCK_ROWS = 512  # whose features a matrix-vector product holds at once
@@ -21,7 +20,7 @@ SAMPLED_IMAGES = 1000
 PATCHES_PER_FILTER = 200
 
 
-class ConvolutionalKernelNetwork(Kernel):
+class ConvolutionalKernelNetwork(Pretrainable):
     """The inner product of two images' last maps, in a stack of pooled patch kernels.
 
     A fit learns the filters by spherical k-means, and `trained_on` can fine-tune them; until then they are
@@ -123,7 +122,7 @@ class ConvolutionalKernelNetwork(Kernel):
         Floating-point `y` is a quantity to predict; whole numbers, Booleans and text are class labels.
         """
         epochs, learning_rate = checks.count("epochs", epochs), checks.number("learning_rate", learning_rate)
-        kernel = copy.deepcopy(self)
+        kernel = self._copy_to_train()
         x = kernel.encode(_images(X)).to(self.contrast.device)
         targets = None if y is None else read_targets(y, len(x)).to(x.device)
         with seeded(random_state), torch.enable_grad():

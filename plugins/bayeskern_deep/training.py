@@ -1,11 +1,31 @@
-"""A private random stream, for kernels that learn outside a model."""
+"""Kernels that can learn before a model uses them."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 import torch
 from sklearn.utils import check_random_state
+
+from bayeskern import Kernel
+
+
+class Pretrainable(Kernel):
+    is_pretrained = False
+
+    def set_params(self, **settings: Any) -> Self:
+        if self.is_pretrained:
+            raise ValueError(
+                f"Changing {', '.join(settings)} would discard what trained_on learned. Give the settings "
+                "before trained_on, or search over the untrained kernel."
+            )
+        return super().set_params(**settings)
+
+    def _copy_to_train(self) -> Self:
+        kernel = copy.deepcopy(self)
+        kernel.is_pretrained = True
+        return kernel
 
 
 @contextmanager

@@ -1,20 +1,19 @@
 """Wide learning (Pandey & Dukkipati 2014)."""
 
-import copy
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from bayeskern import Kernel, checks, fixed
+from bayeskern import checks, fixed
 from bayeskern.kernels import ArcCosine, FeatureMap, Sampler
 from bayeskern_deep.arguments import bias
 from bayeskern_deep.contrastive import approximate_factor, exact_factor
-from bayeskern_deep.training import seeded
+from bayeskern_deep.training import Pretrainable, seeded
 
 
-class WideArcCosine(Kernel):
+class WideArcCosine(Pretrainable):
     """E[relu(w·x + b) relu(w·z + b)] for w ~ N(0, Σ), which is k₁(Σ^½x, Σ^½z)/2.
 
     Σ is the identity until a fit, or `trained_on`, maps the columns to [0, 1] and learns it without labels.
@@ -94,6 +93,9 @@ class WideArcCosine(Kernel):
         self.factor[varies] = learned.to(x)
         self.parameter("bias_variance").start_at(float(self._projected(x).var(0, correction=0).sum()) or 1.0)
 
+    def forget_columns(self) -> None:
+        self.low = self.bounds = None
+
     def trained_on(self, X: Any, *, random_state: Any = None) -> Self:
         """A copy with its covariance learned from the numeric rows `X`. No later fit changes it."""
         rows = np.asarray(X.cpu() if isinstance(X, Tensor) else X, dtype=np.float64)
@@ -105,7 +107,7 @@ class WideArcCosine(Kernel):
             raise ValueError(
                 f"Row {finite.argmin()} has a NaN or infinite value. Fill it in, or drop the row."
             )
-        kernel = copy.deepcopy(self)
+        kernel = self._copy_to_train()
         with seeded(random_state):
             kernel.initialize(torch.tensor(rows, device=self.bias_variance.device))
         return kernel
