@@ -1,5 +1,6 @@
 """When a stochastic fit slows down, and when it has converged."""
 
+import math
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -30,8 +31,7 @@ class Schedule:
     def __init__(self, recipe: Recipe, run: Run, rows: int) -> None:
         self._recipe, self._run = recipe, run
         self._tolerance = max(recipe.tolerance * rows, recipe.least_gain)
-        self._rows, self._stalls = rows, 0
-        self._watched = list(run.losses)
+        self._stalls = 0
         self._window_start = len(run.losses)
         self._previous: float | None = None
 
@@ -45,18 +45,15 @@ class Schedule:
         run, warm_up = self._run, self._recipe.warm_up
         return min(1.0, max(run.steps / warm_up, run.spent / (1 - self.LANDING))) if warm_up else 1.0
 
-    def has_converged(self, losses: list[float]) -> bool:
-        """After a block of steps with these losses."""
-        held_out = self._run.held_out_loss
-        self._watched += losses if held_out is None else [self._rows * held_out()] * len(losses)
-        window = self._watched[self._window_start :]
+    def has_converged(self) -> bool:
+        window = self._run.losses[self._window_start :]
         if len(window) < max(self._recipe.window, self.GROWTH * self._window_start):
             return False
         mean = fmean(window)
         slowed_by_limit = self._landing < self._cut
         if self._previous is not None and self._previous - mean < self._tolerance and not slowed_by_limit:
             self._stalls += 1
-        self._window_start = len(self._watched)
+        self._window_start = len(self._run.losses)
         self._previous = mean if self.divergence_weight == 1 else None
         return self._stalls == self.STALLS
 
@@ -67,3 +64,26 @@ class Schedule:
     @property
     def _landing(self) -> float:
         return max(0.01, (1 - self._run.spent) / self.LANDING)
+
+
+class HeldOutSchedule(Schedule):
+    """Stalls when the held-out loss has set no record for half as many steps as the last record took.
+
+    That loss jumps about while a network learns, so successive windows would stall far too soon.
+    """
+
+    LEAST_PATIENCE = 50
+
+    def __init__(self, recipe: Recipe, run: Run, rows: int) -> None:
+        super().__init__(recipe, run, rows)
+        self._record, self._record_step, self._waiting_since = math.inf, 0, 0
+
+    def has_converged(self) -> bool:
+        assert self._run.held_out_loss is not None
+        loss, steps = self._run.held_out_loss(), self._run.steps
+        patience = max(self.LEAST_PATIENCE, self._recipe.window, self._record_step / 2)
+        if loss < self._record - self._recipe.tolerance:
+            self._record, self._record_step, self._waiting_since = loss, steps, steps
+        elif steps - self._waiting_since >= patience and self._cut <= self._landing:
+            self._stalls, self._waiting_since = self._stalls + 1, steps
+        return self._stalls == self.STALLS

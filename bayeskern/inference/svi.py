@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from bayeskern.inference.elbo import Program, elbo
 from bayeskern.inference.run import Run
-from bayeskern.inference.schedule import Recipe, Schedule
+from bayeskern.inference.schedule import HeldOutSchedule, Recipe, Schedule
 
 BLOCK = 25
 MAX_ROLLBACKS = 4
@@ -27,7 +27,7 @@ class Trainable(Program, Protocol):
 
 def svi(program: Trainable, X: Tensor, y: Tensor, run: Run, batch_size: int) -> None:
     rows = len(X)
-    schedule = Schedule(program.recipe, run, rows)
+    schedule = (Schedule if run.held_out_loss is None else HeldOutSchedule)(program.recipe, run, rows)
     batches = minibatches(X, y, batch_size)
     optimiser = _optimiser(program)
     # The state at the start of the last block whose losses were all finite.
@@ -53,7 +53,7 @@ def svi(program: Trainable, X: Tensor, y: Tensor, run: Run, batch_size: int) -> 
         if math.isfinite(sum(losses) + checksum):
             sound = start
             run.record(losses)
-            if schedule.has_converged(losses):
+            if schedule.has_converged():
                 run.stopped_by = "convergence"
             continue
         run.rollbacks += 1
