@@ -207,7 +207,7 @@ def test_definite_with_finite_gradients_at_any_scale(seed, activation, depth, po
         ArcCosineLimit(0),
         ArcCosineLimit(2),
     ],
-    ids=repr,
+    ids=lambda kernel: type(kernel).__name__,
 )
 def test_conformance(kernel, rng):
     check_kernel(kernel, rng.normal(size=(6, 2)))

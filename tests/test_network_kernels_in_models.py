@@ -45,7 +45,7 @@ def test_every_model_runs_the_same_in_any_units(name, wave):
         SpectralMixture(frequency=[[0.1, 0.2, 0.3]], lengthscale=[[1.0, 2.0, 3.0]]),
         HierarchicalGaussian(groups=[[0], [1, 2]], lengthscale=[1.0, 2.0, 3.0]),
     ],
-    ids=repr,
+    ids=lambda kernel: type(kernel).__name__,
 )
 def test_values_for_columns_stay_in_a_deep_gps_first_layer(kernel, wave):
     model = bk.DeepGPRegressor(kernel, hidden=(2,), n_features=8, **SHORT).fit(*wave)
