@@ -87,7 +87,9 @@ def test_a_network_finds_a_slanted_step_that_the_plain_gp_blurs(settings, rng):
 
 def test_predictions_use_the_held_out_rows_too_and_fixed_noise_stays(wave):
     X, y = wave
-    model = bk.GPRegressor(RBF().warp(network(3)), noise_variance=bk.fixed(0.01), mean="zero", max_steps=20)
+    model = bk.GPRegressor(
+        RBF().warp(network(3)), noise_variance=bk.fixed(0.01), mean="zero", max_steps=20, random_state=0
+    )
     K = model.fit(X, y).kernel_.gram(X)
     assert model.noise_variance_ == 0.01
     np.testing.assert_allclose(model.predict(X), K @ np.linalg.solve(K + 0.01 * np.eye(80), y), atol=1e-4)
@@ -115,8 +117,8 @@ def test_a_classifier_does_not_grow_overconfident(diabetes):
 
 def test_what_was_trained_beforehand_is_not_lost(rng):
     X = rng.uniform(size=(30, 4))
-    kernel = bk.kernels.WideArcCosine(steps=5, bounds=(0, 1)).trained_on(X)
+    kernel = bk.kernels.WideArcCosine(steps=5, bounds=(0, 1)).trained_on(X, random_state=0)
     with pytest.raises(ValueError, match="would discard"):
         bk.GPRegressor(kernel).set_params(kernel__steps=6)
-    deep = bk.DeepGPRegressor(kernel, max_steps=2, n_features=8).fit(X, X[:, 0])
+    deep = bk.DeepGPRegressor(kernel, max_steps=2, n_features=8, random_state=0).fit(X, X[:, 0])
     assert deep.kernel_.gram(X) == pytest.approx(deep.kernel_weights_[0] * kernel.gram(X), rel=0.2)

@@ -66,14 +66,16 @@ def test_a_layerwise_round_moves_one_layer(wave):
             return super().forward(x, z)
 
     kernel = Watched((2, 2), lengthscale=[1.0, 2.0, 3.0], weights=[0.1, 0.2, 0.3, 0.4, 0.5, 0.6])
-    bk.MKLRegressor([kernel], strategy=HeldOutDescent(layerwise=True, max_iter=3)).fit(*wave)
+    bk.MKLRegressor([kernel], strategy=HeldOutDescent(layerwise=True, max_iter=3), random_state=0).fit(*wave)
     moves = [[i for i in range(3) if old[i] != new[i]] for old, new in pairwise(states) if old != new]
     assert moves[:12] == [[0]] * 4 + [[1]] * 4 + [[2]] * 4
 
 
 def test_descent_keeps_what_is_given(wave):
     kernels = [HierarchicalGaussian(2, weights=bk.fixed(0.25)), Linear()]
-    model = bk.MKLRegressor(kernels, strategy=HeldOutDescent(max_iter=3), ridge=0.05).fit(*wave)
+    model = bk.MKLRegressor(kernels, strategy=HeldOutDescent(max_iter=3), ridge=0.05, random_state=0).fit(
+        *wave
+    )
     assert model.kernel_[0].weights == 0.25 and model.fit_report_.ridge == 0.05
     assert model.kernel_weights_[0] != model.kernel_weights_[1]
 
