@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
+from bayeskern.inference.batches import minibatches
 from bayeskern.inference.elbo import Program, elbo
 from bayeskern.inference.run import Run
 from bayeskern.inference.schedule import HeldOutSchedule, Recipe, Schedule
@@ -89,15 +90,6 @@ def step(
         group["lr"] = pace * group["full_rate"]
     optimiser.step()
     return (loss if divergence_weight == 1 else bound.loss()).detach()
-
-
-def minibatches(X: Tensor, y: Tensor, size: int) -> Iterator[tuple[Tensor, Tensor]]:
-    """Endless epochs, each shuffled and split into near-equal batches of at most `size` rows."""
-    while size >= len(X):
-        yield X, y
-    while True:
-        for batch in torch.randperm(len(X), device=X.device).tensor_split(math.ceil(len(X) / size)):
-            yield X[batch], y[batch]
 
 
 def _optimiser(program: Trainable) -> torch.optim.Optimizer:
