@@ -7,30 +7,34 @@ from typing import Any, TypeVar
 from torch import Tensor, nn
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
+_SLOTS = ("_parameters", "_buffers", "_modules")
 
 
 def shallow_copy(module: ModuleT) -> ModuleT:
     """A module with the same tensors and children, whose attributes can be set independently."""
     copy = object.__new__(type(module))
     state = vars(module)
-    vars(copy).update(state, **{slot: dict(state[slot]) for slot in ("_parameters", "_buffers", "_modules")})
+    vars(copy).update(state, **{slot: dict(state[slot]) for slot in _SLOTS})
     return copy
 
 
 def bind(module: ModuleT, replacements: Iterable[tuple[Tensor | nn.Module, Any]]) -> ModuleT:
-    """A copy of `module` in which each listed tensor or submodule is replaced wherever it occurs.
+    """`module` with each listed tensor or submodule replaced wherever it occurs.
 
-    The original is untouched, so sampled values never leak between models or threads.
+    The modules that contain a replaced part are copied, and the rest are shared. The original is untouched,
+    so sampled values never leak between models or threads.
     """
     replaced = {id(old): new for old, new in replacements}
 
     def visit(node: Any) -> Any:
         if id(node) not in replaced and isinstance(node, nn.Module):
-            copy = replaced[id(node)] = shallow_copy(node)
-            slots: list[dict[str, Any]] = [copy._parameters, copy._buffers, copy._modules]
-            for slot in slots:
-                for name, child in slot.items():
-                    slot[name] = visit(child)
+            replaced[id(node)] = node
+            for slot in _SLOTS:
+                for name, child in vars(node)[slot].items():
+                    if (new := visit(child)) is not child:
+                        if replaced[id(node)] is node:
+                            replaced[id(node)] = shallow_copy(node)
+                        vars(replaced[id(node)])[slot][name] = new
         return replaced.get(id(node), node)
 
     return visit(module) if replaced else module

@@ -83,17 +83,20 @@ class Parameter(nn.Module):
 
     @property
     def value(self) -> Tensor:
-        if self.raw is None:
-            return self.start
-        step = self.raw - self.raw.mean() if self.relative else self.raw
-        if self.unit is not None:
-            step = self.unit * step
+        # Every step reads this many times, and `nn.Module.__getattr__` costs as much as the arithmetic.
+        tensors: dict[str, Any] = self._parameters | self._buffers
+        start, raw, unit = tensors["start"], tensors.get("raw"), tensors.get("unit")
+        if raw is None:
+            return start
+        step = raw - raw.mean() if self.relative else raw
+        if unit is not None:
+            step = unit * step
         low, high = self._bounds()
         if math.isfinite(high):
-            return low + (high - low) * torch.sigmoid(torch.logit((self.start - low) / (high - low)) + step)
+            return low + (high - low) * torch.sigmoid(torch.logit((start - low) / (high - low)) + step)
         if math.isinf(low):
-            return self.start + step
-        return self.start + (self.start - low) * step.expm1() if low else self.start * step.exp()
+            return start + step
+        return start + (start - low) * step.expm1() if low else start * step.exp()
 
     @property
     def is_fixed(self) -> bool:

@@ -25,14 +25,17 @@ class Elbo(NamedTuple):
 def elbo(program: Program, X: Tensor, y: Tensor, rows: int) -> Elbo:
     guide = poutine.trace(program.guide).get_trace(X, y, rows)
     model = poutine.trace(poutine.replay(program.model, trace=guide)).get_trace(X, y, rows)
-    fit: Any = 0.0
-    divergence: Any = 0.0
-    for name in model.observation_nodes:
-        site = model.nodes[name]
-        fit = fit + site["scale"] * site["fn"].log_prob(site["value"])
-    for name, site in guide.iter_stochastic_nodes():
-        if site["infer"].get("is_auxiliary"):
-            divergence = divergence + site["fn"].log_prob(site["value"])
-        else:
-            divergence = divergence + kl_divergence(site["fn"], model.nodes[name]["fn"])
-    return Elbo(fit, divergence, model.nodes["_RETURN"]["value"])
+    observed = [model.nodes[name] for name in model.observation_nodes]
+    fits = [site["scale"] * site["fn"].log_prob(site["value"]) for site in observed]
+    divergences = [
+        site["fn"].log_prob(site["value"])
+        if site["infer"].get("is_auxiliary")
+        else kl_divergence(site["fn"], model.nodes[name]["fn"])
+        for name, site in guide.iter_stochastic_nodes()
+    ]
+    return Elbo(_total(fits), _total(divergences), model.nodes["_RETURN"]["value"])
+
+
+def _total(terms: list[Any]) -> Any:
+    """`sum`, without the tensor operation that adds its starting zero."""
+    return sum(terms[1:], terms[0]) if terms else 0.0
