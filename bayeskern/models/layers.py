@@ -18,18 +18,20 @@ PREDICTION_DRAWS = 64
 class PassedInputs(nn.Module):
     """The columns that the first kernel reads as numbers, standardised."""
 
+    positions: Tensor
     centre: Tensor
     scale: Tensor
 
     def __init__(self, kernel: Sum, x: Tensor) -> None:
         super().__init__()
         use = kernel._column_use(range(x.shape[1]))
-        self.positions = sorted({position for position, is_code in use if not is_code})
+        positions = sorted({position for position, is_code in use if not is_code})
+        self.register_buffer("positions", torch.tensor(positions, dtype=torch.long, device=x.device))
         self.register_buffer("centre", x.mean(0)[self.positions])
         self.register_buffer("scale", spread(x)[self.positions])
 
     def forward(self, x: Tensor) -> Tensor:
-        return (x[:, self.positions] - self.centre) / self.scale
+        return (x.gather(1, self.positions.expand(len(x), -1)) - self.centre) / self.scale
 
 
 def later_kernel(kernel: Sum) -> Any:
