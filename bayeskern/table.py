@@ -1,16 +1,17 @@
-"""Arrays and data frames as one float64 tensor, a column for each of the table's columns.
+"""Arrays and data frames as one tensor, a column for each of the table's columns.
 
 A text value becomes a 52-bit hash of its spelling. The code needs no vocabulary, so a row reads the same in
 every call, and a category that was never seen differs from all the others. Any other object gets a code of
 its own each time that it is read.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
 from hashlib import blake2b
 from numbers import Integral, Real
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ from torch import Tensor
 
 from bayeskern.containers import as_frame_or_array
 
+SAMPLE_ROWS = 50_000
+_BLOCK = 2**18  # values in one block of a pass over an array
 _NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean"}
 
 
@@ -77,6 +80,8 @@ class Column:
 
 @dataclass(frozen=True)
 class Table:
+    """If it comes from `view_table`, `values` may be the user's own memory: never write to it or keep it."""
+
     values: Tensor
     columns: tuple[Column, ...]
 
@@ -84,11 +89,30 @@ class Table:
     def described(self) -> tuple[Column, ...]:
         return tuple(column.described for column in self.columns)
 
+    def owned(self) -> "Table":
+        return Table(float_copy(self.values), self.columns)
+
+    def sample(self, generator: np.random.Generator) -> Tensor:
+        """The positions of about `SAMPLE_ROWS` random rows, which span the ranges and categories of all."""
+        chosen = [spread_positions(len(self.values), SAMPLE_ROWS, generator), _extremes(self.values.numpy())]
+        codes = (c.cells.codes.numpy() for c in self.columns if c.cells is not None and not c.refusal)
+        chosen += [np.unique(column, return_index=True)[1] for column in codes]
+        return torch.from_numpy(np.unique(np.concatenate(chosen)))
+
 
 def read_table(X: Any) -> Table:
+    """A float64 copy."""
+    return view_table(X).owned()
+
+
+def view_table(X: Any) -> Table:
+    """An array of numbers, such as a memory map, stays where it is and keeps its dtype."""
     X = as_frame_or_array(X)
     if not isinstance(X, pd.DataFrame):
-        values = check_array(X, dtype=np.float64, ensure_all_finite=False, input_name="X")
+        values = X
+        if not _is_viewable(X):
+            values = check_array(X, dtype=np.float64, order="C", ensure_all_finite=False, input_name="X")
+            values = values if _is_viewable(values) else np.array(values)
         columns = tuple(Column(position) for position in range(values.shape[1]))
     elif X.empty:
         raise ValueError(f"X has shape {X.shape}; at least one row and one column are needed.")
@@ -97,14 +121,77 @@ def read_table(X: Any) -> Table:
         names = positions if X.columns.equals(positions) else map(str, X.columns)
         arrays, columns = zip(*map(_read_column, names, positions, (s for _, s in X.items())), strict=True)
         values = np.column_stack(arrays)
-    if not np.isfinite(values).all():
-        row, position = np.argwhere(~np.isfinite(values))[0]
-        fault = "a missing value (NaN)" if np.isnan(values[row, position]) else "infinity"
-        raise ValueError(
-            f"X contains {fault} in column {columns[position].name!r}, first at row {row}. "
-            "Drop those rows or fill them in, for example with sklearn.impute.SimpleImputer."
-        )
-    return Table(torch.from_numpy(np.array(values, order="C")), columns)
+    for start, block in blocks(values):
+        if not np.isfinite(block).all():
+            row, position = np.argwhere(~np.isfinite(block))[0]
+            fault = "a missing value (NaN)" if np.isnan(block[row, position]) else "infinity"
+            raise ValueError(
+                f"X contains {fault} in column {columns[position].name!r}, first at row {start + row}. "
+                "Drop those rows or fill them in, for example with sklearn.impute.SimpleImputer."
+            )
+    return Table(_tensor_over(values), columns)
+
+
+def float_copy(rows: Tensor, device: torch.device | None = None) -> Tensor:
+    """Rows as kernels take them. Even float64 ones are copied, since a user's module may write to them."""
+    return rows.to(device, torch.float64, copy=True, memory_format=torch.contiguous_format)
+
+
+def moved(rows: Tensor, device: torch.device) -> Tensor:
+    """In their own dtype, a block at a time: torch would first gather a slice's values on the host."""
+    if device.type == "cpu":
+        return rows
+    there = torch.empty(rows.shape, dtype=rows.dtype, device=device)
+    for start, block in blocks(rows):
+        there[start : start + len(block)] = block
+    return there
+
+
+def blocks(array: Any) -> Iterator[tuple[int, Any]]:
+    """Near-equal slices of rows, small enough for any temporary, each after the position of its first row."""
+    count = min(-(-len(array) * len(array[:1].reshape(-1)) // _BLOCK), len(array))
+    for block in range(count):
+        start = block * len(array) // count
+        yield start, array[start : (block + 1) * len(array) // count]
+
+
+def spread_positions(rows: int, count: int, generator: np.random.Generator) -> np.ndarray:
+    """A random position in each of `count` equal stretches; or all positions, if there are no more."""
+    count = min(count, rows)
+    edges = np.arange(count + 1) * rows // count
+    return generator.integers(edges[:-1], edges[1:])
+
+
+def _extremes(values: np.ndarray) -> np.ndarray:
+    """The rows at which each column is least and greatest."""
+    columns = np.arange(values.shape[1])
+    low, high = np.zeros_like(columns), np.zeros_like(columns)
+    for start, block in blocks(values):
+        least, greatest = start + block.argmin(0), start + block.argmax(0)
+        low = np.where(values[least, columns] < values[low, columns], least, low)
+        high = np.where(values[greatest, columns] > values[high, columns], greatest, high)
+    return np.concatenate([low, high])
+
+
+def _is_viewable(X: Any) -> bool:
+    return (
+        type(X) in (np.ndarray, np.memmap)
+        and X.ndim == 2
+        and X.size > 0
+        and X.dtype.char in "?bBhHiIlLqefd"
+        and X.dtype.isnative
+        and X.flags.aligned
+        and all(stride >= 0 and stride % X.itemsize == 0 for stride in X.strides)
+    )
+
+
+def _tensor_over(array: np.ndarray) -> Tensor:
+    """Torch has no read-only tensors and warns about such arrays, so it gets a writable alias."""
+    if not array.flags.writeable:
+        interface = array.__array_interface__
+        interface["data"] = interface["data"][0], False
+        array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+    return torch.from_numpy(array)
 
 
 def _read_column(name: Hashable, position: int, series: pd.Series) -> tuple[np.ndarray, Column]:

@@ -28,18 +28,23 @@ from bayeskern.models.likelihoods import Gaussian, Likelihood
 from bayeskern.models.means import ModuleMean, make_mean
 from bayeskern.models.posterior import Posterior, Widened
 from bayeskern.parameters import Parameter
-from bayeskern.table import Column, Table
+from bayeskern.table import SAMPLE_ROWS, Column, Table, float_copy, moved
 
 MAX_STEPS = 50_000
 CHUNK = 1024
 SUMMARY_DRAWS = 8192
+STREAMING = ("sparse", "features", "inducing")  # these see a batch at a time, and keep no rows
 
 
 @dataclass
 class Task:
-    """What a model is built from. The kernel is a private copy, resolved but not yet started."""
+    """What a model is built from. The kernel is a private copy, resolved but not yet started.
+
+    `x` is a float64 sample of the table's `rows`, or all of a small table.
+    """
 
     x: Tensor
+    rows: int
     kernel: Sum
     likelihood: Likelihood
     mean: nn.Module
@@ -79,30 +84,33 @@ class BayesianEstimator(Estimator):
             y = inputs.target_vector(self, y, len(table.values))
             kernel: Any = Sum.of(self._kernel(table.columns))._resolved(table.columns).to(device).eval()
             likelihood = self._likelihood(y).to(device)
-            x, targets, self._columns = table.values.to(device), self._targets(y).to(device), table.described
+            targets, self._columns = self._targets(y).to(device), table.described
+            some = table.sample(np.random.default_rng(seed)) if len(y) > SAMPLE_ROWS else slice(None)
+            sample = float_copy(table.values[some], device)
             with torch.no_grad():
                 mean = make_mean(self.mean, likelihood).to(device).eval()
                 if isinstance(mean, ModuleMean):
-                    mean.check(x, table.columns)
-                variance = likelihood.prior_variance(targets, mean(x))
+                    mean.check(sample, table.columns)
+                variance = likelihood.prior_variance(targets[some], mean(sample))
                 inference, model = self._build(
-                    Task(x, kernel, likelihood, mean, variance, Sampler(random_state=seed))
+                    Task(sample, len(y), kernel, likelihood, mean, variance, Sampler(random_state=seed))
                 )
                 if inference != "exact" and isinstance(likelihood, Gaussian):
                     likelihood.require_noise()
                 model.to(device)
-                sample = x[:: -(-len(x) // 256)]
-                cholesky(
-                    model.kernel.forward(sample, sample)
-                )  # names a broken kernel before a step can hide it
-            guard = Guard()
-            if max_steps and can_overfit(model, len(x)):
+                few = sample[:: -(-len(sample) // 256)]
+                cholesky(model.kernel.forward(few, few))  # names a broken kernel before a step can hide it
+            guard, is_guarded = Guard(), max_steps and can_overfit(model, len(y))
+            streams = inference in STREAMING and not is_guarded
+            x = moved(table.values, device) if streams else float_copy(table.values, device)
+            if is_guarded:
                 guard = fit_with_early_stopping(model, x, targets, run, batch_size)
             else:
                 model.fit(x, targets, run, batch_size)
             model.zero_grad()
             with torch.no_grad():
                 self._keep(model, x, targets)
+                self._mean_diagonals = model.kernel.mean_diagonals(sample)
             details = {"jitter": self._posterior.jitter, "noise_floor": likelihood.floor_reached}
             if guard.excess_variance:
                 self._posterior = Widened(self._posterior, guard.excess_variance)
@@ -118,7 +126,6 @@ class BayesianEstimator(Estimator):
             kernel = kernel.with_weights(map(Parameter, draws.mean(0)))
         self.kernel_, self.kernel_names_ = kernel, model.kernel.names
         self.kernel_weights_ = draws.mean(0).cpu().numpy()
-        self._mean_diagonals = model.kernel.mean_diagonals(x)
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """Each kernel's weight, and its share of the prior variance (weight × mean training diagonal).
@@ -165,27 +172,32 @@ class BayesianEstimator(Estimator):
         table = self._table(X)
         for kernel, cells in readers(self.model_, table.columns):
             kernel.include(cells)
-        return table.values, self._targets_for(table.values, y)
+        x = float_copy(table.values, device_of(self._posterior.model))
+        return x, self._targets_for(x, y).to(x.device)
 
     def _table(self, X: Any) -> Table:
         check_is_fitted(self)
-        table = inputs.new_table(self, X, self._columns)
-        return Table(table.values.to(device_of(self._posterior.model)), table.columns)
+        return inputs.new_table(self, X, self._columns)
 
     def _read(self, X: Any) -> tuple[Posterior, Tensor]:
-        """New rows, and the posterior that knows their objects."""
+        """A view of new rows, on the CPU and in any dtype, and the posterior that knows their objects."""
         table = self._table(X)
         return self._posterior.including(table.columns), table.values
 
     def _targets_for(self, x: Tensor, y: Any) -> Tensor:
-        return self._targets(inputs.target_vector(self, y, len(x))).to(x.device)
+        return self._targets(inputs.target_vector(self, y, len(x)))
 
-    def _in_chunks(self, function: Callable[..., Any], *tensors: Tensor) -> list[Tensor]:
+    def _in_chunks(self, function: Callable[..., Any], rows: Tensor, *others: Tensor) -> list[Tensor]:
         """Apply a function of rows in bounded memory, and join its results on the CPU."""
+        device = device_of(self._posterior.model)
+        joined: list[Tensor] = []
         with torch.no_grad():
-            chunks = zip(*(tensor.split(CHUNK) for tensor in tensors), strict=True)
-            results = [[result.cpu() for result in function(*chunk)] for chunk in chunks]
-        return [inputs.without_nan(torch.cat(parts)) for parts in zip(*results, strict=True)]
+            for chunk in (slice(start, start + CHUNK) for start in range(0, len(rows), CHUNK)):
+                parts = function(float_copy(rows[chunk], device), *(t[chunk].to(device) for t in others))
+                joined = joined or [p.new_empty(len(rows), *p.shape[1:], device="cpu") for p in parts]
+                for whole, part in zip(joined, parts, strict=True):
+                    whole[chunk] = part
+        return [inputs.without_nan(whole) for whole in joined]
 
 
 def mixture_moments(means: Tensor, variances: Tensor) -> tuple[Tensor, Tensor]:

@@ -12,12 +12,13 @@ from sklearn.utils.validation import validate_data
 from torch import Tensor
 
 from bayeskern.containers import as_column, as_frame_or_array
-from bayeskern.table import Column, Table, read_table
+from bayeskern.table import Column, Table, blocks, view_table
 
 
 def training_table(estimator: Any, X: Any) -> Table:
+    """Like `new_table`, it may be a view of `X`. Whoever needs all the rows at once asks for `.owned()`."""
     X = as_frame_or_array(X)
-    table = read_table(X)
+    table = view_table(X)
     validate_data(estimator, X, skip_check_array=True)
     columns = (replace(c, refusal=c.refusal or _false_categories(c)) for c in table.columns)
     return Table(table.values, tuple(columns))
@@ -31,7 +32,7 @@ def new_table(estimator: Any, X: Any, columns: tuple[Column, ...]) -> Table:
     names = list(getattr(estimator, "feature_names_in_", []))
     if isinstance(X, pd.DataFrame) and names:
         validate_data(estimator, X, reset=False, skip_check_array=True)  # a wrong name explains a NaN column
-    table = read_table(X)
+    table = view_table(X)
     validate_data(estimator, X, reset=False, skip_check_array=True)
     for old, new in zip(columns, table.columns, strict=True):
         if new.refusal and not old.refusal:
@@ -61,9 +62,9 @@ def target_vector(estimator: Any, y: Any, rows: int) -> np.ndarray:
     y = column_or_1d(y.to_numpy() if isinstance(y, pd.Series | pd.DataFrame) else y, warn=True)
     if len(y) != rows:
         raise ValueError(f"X has {rows} rows, but y has {len(y)}: inconsistent numbers of samples.")
-    if (missing := np.flatnonzero(pd.isna(y))).size:
+    if (missing := pd.isna(y)).any():
         raise ValueError(
-            f"The target y has a missing value (NaN), first at row {missing[0]}. Drop those rows."
+            f"The target y has a missing value (NaN), first at row {missing.argmax()}. Drop those rows."
         )
     return y
 
@@ -73,9 +74,7 @@ def numeric_target(y: np.ndarray) -> Tensor:
         raise ValueError(
             f"A regressor needs a numeric target y; got {y[0]!r}. Convert it, or use a classifier."
         )
-    return torch.tensor(
-        np.ascontiguousarray(check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"))
-    )
+    return torch.from_numpy(check_array(y, ensure_2d=False, dtype=np.float64, copy=True, input_name="y"))
 
 
 def classes_of(y: np.ndarray) -> np.ndarray:
@@ -85,8 +84,10 @@ def classes_of(y: np.ndarray) -> np.ndarray:
         y = pd.Series(y).infer_objects().to_numpy()
         if y.dtype == object and len({isinstance(label, str) for label in y}) > 1:
             raise ValueError("The target y mixes text and numbers. Convert the labels to one type.")
-    check_classification_targets(y)
-    classes = np.unique(y)
+    classes = y[:0]
+    for _, block in blocks(y):
+        check_classification_targets(block)
+        classes = np.union1d(classes, block)
     if len(classes) < 2:
         raise ValueError(
             f"A classifier needs at least two classes, but y has only one class: {classes.tolist()}."
@@ -96,10 +97,13 @@ def classes_of(y: np.ndarray) -> np.ndarray:
 
 def class_indices(y: np.ndarray, classes: np.ndarray) -> Tensor:
     positions = {label: position for position, label in enumerate(classes.tolist())}
-    try:
-        return torch.tensor([positions[label] for label in y.tolist()])
-    except KeyError as error:
-        raise ValueError(f"Unknown label {error.args[0]!r}; the classes are {classes.tolist()}.") from None
+    indices = np.empty(len(y), np.int64)
+    for start, block in blocks(y):
+        codes, labels = pd.factorize(block.astype(block.dtype.newbyteorder("=")))
+        if unknown := [label for label in labels.tolist() if label not in positions]:
+            raise ValueError(f"Unknown label {unknown[0]!r}; the classes are {classes.tolist()}.")
+        indices[start : start + len(block)] = np.array([positions[label] for label in labels.tolist()])[codes]
+    return torch.from_numpy(indices)
 
 
 def _false_categories(column: Column) -> str:

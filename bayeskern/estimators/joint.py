@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 
 from bayeskern.estimators import settings
+from bayeskern.kernels.reading import device_of
 from bayeskern.linalg.cholesky import symmetric_root
 from bayeskern.models.posterior import Posterior
+from bayeskern.table import float_copy
 
 MAX_ROWS = 10_000
 
@@ -16,7 +18,7 @@ MAX_ROWS = 10_000
 @torch.no_grad()
 def mean_and_covariance(posterior: Posterior, x: Tensor) -> tuple[Tensor, Tensor]:
     """Of the first latent function."""
-    _check_size(x)
+    x = _all_at_once(posterior, x)
     means, total = [], x.new_zeros(len(x), len(x))
     for mean, covariance in posterior.joint(x):
         means.append(mean[:, 0])
@@ -33,7 +35,7 @@ def samples(
     posterior: Posterior, x: Tensor, n_samples: int, random_state: Any, noise: bool = True
 ) -> np.ndarray:
     """Shape (rows, n_samples): targets, or without `noise` the first latent function."""
-    _check_size(x)
+    x = _all_at_once(posterior, x)
     generator = np.random.default_rng(settings.seed(random_state))
     owners = generator.integers(len(posterior.draws), size=settings.count("n_samples", n_samples, default=1))
     likelihood = posterior.model.likelihood
@@ -45,9 +47,10 @@ def samples(
     return (likelihood.sample(f, observation_noise) if noise else f[..., 0]).T.cpu().numpy()
 
 
-def _check_size(x: Tensor) -> None:
+def _all_at_once(posterior: Posterior, x: Tensor) -> Tensor:
     if len(x) > MAX_ROWS:
         raise ValueError(
             f"A joint prediction needs a matrix over all {len(x):,} rows, and the limit is {MAX_ROWS:,}. "
             "Split the rows, or use return_std or predict_dist, which have no limit."
         )
+    return float_copy(x, device_of(posterior.model))

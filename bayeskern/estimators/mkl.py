@@ -89,7 +89,7 @@ class MKLEstimator(ManyKernels):
             rows = self._sparse_rows(X, device, reset=True)
             columns = tuple(map(Column, range(X.shape[1])))
         else:
-            table = inputs.training_table(self, X)
+            table = inputs.training_table(self, X).owned()
             rows, columns = Rows(table.values, device), table.columns
         self._columns = tuple(column.described for column in columns)
         if len(rows) > MAX_ROWS:
@@ -154,7 +154,7 @@ class MKLEstimator(ManyKernels):
         if sparse.issparse(X):
             rows, columns = self._sparse_rows(X, device, reset=False), self._columns
         else:
-            table = inputs.new_table(self, X, self._columns)
+            table = inputs.new_table(self, X, self._columns).owned()
             rows, columns = Rows(table.values, device), table.columns
         return self._expansion.scores(rows, columns).cpu().numpy()
 

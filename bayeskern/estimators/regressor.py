@@ -45,8 +45,10 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
             mean, covariance = joint.mean_and_covariance(posterior, rows)
             covariance.diagonal().add_(self.noise_variance_ if noise else 0)
             return inputs.without_nan(mean).cpu().numpy(), covariance.cpu().numpy()
+        if not return_std:
+            return self._in_chunks(lambda x: [posterior.means(x)[..., 0].mean(0)], rows)[0].numpy()
         mean, variance = self._in_chunks(lambda x: mixture_moments(*self._normals(posterior, x, noise)), rows)
-        return (mean.numpy(), variance.sqrt().numpy()) if return_std else mean.numpy()
+        return mean.numpy(), variance.sqrt_().numpy()
 
     def predict_interval(
         self, X: Any, level: float = 0.95, *, noise: bool = True

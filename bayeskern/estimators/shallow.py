@@ -28,7 +28,7 @@ class ShallowEstimator(BayesianEstimator):
         return task.kernel.started(task.x, task.variance), None
 
     def _build(self, task: Task) -> tuple[str, Model]:
-        rows = len(task.x)
+        rows = task.rows
         n_inducing = settings.count("n_inducing", self.n_inducing, default=128 if rows <= 1000 else 256)
         n_features = settings.count("n_features", self.n_features, default=256)
         dtype = settings.dtype(self.dtype, default=torch.float64)
@@ -44,7 +44,7 @@ class ShallowEstimator(BayesianEstimator):
 
     def _choose_inference(self, task: Task) -> str:
         inference = settings.choice("inference", self.inference, ["auto", "exact", "sparse", "features"])
-        rows, conjugate = len(task.x), task.likelihood.conjugate
+        rows, conjugate = task.rows, task.likelihood.conjugate
         if inference == "auto":
             inference = "exact" if conjugate and rows <= self._exact_rows else "sparse"
         if inference == "exact" and not conjugate:

@@ -1,16 +1,57 @@
-"""The rows that each step sees."""
+"""The rows that each step sees.
+
+`X` may be a view of the user's array, in its dtype and as large as a disk. Batches are float64 copies.
+"""
 
 import math
 from collections.abc import Iterator
+from itertools import islice
 
 import torch
 from torch import Tensor
 
+from bayeskern.inference.run import Run
+from bayeskern.table import SAMPLE_ROWS, float_copy
+
+OVERTIME = 0.2  # the part of `max_time` that a closing pass may add
+
 
 def minibatches(X: Tensor, y: Tensor, size: int) -> Iterator[tuple[Tensor, Tensor]]:
-    """Endless epochs, each shuffled and split into near-equal batches of at most `size` rows."""
-    while size >= len(X):
-        yield X, y
+    """Endless epochs of near-equal batches of at most `size` rows. Their lengths differ by one at most.
+
+    The table is cut into stretches, and a batch takes a random row from each. So no list of all the rows is
+    shuffled, and every batch spans a sorted table.
+    """
+    if size >= len(X):
+        X = float_copy(X)
+        while True:
+            yield X, y
+    count = math.ceil(len(X) / size)  # of batches in an epoch, and of rows in a stretch
+    starts = torch.arange(0, len(X), count, device=X.device)
+    whole, left_over = divmod(len(X), count)
     while True:
-        for batch in torch.randperm(len(X), device=X.device).tensor_split(math.ceil(len(X) / size)):
-            yield X[batch], y[batch]
+        shifts = torch.randint_like(starts, count)
+        shifts[whole:] = 0  # then the host knows which batches get a row of the short last stretch
+        for place in map(int, torch.randperm(count).numpy()):
+            batch = (starts + (shifts + place) % count)[: whole + (place < left_over)]
+            yield float_copy(X[batch]), y[batch]
+
+
+def standing_for_all(X: Tensor, y: Tensor, size: int, rows: int) -> Iterator[tuple[Tensor, Tensor, float]]:
+    """Batches of about `rows` rows in all, with the scale at which together they count as the table.
+
+    Fewer rows than the table has are a random sample, and more are whole repeats of it.
+    """
+    repeats, epoch = rows // len(X), math.ceil(len(X) / size)
+    if not repeats:
+        count = math.ceil(epoch * rows / len(X))
+        yield from ((*batch, epoch / count) for batch in islice(minibatches(X, y, size), count))
+    for _ in range(repeats):
+        for at in range(0, len(X), size):
+            yield float_copy(X[at : at + size]), y[at : at + size], 1 / repeats
+
+
+def rows_in_time(run: Run, batch_size: int, wanted: int) -> int:
+    """How many rows a closing pass can afford, at the pace of the steps so far."""
+    seconds = max(run.max_time - run.seconds, OVERTIME * run.max_time)
+    return int(min(wanted, max(SAMPLE_ROWS, seconds * (run.steps + 1) * batch_size / run.seconds)))

@@ -45,7 +45,7 @@ def svi(program: Trainable, X: Tensor, y: Tensor, run: Run, batch_size: int) -> 
                     step(program, optimiser, *next(batches), rows, schedule.pace, schedule.divergence_weight)
                 )
             except torch.linalg.LinAlgError:
-                block.append(X.new_tensor(math.nan))
+                block.append(X.new_tensor(math.nan, dtype=torch.float64))
                 break
         if not block:
             break

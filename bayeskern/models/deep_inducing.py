@@ -14,6 +14,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 
+from bayeskern.inference.batches import rows_in_time, standing_for_all
 from bayeskern.inference.run import Run
 from bayeskern.inference.schedule import Recipe
 from bayeskern.kernels.sampler import Sampler
@@ -163,25 +164,24 @@ class InducingDeepGP(Model):
         self.evidence.update(self.likelihood, [returned], 0.25 * math.sqrt(pace))
 
     def fit(self, x: Tensor, y: Tensor, run: Run, batch_size: int | None) -> None:
-        some = torch.randperm(len(x), device=x.device)[:START_ROWS]
-        self._condition(x[some], y[some], len(x) / len(some), passes=3)
+        self._condition(x, y, min(len(x), START_ROWS), passes=3)
         super().fit(x, y, run, batch_size)
         # A small table is repeated, to average over its rows' hidden values.
         repeats = min(max(2 * START_ROWS // len(x), 1), 16) if self.hidden else 1
         passes = min(max(20_000 // len(x), 1), 4) if run.steps else 10
-        self._condition(x.repeat(repeats, 1), y.repeat(repeats), 1 / repeats, passes)
+        self._condition(x, y, rows_in_time(run, batch_size or self.batch_size, repeats * len(x)), passes)
 
     def posterior(self, x: Tensor, y: Tensor) -> "InducingPosterior":
         return InducingPosterior(self)
 
     @torch.no_grad()
-    def _condition(self, x: Tensor, y: Tensor, scale: float, passes: int) -> None:
-        """Fit the last layer to all these rows at the present parameters."""
+    def _condition(self, x: Tensor, y: Tensor, rows: int, passes: int) -> None:
+        """Fit the last layer to so many of these rows at the present parameters."""
         anchors, values = self.anchors(), [layer.q() for layer in self.hidden]
 
         def batches(conditional: Conditional) -> Iterator[Batch]:
-            for chunk in zip(x.split(self.batch_size), y.split(self.batch_size), strict=True):
-                yield self._batch(anchors, values, conditional, *chunk, scale, torch.float64)
+            for chunk in standing_for_all(x, y, self.batch_size, rows):
+                yield self._batch(anchors, values, conditional, *chunk, torch.float64)
 
         self.evidence.fit(self.likelihood, anchors[-1].factor, batches, passes)
 

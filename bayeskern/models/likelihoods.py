@@ -92,7 +92,7 @@ class Bernoulli(Likelihood):
 
     def __init__(self, y: Tensor) -> None:
         super().__init__()
-        self.baseline = torch.special.ndtri(y.double().mean(0, keepdim=True)).cpu()
+        self.baseline = torch.special.ndtri(y.sum(0, keepdim=True).double() / len(y)).cpu()
         nodes, weights = np.polynomial.hermite_e.hermegauss(20)
         self.register_buffer("nodes", torch.from_numpy(nodes))
         self.register_buffer("node_weights", torch.from_numpy(weights / weights.sum()))

@@ -43,6 +43,10 @@ class Posterior:
     def predictive(self, x: Tensor) -> Any:
         return self.model.likelihood.predictive(*self.marginals(x))
 
+    def means(self, x: Tensor) -> Tensor:
+        """The means of `marginals`. An override spares the variances."""
+        return self.marginals(x)[0]
+
     def marginals(self, x: Tensor) -> Moments:
         """Means and variances of shape (draws, rows, outputs)."""
         raise NotImplementedError
@@ -148,6 +152,9 @@ class Widened(Posterior):
 
     def including(self, columns: Sequence[Column]) -> Posterior:
         return Widened(self.inner.including(columns), self.variance)
+
+    def means(self, x: Tensor) -> Tensor:
+        return self.inner.means(x)
 
     def marginals(self, x: Tensor) -> Moments:
         means, variances = self.inner.marginals(x)

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,6 +11,7 @@ from bayeskern.inference.run import Run
 from bayeskern.inference.svi import restore, snapshot
 from bayeskern.models.base import Model
 from bayeskern.parameters import Parameter
+from bayeskern.table import float_copy, spread_positions
 
 SHRINKAGES = (4, 16, 64, 256)
 TRIAL_ROWS = 4096
@@ -38,14 +40,15 @@ class ShallowModel(Model):
         guesses = [m.raw for m in self.modules() if isinstance(m, Parameter) and m.upper_guess]
         if not (raws := [raw for raw in guesses if raw is not None]):
             return False
-        some = torch.randperm(len(x), device=x.device)[:TRIAL_ROWS]
+        some = spread_positions(len(x), TRIAL_ROWS, np.random.default_rng(int(torch.randint(2**62, ()))))
+        x, y = float_copy(x[some]), y[some]
         best = converged = snapshot(self)
-        lowest = self._trial_loss(x[some], y[some]) - MARGIN
+        lowest = self._trial_loss(x, y) - MARGIN
         for shrinkage in SHRINKAGES:
             restore(self, start)
             for raw in raws:
                 raw -= math.log(shrinkage)
-            if (loss := self._trial_loss(x[some], y[some])) < lowest:
+            if (loss := self._trial_loss(x, y)) < lowest:
                 best, lowest = snapshot(self), loss
         restore(self, best)
         return best is not converged

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import MultivariateNormal, register_kl
 
+from bayeskern.inference.batches import rows_in_time, standing_for_all
 from bayeskern.inference.run import Run
 from bayeskern.inference.schedule import Recipe
 from bayeskern.kernels.sum import Sum, weighted_sum
@@ -147,26 +148,26 @@ class SparseGP(ShallowModel):
         self.evidence.update(self.likelihood, [returned], rate * math.sqrt(pace))
 
     def _optimise(self, x: Tensor, y: Tensor, run: Run, batch_size: int | None) -> None:
-        some = torch.randperm(len(x), device=x.device)[: 4 * self.batch_size]
-        self._condition(x[some], y[some], len(x) / len(some), passes=3)
+        self._condition(x, y, min(len(x), 4 * self.batch_size), passes=3)
         super()._optimise(x, y, run, batch_size)
-        self._condition(x, y, 1.0, passes=min(max(20_000 // len(x), 1 if run.steps else 10), 30))
+        rows = rows_in_time(run, batch_size or self.batch_size, len(x))
+        self._condition(x, y, rows, passes=min(max(20_000 // len(x), 1 if run.steps else 10), 30))
 
     def _trial_loss(self, x: Tensor, y: Tensor) -> float:
-        self._condition(x, y, 1.0, passes=6)
+        self._condition(x, y, len(x), passes=6)
         return super()._trial_loss(x, y)
 
     def posterior(self, x: Tensor, y: Tensor) -> ShallowPosterior:
         return ShallowPosterior(self, self.basis)
 
     @torch.no_grad()
-    def _condition(self, x: Tensor, y: Tensor, scale: float, passes: int) -> None:
-        """Fit q(u) to all these rows at the present parameters, free of minibatch noise."""
+    def _condition(self, x: Tensor, y: Tensor, rows: int, passes: int) -> None:
+        """Fit q(u) to so many of these rows at the present parameters, free of minibatch noise."""
         weights = self.weight_draws(1)[0]
 
         def batches(conditional: Conditional) -> Iterator[Batch]:
-            for chunk in zip(x.split(self.batch_size), y.split(self.batch_size), strict=True):
-                yield self._batch(weights, conditional, *chunk, scale, torch.float64)
+            for chunk in standing_for_all(x, y, self.batch_size, rows):
+                yield self._batch(weights, conditional, *chunk, torch.float64)
 
         self.evidence.fit(self.likelihood, self._factor(weights), batches, passes)
 

@@ -33,7 +33,7 @@ class KernelMachine(KernelArgument):
     def _fit(self, X: Any, y: Any, seed: int) -> None:
         device = settings.device(self.device)
         with isolated(seed, device), torch.no_grad():  # a kernel may draw its starting values
-            table = inputs.training_table(self, X)
+            table = inputs.training_table(self, X).owned()
             if (rows := len(table.values)) > self._max_rows:
                 raise ValueError(
                     f"{type(self).__name__} takes at most {self._max_rows:,} rows; X has {rows:,}. "
@@ -55,7 +55,7 @@ class KernelMachine(KernelArgument):
     def _apply(self, attribute: str, X: Any) -> np.ndarray:
         """The outputs of the fitted module that this attribute holds."""
         check_is_fitted(self)
-        table = inputs.new_table(self, X, self._columns)
+        table = inputs.new_table(self, X, self._columns).owned()
         with torch.no_grad():
             module, device = including(getattr(self, attribute), table.columns), device_of(self.kernel_)
             outputs = torch.cat([module.forward(x.to(device)).cpu() for x in table.values.split(CHUNK)])
