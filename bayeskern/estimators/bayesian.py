@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,14 +14,16 @@ from torch import Tensor, nn
 
 from bayeskern.estimators import inputs, settings
 from bayeskern.estimators.base import Estimator
+from bayeskern.estimators.warm_start import Structure, continued, fingerprint
 from bayeskern.inference.isolation import isolated
-from bayeskern.inference.run import Run
+from bayeskern.inference.run import FitReport, Run
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.encoded import readers
 from bayeskern.kernels.reading import device_of
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.kernels.sum import Sum
 from bayeskern.linalg.cholesky import cholesky
+from bayeskern.linalg.geometry import varies
 from bayeskern.models.base import Model
 from bayeskern.models.early_stopping import Guard, can_overfit, fit_with_early_stopping
 from bayeskern.models.likelihoods import Gaussian, Likelihood
@@ -34,22 +36,26 @@ MAX_STEPS = 50_000
 CHUNK = 1024
 SUMMARY_DRAWS = 8192
 STREAMING = ("sparse", "features", "inducing")  # these see a batch at a time, and keep no rows
+RUN_ARGUMENTS = ("max_steps", "max_time", "batch_size", "device", "random_state", "warm_start", "verbose")
 
 
 @dataclass
 class Task:
     """What a model is built from. The kernel is a private copy, resolved but not yet started.
 
-    `x` is a float64 sample of the table's `rows`, or all of a small table.
+    `x` and `y` are a float64 sample of the table's `rows`, or all of a small table. In a warm start, `last`
+    is a copy of the last fit's model, and the likelihood and the mean are its own.
     """
 
     x: Tensor
+    y: Tensor
     rows: int
     kernel: Sum
     likelihood: Likelihood
     mean: nn.Module
     variance: float
     sampler: Sampler
+    last: Model | None = None
 
 
 class BayesianEstimator(Estimator):
@@ -58,8 +64,13 @@ class BayesianEstimator(Estimator):
     max_steps: int | None
     max_time: float | None
     batch_size: int | None
+    warm_start: bool
     mean: Any = "constant"
+    model_: Model
+    fit_report_: FitReport
     _posterior: Posterior
+    _structure: Structure
+    _free_arguments: tuple[str, ...] = RUN_ARGUMENTS  # which may change before a warm start
 
     def _kernel(self, columns: tuple[Column, ...]) -> Kernel:
         raise NotImplementedError
@@ -67,6 +78,10 @@ class BayesianEstimator(Estimator):
     def _build(self, task: Task) -> tuple[str, Model]:
         """The kind of inference, and the model."""
         raise NotImplementedError
+
+    def _resume(self, task: Task, last: Model) -> tuple[str, Model]:
+        """The same, for a warm start."""
+        return self.fit_report_.inference, last
 
     def _likelihood(self, y: np.ndarray) -> Likelihood:
         raise NotImplementedError
@@ -79,6 +94,9 @@ class BayesianEstimator(Estimator):
         max_steps = settings.count("max_steps", self.max_steps, minimum=0, default=MAX_STEPS)
         limits = max_steps, settings.seconds("max_time", self.max_time), self.verbose
         batch_size = settings.count("batch_size", self.batch_size)
+        is_warm = settings.flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
+        shaping = (name for name in self._get_param_names() if name not in self._free_arguments)
+        arguments = {name: fingerprint(getattr(self, name)) for name in shaping}
         with isolated(seed, device), closing(Run(*limits)) as run:
             table = inputs.training_table(self, X)
             y = inputs.target_vector(self, y, len(table.values))
@@ -92,9 +110,10 @@ class BayesianEstimator(Estimator):
                 if isinstance(mean, ModuleMean):
                     mean.check(sample, table.columns)
                 variance = likelihood.prior_variance(targets[some], mean(sample))
-                inference, model = self._build(
-                    Task(sample, len(y), kernel, likelihood, mean, variance, Sampler(random_state=seed))
-                )
+                sampler = Sampler(random_state=seed)
+                task = Task(sample, targets[some], len(y), kernel, likelihood, mean, variance, sampler)
+                inference, model = self._starting_model(task, table, arguments, is_warm)
+                likelihood = model.likelihood
                 if inference != "exact" and isinstance(likelihood, Gaussian):
                     likelihood.require_noise()
                 model.to(device)
@@ -115,6 +134,18 @@ class BayesianEstimator(Estimator):
             if guard.excess_variance:
                 self._posterior = Widened(self._posterior, guard.excess_variance)
             self.fit_report_ = run.report(inference=inference, **details, **guard._asdict())
+
+    def _starting_model(
+        self, task: Task, table: Table, arguments: dict[str, str], is_warm: bool
+    ) -> tuple[str, Model]:
+        classes = np.asarray(getattr(self, "classes_", [])).tolist()
+        varying = varies(torch.column_stack([task.x, task.y])).tolist()
+        now = Structure(arguments, self._columns, classes, varying)
+        if not is_warm:
+            self._structure = now
+            return self._build(task)
+        last = continued(self.model_, self._structure, now, table, task.x)
+        return self._resume(replace(task, likelihood=last.likelihood, mean=last.mean, last=last), last)
 
     def _keep(self, model: Model, x: Tensor, y: Tensor) -> None:
         """Users may train `model_` or change `kernel_`, so predictions come from a copy of their own."""

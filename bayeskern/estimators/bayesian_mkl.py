@@ -28,7 +28,7 @@ class _BayesianMKL(ManyKernels, ShallowEstimator):
         shapes = [Matern(nu=2.5).named("smooth"), Matern(nu=0.5).named("rough"), Linear().named("linear")]
         return shapes + [Categorical().on(column.name) for column in columns if column.levels is not None]
 
-    def _start(self, task: Task) -> tuple[Sum, WeightPosterior]:
+    def _cold_start(self, task: Task) -> tuple[Sum, WeightPosterior]:
         prior = settings.choice("prior", self.prior, PRIORS)
         kernel = task.kernel.started(task.x, task.variance)
         kernel = kernel.with_weights(
@@ -68,6 +68,7 @@ class BayesianMKLRegressor(_BayesianMKL, BayesianRegressor):
         dtype: Any = None,
         device: Any = "auto",
         random_state: Any = None,
+        warm_start: bool = False,
         verbose: bool | str = "auto",
     ) -> None:
         self._store(locals())
@@ -91,6 +92,7 @@ class BayesianMKLClassifier(_BayesianMKL, BayesianClassifier):
         dtype: Any = None,
         device: Any = "auto",
         random_state: Any = None,
+        warm_start: bool = False,
         verbose: bool | str = "auto",
     ) -> None:
         self._store(locals())

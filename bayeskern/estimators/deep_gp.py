@@ -79,6 +79,7 @@ class DeepGPRegressor(_DeepGP, BayesianRegressor):
         dtype: Any = None,
         device: Any = "auto",
         random_state: Any = None,
+        warm_start: bool = False,
         verbose: bool | str = "auto",
     ) -> None:
         self._store(locals())
@@ -103,6 +104,7 @@ class DeepGPClassifier(_DeepGP, BayesianClassifier):
         dtype: Any = None,
         device: Any = "auto",
         random_state: Any = None,
+        warm_start: bool = False,
         verbose: bool | str = "auto",
     ) -> None:
         self._store(locals())

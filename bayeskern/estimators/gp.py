@@ -34,6 +34,7 @@ class GPRegressor(_GP, BayesianRegressor):
         dtype: `"float32"` or `"float64"`, for minibatch training. Exact inference and outputs are float64.
         device: `"auto"` uses CUDA when there is one.
         random_state: an integer makes the fit repeatable.
+        warm_start: whether `fit` starts from the last fit's parameters. Give it all the rows so far.
         verbose: whether to show progress; `"auto"` does on a terminal or in a notebook.
     """
 
@@ -53,6 +54,7 @@ class GPRegressor(_GP, BayesianRegressor):
         dtype: Any = None,
         device: Any = "auto",
         random_state: Any = None,
+        warm_start: bool = False,
         verbose: bool | str = "auto",
     ) -> None:
         self._store(locals())
@@ -82,6 +84,7 @@ class GPClassifier(_GP, BayesianClassifier):
         dtype: Any = None,
         device: Any = "auto",
         random_state: Any = None,
+        warm_start: bool = False,
         verbose: bool | str = "auto",
     ) -> None:
         self._store(locals())

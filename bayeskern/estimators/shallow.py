@@ -6,11 +6,12 @@ import torch
 from torch import Tensor
 
 from bayeskern.estimators import settings
-from bayeskern.estimators.bayesian import BayesianEstimator, Task
+from bayeskern.estimators.bayesian import RUN_ARGUMENTS, BayesianEstimator, Task
 from bayeskern.kernels.sum import Sum
 from bayeskern.models.base import Model
 from bayeskern.models.basis import Features, Points
 from bayeskern.models.exact import ExactGP
+from bayeskern.models.shallow import ShallowModel, better_start
 from bayeskern.models.sparse import SparseGP
 from bayeskern.models.weights import WeightPosterior
 
@@ -23,8 +24,25 @@ class ShallowEstimator(BayesianEstimator):
     n_features: int | None
     dtype: Any
     _exact_rows: int  # up to which "auto" is exact
+    _free_arguments = (*RUN_ARGUMENTS, "inference", "n_inducing", "n_features", "dtype")
+
+    def _resume(self, task: Task, last: Model) -> tuple[str, Model]:
+        """The old inducing points or features stay, unless new ones suit the table better, as after drift."""
+        assert isinstance(last, ShallowModel)
+        if self.max_steps != 0:
+            last.revive(task.x)
+        inference, fresh = self._build(task)
+        if not (isinstance(last, SparseGP) and isinstance(fresh, SparseGP)):
+            return inference, fresh
+        old, new = ((type(m.basis), m.basis.size, m.dtype) for m in (last, fresh))
+        return inference, better_start(
+            [last, fresh.to(task.x.device)], task.x, task.y
+        ) if old == new else fresh
 
     def _start(self, task: Task) -> tuple[Sum, WeightPosterior | None]:
+        return self._cold_start(task) if task.last is None else (task.last.kernel, task.last.weight_posterior)
+
+    def _cold_start(self, task: Task) -> tuple[Sum, WeightPosterior | None]:
         return task.kernel.started(task.x, task.variance), None
 
     def _build(self, task: Task) -> tuple[str, Model]:

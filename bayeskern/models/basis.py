@@ -74,6 +74,14 @@ class Points(Basis):
         points.start_at(0.0, unit=0.5 * movable * varies(x) * spread(x))
         return cls(kernel, points, x)
 
+    def cover(self, x: Tensor) -> None:
+        """Let the points move within the range of these rows too."""
+        if not self.points.is_fixed:  # or those held at the old edge would jump
+            unit = self.points.unit
+            self.points = Parameter.of(self.positions, "inducing points", constraint="real")
+            self.points.start_at(0.0, unit=unit)
+        self.low, self.high = self.low.minimum(x.amin(0)), self.high.maximum(x.amax(0))
+
     def own(self) -> list[Tensor]:
         return self.prior(self.positions)
 

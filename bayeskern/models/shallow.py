@@ -1,5 +1,6 @@
 """A second start for a GP that has taken fast variation for noise."""
 
+import copy
 import math
 
 import numpy as np
@@ -10,12 +11,15 @@ from bayeskern.inference.elbo import elbo
 from bayeskern.inference.run import Run
 from bayeskern.inference.svi import restore, snapshot
 from bayeskern.models.base import Model
+from bayeskern.models.likelihoods import Gaussian
 from bayeskern.parameters import Parameter
 from bayeskern.table import float_copy, spread_positions
 
 SHRINKAGES = (4, 16, 64, 256)
 TRIAL_ROWS = 4096
 MARGIN = 5.0  # nats; more than one draw of the kernel weights can explain
+LONGEST = 4.0  # in a warm start, the log of a lengthscale's largest multiple of its first guess
+FAINTEST = 0.01  # and the least variance of a term, over the noise's
 
 
 class ShallowModel(Model):
@@ -29,6 +33,22 @@ class ShallowModel(Model):
             run.stopped_by = None
             self._optimise(x, y, run, batch_size)
 
+    @torch.no_grad()
+    def revive(self, x: Tensor) -> None:
+        """Bring columns and terms that a fit has switched off back to where they have a gradient."""
+        for raw in self._guessed_lengthscales():
+            raw.clamp_(max=LONGEST)
+        noise = self.likelihood.noise_variance.value if isinstance(self.likelihood, Gaussian) else 1.0
+        for weight, diagonal in zip(
+            self.kernel.weight_parameters, self.kernel.mean_diagonals(x), strict=True
+        ):
+            if weight.raw is not None and weight.prior is None and (variance := weight.value * diagonal) > 0:
+                weight.raw.add_((FAINTEST * noise / variance).log().clamp_min(0))
+
+    def _guessed_lengthscales(self) -> list[Tensor]:
+        guesses = [m.raw for m in self.modules() if isinstance(m, Parameter) and m.upper_guess]
+        return [raw for raw in guesses if raw is not None]
+
     def _optimise(self, x: Tensor, y: Tensor, run: Run, batch_size: int | None) -> None:
         super().fit(x, y, run, batch_size)
 
@@ -37,11 +57,9 @@ class ShallowModel(Model):
 
     @torch.no_grad()
     def _take_shorter_start(self, start: list[Tensor], x: Tensor, y: Tensor) -> bool:
-        guesses = [m.raw for m in self.modules() if isinstance(m, Parameter) and m.upper_guess]
-        if not (raws := [raw for raw in guesses if raw is not None]):
+        if not (raws := self._guessed_lengthscales()):
             return False
-        some = spread_positions(len(x), TRIAL_ROWS, np.random.default_rng(int(torch.randint(2**62, ()))))
-        x, y = float_copy(x[some]), y[some]
+        x, y = _trial_rows(x, y)
         best = converged = snapshot(self)
         lowest = self._trial_loss(x, y) - MARGIN
         for shrinkage in SHRINKAGES:
@@ -52,3 +70,20 @@ class ShallowModel(Model):
                 best, lowest = snapshot(self), loss
         restore(self, best)
         return best is not converged
+
+
+@torch.no_grad()
+def better_start(models: list[ShallowModel], x: Tensor, y: Tensor) -> ShallowModel:
+    """The model with the lowest loss on some rows, all under the same random draws."""
+    x, y = _trial_rows(x, y)
+
+    def loss(model: ShallowModel) -> float:
+        with torch.random.fork_rng([x.device] if x.is_cuda else []):
+            return copy.deepcopy(model)._trial_loss(x, y)
+
+    return min(models, key=loss)
+
+
+def _trial_rows(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    some = spread_positions(len(x), TRIAL_ROWS, np.random.default_rng(int(torch.randint(2**62, ()))))
+    return float_copy(x[some]), y[some]
