@@ -5,6 +5,7 @@ import platform
 import statistics
 import time
 from importlib.metadata import version
+from itertools import accumulate
 from pathlib import Path
 
 import pandas as pd
@@ -50,3 +51,21 @@ def load(folder, name):
         raise SystemExit(f"There is no {name}.csv or {name}.csv.gz in {folder}; see docs/benchmarks.md.")
     frame = pd.read_csv(paths[0])
     return frame.drop(columns="target"), frame["target"]
+
+
+def peak_bytes(function, device):
+    """The most memory that torch held during a call, beyond what it held before."""
+    if "cuda" in str(device):
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        function()
+        return torch.cuda.max_memory_allocated(device) - before
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        function()
+    changes = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    return max(accumulate(event.nbytes() for event in sorted(changes, key=lambda event: event.start_ns())))
+
+
+def show(results):
+    """A column for each case."""
+    print(pd.DataFrame(results).round(2).to_string(), flush=True)

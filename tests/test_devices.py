@@ -11,12 +11,9 @@ import bayeskern as bk
 from bayeskern.inference.elbo import elbo
 from bayeskern.inference.isolation import isolated
 from bayeskern.kernels import RBF, ArcCosine, Linear, Periodic
-from bayeskern.linalg import marginal
 
 
-def test_a_step_stays_on_the_device(model, data, monkeypatch):
-    # The exact model reads one flag from each factorisation, to add jitter if it must.
-    monkeypatch.setattr(marginal, "cholesky", lambda matrix: (torch.linalg.cholesky_ex(matrix).L, 0.0))
+def test_a_step_stays_on_the_device(model, data):
     program = model.set_params(max_steps=0, device="cpu").fit(*data).model_.to("meta")
     X, y = (tensor.to("meta") for tensor in model.to_tensors(*data))
     with isolated(0, torch.device("cpu")):

@@ -17,6 +17,8 @@ from bayeskern.kernels.features import Exact, FeatureMap, Nystrom, TableFeatures
 from bayeskern.kernels.polar import Polar
 from bayeskern.kernels.reading import finite, read
 from bayeskern.kernels.sampler import Sampler
+from bayeskern.linalg.products import cross_product
+from bayeskern.linalg.terms import Term
 from bayeskern.table import Column
 
 
@@ -39,6 +41,9 @@ class Kernel(Configurable):
         super().__init_subclass__(**kwargs)
         if "diag" in vars(cls):
             cls.diag = _reading_tables(cls.diag)  # type: ignore[assignment, method-assign]
+        nearest = next(vars(base) for base in cls.__mro__ if vars(base).keys() & {"forward", "_terms"})
+        if "_terms" not in nearest:  # a new `forward` makes the inherited terms wrong
+            cls._terms = Kernel._terms  # type: ignore[method-assign]
 
     # What a subclass defines. Inputs are float64 tensors.
 
@@ -70,7 +75,7 @@ class Kernel(Configurable):
 
     def matvec(self, x: Tensor, z: Tensor, vectors: Tensor) -> Tensor:
         """k(x, z) @ vectors for plain matrices, a block of rows at a time."""
-        return torch.cat([self.forward(block, z) @ vectors for block in x.split(max(1, 2**20 // len(z)))])
+        return cross_product(self._terms(x, z), vectors)
 
     def features(self, x: Tensor) -> Tensor | None:
         """A finite φ with φ(x)·φ(z) = k(x, z) exactly, if there is one."""
@@ -230,6 +235,10 @@ class Kernel(Configurable):
         """Forget, in place, all that ties this expression to the table's columns."""
         self.forget_columns()
         return self
+
+    def _terms(self, x: Tensor, z: Tensor) -> Iterator[Term]:
+        """`forward` on plain matrices, taken apart for evaluation by tiles."""
+        yield Term(x.new_ones(()), self.forward, x, z)
 
     def _read_only(self, x: Tensor, z: Tensor) -> Tensor:
         """`forward`, for a caller that will not write to the result."""

@@ -72,6 +72,7 @@ class Encoded(Transformed):
         return self.store[self.places[found]]
 
     feature_map = Kernel.feature_map  # landmarks must be codes: a new object may widen the encoding
+    _terms = Kernel._terms  # all the encodings at once could be huge
 
     def _resolved(self, columns: Sequence[Column]) -> Kernel:
         names = [column.name for column in columns]

@@ -15,6 +15,7 @@ from bayeskern.kernels.polar import Polar
 from bayeskern.kernels.reading import per_column
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.linalg.geometry import spread
+from bayeskern.linalg.terms import Term
 from bayeskern.parameters import fixed
 from bayeskern.priors import rounded
 from bayeskern.table import Column
@@ -39,6 +40,9 @@ class Transformed(Wrapper):
 
     def feature_map(self, x: Tensor, n_features: int, sampler: Sampler) -> FeatureMap:
         return OnInputs(self, self.kernel.feature_map(self._transform(x), n_features, sampler))
+
+    def _terms(self, x: Tensor, z: Tensor) -> Iterator[Term]:
+        return self.kernel._terms(*self._both(x, z))
 
     def _polar(self, x: Tensor, z: Tensor) -> Polar:
         return self.kernel._polar(*self._both(x, z))

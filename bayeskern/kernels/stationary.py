@@ -1,20 +1,26 @@
 """Kernels of the scaled distance between two inputs."""
 
 import math
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
 from scipy import special
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.composition import scalar
 from bayeskern.kernels.features import FeatureMap, Fourier
+from bayeskern.kernels.profiles import LOG2_E, MaternProfile, gaussian, matern
 from bayeskern.kernels.reading import per_column
 from bayeskern.kernels.sampler import Sampler
-from bayeskern.linalg.geometry import NEGLIGIBLE, ROUNDING, radius, spread, squared_distance, varies
+from bayeskern.linalg.geometry import NEGLIGIBLE, ROUNDING, lifted, lifted_distance, radius, spread, varies
+from bayeskern.linalg.radial import ClosedForm, Radial
+from bayeskern.linalg.terms import Term
 from bayeskern.parameters import Parameter
+
+ORIGIN_ROWS = 64  # enough for a median among the rows, from which distances keep their digits
 
 
 class Stationary(Kernel):
@@ -40,9 +46,7 @@ class Stationary(Kernel):
         return None
 
     def forward(self, x: Tensor, z: Tensor) -> Tensor:
-        origin = z.detach().median(-2, keepdim=True).values
-        v = self._coordinates(z - origin)
-        return self.profile(squared_distance(v if x is z else self._coordinates(x - origin), v))
+        return self.profile(lifted_distance(*self._lifted(x, z)))
 
     def diag(self, x: Tensor) -> Tensor:
         return self.profile(x.new_full(x.shape[:-1], NEGLIGIBLE))
@@ -69,6 +73,17 @@ class Stationary(Kernel):
     def forget_columns(self) -> None:
         self.lengthscale = Parameter.of(None, "lengthscale")
 
+    def _terms(self, x: Tensor, z: Tensor) -> Iterator[Term]:
+        yield Term(x.new_ones(()), Radial(self.profile, self._closed_form()), *self._lifted(x, z))
+
+    def _closed_form(self) -> ClosedForm | None:
+        return None
+
+    def _lifted(self, x: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
+        origin = z.detach()[..., :: 1 + z.shape[-2] // ORIGIN_ROWS, :].median(-2, keepdim=True).values
+        v = self._coordinates(z - origin)
+        return lifted(v if x is z else self._coordinates(x - origin), v)
+
     def _coordinates(self, offsets: Tensor) -> Tensor:
         return offsets / per_column(self.lengthscale, "lengthscale", offsets)
 
@@ -77,10 +92,13 @@ class RBF(Stationary):
     """exp(−r²/2): infinitely smooth functions."""
 
     def profile(self, r2: Tensor) -> Tensor:
-        return (-0.5 * r2).exp_()
+        return (r2 * (-LOG2_E / 2)).exp2_()
 
     def frequency_scales(self, quantiles: Tensor) -> Tensor:
         return torch.ones_like(quantiles)
+
+    def _closed_form(self) -> ClosedForm | None:
+        return gaussian if type(self).profile is RBF.profile else None
 
 
 class Matern(Stationary):
@@ -97,10 +115,14 @@ class Matern(Stationary):
         self.nu = float(nu)
 
     def profile(self, r2: Tensor) -> Tensor:
-        return _MaternProfile.apply(r2, self.nu)
+        return MaternProfile.apply(r2, self.nu)
 
     def frequency_scales(self, quantiles: Tensor) -> Tensor:
         return (self.nu / _gamma_quantiles(self.nu, quantiles)).sqrt()
+
+    def _closed_form(self) -> ClosedForm | None:
+        # At ν = ½ the derivative is infinite between equal rows, where only the distance's floor cancels it.
+        return partial(matern, self.nu) if type(self).profile is Matern.profile and self.nu > 1 else None
 
 
 class RationalQuadratic(Stationary):
@@ -113,7 +135,7 @@ class RationalQuadratic(Stationary):
 
     def profile(self, r2: Tensor) -> Tensor:
         alpha = self.alpha
-        return (-alpha * torch.log1p(r2 / (2 * alpha))).exp_()
+        return (-LOG2_E * alpha * torch.log1p(r2 / (2 * alpha))).exp2_()
 
     def frequency_scales(self, quantiles: Tensor) -> Tensor:
         alpha = self.alpha.item()
@@ -150,37 +172,6 @@ class Periodic(RBF):
     def forget_columns(self) -> None:
         super().forget_columns()
         self.period = Parameter.of(None, "period")
-
-
-class _MaternProfile(torch.autograd.Function):
-    """kᵥ = Pᵥ(s) exp(−s), in place and with dk/dr² = −ν Pᵥ₋₁(s) exp(−s)/(2ν − 2): half autograd's passes."""
-
-    @staticmethod
-    def forward(ctx: Any, r2: Tensor, nu: float) -> Tensor:
-        r = r2.sqrt()
-        decay = (r * -math.sqrt(2 * nu)).exp_()
-        ctx.nu = nu
-        ctx.save_for_backward(r, decay)
-        return _matern_polynomial(r, nu, int(nu)).mul_(decay) if nu > 1 else decay
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
-        (r, decay), nu = ctx.saved_tensors, ctx.nu
-        if nu < 1:
-            return (decay * upstream).div_(r).mul_(-0.5), None
-        return _matern_polynomial(r, nu, int(nu) - 1, -nu / (2 * nu - 2)).mul_(decay).mul_(upstream), None
-
-
-def _matern_polynomial(r: Tensor, nu: float, p: int, factor: float = 1.0) -> Tensor:
-    """factor × P_{p+½}(√(2ν) r), by Horner's rule."""
-    *lower, top = (factor * (8 * nu) ** (i / 2) * math.comb(p, i) / math.perm(2 * p, i) for i in range(p + 1))
-    if not lower:
-        return torch.full_like(r, top)
-    value = torch.add(r.new_full((), lower.pop()), r, alpha=top)
-    for coefficient in reversed(lower):
-        torch.addcmul(r.new_full((), coefficient), value, r, out=value)
-    return value
 
 
 class _StationaryFeatures(Fourier):

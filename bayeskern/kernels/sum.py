@@ -1,7 +1,7 @@
 """Weighted sums, the only place where a kernel has an amplitude."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import torch
@@ -13,6 +13,7 @@ from bayeskern.kernels.composite import Composite, bracketed
 from bayeskern.kernels.features import FeatureMap
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.linalg.geometry import NEGLIGIBLE, root
+from bayeskern.linalg.terms import Term
 from bayeskern.parameters import Parameter
 
 
@@ -71,6 +72,11 @@ class Sum(Composite):
 
     def outer(self, a: Tensor, b: Tensor, t: Tensor) -> Tensor:
         return self._total(part.outer(a, b, t) for part in self.parts)
+
+    def _terms(self, x: Tensor, z: Tensor) -> Iterator[Term]:
+        for weight, part in zip(self.weight_parameters, self.parts, strict=True):
+            for term in part._terms(x, z):
+                yield term._replace(weight=weight.value * term.weight)
 
     def _total(self, values: Iterable[Tensor]) -> Tensor:
         return weighted_sum([weight.value for weight in self.weight_parameters], values)

@@ -1,5 +1,7 @@
 """A kernel with a name, one with a fixed factor, and one with a unit diagonal."""
 
+from collections.abc import Iterator
+
 from torch import Tensor
 
 from bayeskern.kernels.base import Kernel
@@ -8,6 +10,7 @@ from bayeskern.kernels.features import FeatureMap
 from bayeskern.kernels.polar import Polar
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.linalg.geometry import inverse_root
+from bayeskern.linalg.terms import Term
 
 
 class Named(Wrapper):
@@ -31,6 +34,9 @@ class Named(Wrapper):
 
     def feature_map(self, x: Tensor, n_features: int, sampler: Sampler) -> FeatureMap:
         return self.kernel.feature_map(x, n_features, sampler)
+
+    def _terms(self, x: Tensor, z: Tensor) -> Iterator[Term]:
+        return self.kernel._terms(x, z)
 
     def _polar(self, x: Tensor, z: Tensor) -> Polar:
         return self.kernel._polar(x, z)

@@ -3,6 +3,9 @@
 import torch
 from torch import Tensor
 
+from bayeskern.linalg.tiles import blocks
+
+CPU_PANEL, ACCELERATOR_PANEL = 128, 1024
 JITTERS = (1e-12, 1e-10, 1e-8, 1e-6, 1e-4)
 RIDGE = 1e-6
 """What `ridged_cholesky` adds to the diagonal, relative to its mean."""
@@ -44,6 +47,21 @@ def solve_lower(factor: Tensor, right: Tensor) -> Tensor:
 
 def invert_lower(factor: Tensor) -> Tensor:
     return solve_lower(factor, torch.eye(factor.shape[-1], dtype=factor.dtype, device=factor.device))
+
+
+def inverse_(factor: Tensor) -> Tensor:
+    """Overwrite L with the whole of (LLᵀ)⁻¹, by the recurrence of Takahashi et al. (1973).
+
+    Unlike `cholesky_inverse` it needs no second matrix, and nearly all its work is in large products.
+    """
+    for j in reversed(blocks(len(factor), CPU_PANEL if factor.is_cpu else ACCELERATOR_PANEL)):
+        done = slice(j.stop, None)
+        corner = invert_lower(factor[j, j]).mT
+        multipliers = -corner @ factor[done, j].mT
+        strip = multipliers @ factor[done, done]
+        factor[j, done], factor[done, j] = strip, strip.mT
+        factor[j, j] = (corner @ corner.mT).addmm_(strip, multipliers.mT)
+    return factor
 
 
 def symmetric_root(matrix: Tensor) -> Tensor:

@@ -13,14 +13,25 @@ NEGLIGIBLE = 1e-150
 
 def squared_distance(u: Tensor, v: Tensor) -> Tensor:
     """|u − v|² between the rows of two centred tensors, floored so that its root has a gradient."""
+    return lifted_distance(*lifted(u, v))
+
+
+def lifted(u: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+    """Longer rows, whose inner products are the squared distances. A single column stays as it is."""
     if u.shape[-1] == 1:
-        return torch.threshold_((u - v.mT).square(), NEGLIGIBLE, NEGLIGIBLE)
+        return u, v
     # Shrinking the norms by their rounding error sends equal points to the floor, with no extra pass.
     shrink = 1 - (4 + math.sqrt(u.shape[-1])) * torch.finfo(u.dtype).eps
-    uu, vv = (shrink * w.square().sum(-1, keepdim=True) for w in (u, v))
-    left = torch.cat([-2 * u, uu, torch.ones_like(uu)], -1)
-    right = torch.cat([v, torch.ones_like(vv), vv], -1)
-    return torch.threshold_(left @ right.mT, NEGLIGIBLE, NEGLIGIBLE)  # a clamp, with a cheaper gradient
+    uu = shrink * (u * u).sum(-1).unsqueeze(-2)
+    vv = uu if u is v else shrink * (v * v).sum(-1).unsqueeze(-2)
+    # Stored column by column, which makes the products of the backward pass twice as fast.
+    left = torch.cat([-2 * u.mT, uu, torch.ones_like(uu)], -2)
+    return left.mT, torch.cat([v.mT, torch.ones_like(vv), vv], -2).mT
+
+
+def lifted_distance(left: Tensor, right: Tensor) -> Tensor:
+    r2 = (left - right.mT).square() if left.shape[-1] == 1 else left @ right.mT
+    return torch.threshold_(r2, NEGLIGIBLE, NEGLIGIBLE)  # a clamp, with a cheaper gradient
 
 
 def root(square: Tensor) -> Tensor:

@@ -1,25 +1,65 @@
 """Products with a kernel's matrix that never store it."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
-from bayeskern.linalg.tiles import lower_tiles
+from bayeskern.binding import differentiable_tensors
+from bayeskern.linalg.fusion import fused_product
+from bayeskern.linalg.terms import Term, pull_back, tile
+from bayeskern.linalg.tiles import lower_tiles, row_count
 
 
 @torch.no_grad()
 def product(kernel: Any, x: Tensor, vectors: Tensor) -> Tensor:
-    """k(x, x) @ vectors, without gradients."""
-    total = torch.zeros_like(vectors)
-    for rows, columns in lower_tiles(len(x), x.device):
-        tile = kernel.forward(x[rows], x[columns])
-        total[rows] += tile @ vectors[columns]
+    """k(x, x) @ vectors, without gradients. What is not fused is evaluated on one triangle only."""
+    rows_first = vectors.mT.contiguous()  # BLAS is twice as fast with the short side first
+    total, plain = torch.zeros_like(rows_first), []
+    for term in kernel._terms(x, x):
+        if (fused := fused_product(term, vectors)) is None:
+            plain.append(term)
+        else:
+            total += fused.mT
+    for rows, columns in lower_tiles(len(x), x.device) if plain else ():
+        values = tile(plain, rows, columns)
+        total[:, columns].addmm_(rows_first[:, rows], values)
         if rows != columns:
-            total[columns] += tile.mT @ vectors[rows]
-    return total
+            total[:, rows].addmm_(rows_first[:, columns], values.mT)
+    return total.mT.contiguous()
+
+
+def cross_product(terms: Iterable[Term], vectors: Tensor) -> Tensor:
+    """The terms' sum times `vectors`, a block of rows at a time."""
+
+    def of(term: Term) -> Tensor:
+        if not torch.is_grad_enabled() and (fused := fused_product(term, vectors)) is not None:
+            return fused
+        blocks = term.u.split(row_count(len(term.v), term.u.device))
+        return term.weight * torch.cat([term.function(block, term.v) @ vectors for block in blocks])
+
+    first, *others = map(of, terms)
+    return sum(others, first)
 
 
 def bilinear(kernel: Any, x: Tensor, left: Tensor, right: Tensor) -> Tensor:
     """Σⱼ leftⱼᵀ k(x, x) rightⱼ over the columns j. Its gradient reaches the kernel's parameters alone."""
-    return (left.detach() * kernel.matvec(x, x, right.detach())).sum()
+    return _Bilinear.apply(kernel, x.detach(), left.detach(), right.detach(), *differentiable_tensors(kernel))
+
+
+class _Bilinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, kernel: Any, x: Tensor, left: Tensor, right: Tensor, *_: Tensor) -> Tensor:
+        ctx.kernel = kernel
+        ctx.save_for_backward(x, left, right)
+        return (left * product(kernel, x, right)).sum()
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        x, left, right = ctx.saved_tensors
+        a, b = torch.cat([left, right], 1) * upstream / 2, torch.cat([right, left], 1)
+        _, *gradients = pull_back(ctx.kernel, x, lambda rows, columns: a[rows] @ b[columns].mT)
+        return None, None, None, None, *gradients

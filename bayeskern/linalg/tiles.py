@@ -1,4 +1,4 @@
-"""A symmetric matrix, a square tile of its lower triangle at a time."""
+"""A large matrix, a piece at a time."""
 
 import math
 
@@ -8,8 +8,18 @@ CPU_TILE = 384  # a tile and its intermediates stay in cache
 ACCELERATOR_TILE = 4096
 
 
+def blocks(size: int, limit: int) -> list[slice]:
+    """Near-equal ranges of at most `limit`."""
+    width = math.ceil(size / math.ceil(size / limit))
+    return [slice(start, min(start + width, size)) for start in range(0, size, width)]
+
+
 def lower_tiles(size: int, device: torch.device) -> list[tuple[slice, slice]]:
-    count = math.ceil(size / (CPU_TILE if device.type == "cpu" else ACCELERATOR_TILE))
-    width = math.ceil(size / count)
-    blocks = [slice(start, min(start + width, size)) for start in range(0, size, width)]
-    return [(rows, columns) for i, rows in enumerate(blocks) for columns in blocks[: i + 1]]
+    """The square tiles of a symmetric matrix's lower triangle."""
+    ranges = blocks(size, CPU_TILE if device.type == "cpu" else ACCELERATOR_TILE)
+    return [(rows, columns) for i, rows in enumerate(ranges) for columns in ranges[: i + 1]]
+
+
+def row_count(width: int, device: torch.device) -> int:
+    """How many whole rows of this width to evaluate at once."""
+    return max(1, (2**20 if device.type == "cpu" else 2**25) // width)

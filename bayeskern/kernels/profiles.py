@@ -1,0 +1,54 @@
+"""The RBF and Matérn profiles with their derivatives, in few passes over the matrix.
+
+They use exp2 and rsqrt, which torch runs three times as fast as exp and sqrt on AMD processors.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from bayeskern.linalg.radial import Sloped
+
+LOG2_E = math.log2(math.e)
+
+
+def gaussian(r2: Tensor, with_slope: bool) -> Sloped:
+    values = r2.mul_(-LOG2_E / 2).exp2_()
+    return Sloped(values, values, -0.5)
+
+
+def matern(nu: float, r2: Tensor, with_slope: bool) -> Sloped:
+    """kᵥ = Pᵥ(s) exp(−s), and dk/dr² = −ν Pᵥ₋₁(s) exp(−s)/(2ν − 2). It leaves r² as it is."""
+    r = r2.rsqrt().mul_(r2)
+    decay = (r * (-LOG2_E * math.sqrt(2 * nu))).exp2_()
+    if nu < 1:
+        return Sloped(decay, decay / r if with_slope else None, -0.5)
+    shape = _matern_polynomial(r, nu, int(nu) - 1).mul_(decay) if with_slope else None
+    return Sloped(_matern_polynomial(r, nu, int(nu)).mul_(decay), shape, -nu / (2 * nu - 2))
+
+
+class MaternProfile(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, r2: Tensor, nu: float) -> Tensor:
+        values, shape, ctx.factor = matern(nu, r2, ctx.needs_input_grad[0])
+        ctx.save_for_backward(shape)
+        return values
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
+        return (upstream * ctx.saved_tensors[0]).mul_(ctx.factor), None
+
+
+def _matern_polynomial(r: Tensor, nu: float, p: int) -> Tensor:
+    """P_{p+½}(√(2ν) r), by Horner's rule."""
+    *lower, top = ((8 * nu) ** (i / 2) * math.comb(p, i) / math.perm(2 * p, i) for i in range(p + 1))
+    if not lower:
+        return torch.full_like(r, top)
+    value = torch.add(r.new_full((), lower.pop()), r, alpha=top)
+    for coefficient in reversed(lower):
+        torch.addcmul(r.new_full((), coefficient), value, r, out=value)
+    return value

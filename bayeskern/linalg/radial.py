@@ -1,0 +1,49 @@
+"""The function of a stationary term: a profile of the distances between rows from `lifted`."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from bayeskern.linalg.geometry import NEGLIGIBLE, lifted_distance
+
+
+class Sloped(NamedTuple):
+    """A profile's values, and its derivative `factor × shape` if that was asked for."""
+
+    values: Tensor
+    shape: Tensor | None
+    factor: float
+
+
+ClosedForm = Callable[[Tensor, bool], Sloped]
+"""Of r², which it may overwrite, and of whether the derivative is wanted. It has no parameters."""
+
+
+class Radial(NamedTuple):
+    profile: Callable[[Tensor], Tensor]
+    closed_form: ClosedForm | None
+
+    def __call__(self, u: Tensor, v: Tensor) -> Tensor:
+        if self.closed_form is None or u.shape[1] == 1:
+            return self.profile(lifted_distance(u, v))
+        return _ClosedForm.apply(u, v, self.closed_form, torch.is_grad_enabled())
+
+
+class _ClosedForm(torch.autograd.Function):
+    """It makes a third of autograd's passes over the matrix."""
+
+    @staticmethod
+    def forward(ctx: Any, u: Tensor, v: Tensor, closed_form: ClosedForm, with_slope: bool) -> Tensor:
+        values, shape, ctx.factor = closed_form((u @ v.mT).clamp_min_(NEGLIGIBLE), with_slope)
+        ctx.save_for_backward(u, v, shape)
+        return values
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        u, v, shape = ctx.saved_tensors
+        slope = upstream * shape
+        return ((ctx.factor * v.mT) @ slope.mT).mT, ((ctx.factor * u.mT) @ slope).mT, None, None
