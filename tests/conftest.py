@@ -42,9 +42,11 @@ def wave(rng):
 SMALL = {"n_inducing": 16, "n_features": 16, "max_steps": 30, "random_state": 0}
 MODELS = {
     "gp-exact": (bk.GPRegressor, {}),
+    "gp-iterative": (bk.GPRegressor, {"inference": "iterative"}),
     "gp-sparse": (bk.GPRegressor, {"inference": "sparse"}),
     "gp-features": (bk.GPRegressor, {"inference": "features"}),
     "mkl-exact": (bk.BayesianMKLRegressor, {}),
+    "mkl-iterative": (bk.BayesianMKLRegressor, {"inference": "iterative"}),
     "mkl-sparse": (bk.BayesianMKLRegressor, {"inference": "sparse", "prior": "horseshoe"}),
     "mkl-features": (bk.BayesianMKLRegressor, {"inference": "features", "prior": "lognormal"}),
     "deep": (bk.DeepGPRegressor, {}),

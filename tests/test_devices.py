@@ -14,6 +14,8 @@ from bayeskern.kernels import RBF, ArcCosine, Linear, Periodic
 
 
 def test_a_step_stays_on_the_device(model, data):
+    if model.inference == "iterative":
+        pytest.skip("conjugate gradients read their residuals back")
     program = model.set_params(max_steps=0, device="cpu").fit(*data).model_.to("meta")
     X, y = (tensor.to("meta") for tensor in model.to_tensors(*data))
     with isolated(0, torch.device("cpu")):

@@ -131,6 +131,7 @@ class BayesianEstimator(Estimator):
                 self._keep(model, x, targets)
                 self._mean_diagonals = model.kernel.mean_diagonals(sample)
             details = {"jitter": self._posterior.jitter, "noise_floor": likelihood.floor_reached}
+            details |= self._posterior.solver_report
             if guard.excess_variance:
                 self._posterior = Widened(self._posterior, guard.excess_variance)
             self.fit_report_ = run.report(inference=inference, **details, **guard._asdict())

@@ -22,7 +22,8 @@ class GPRegressor(_GP, BayesianRegressor):
 
     Args:
         kernel: a kernel or its name; by default Matérn 5/2 with a lengthscale for each column.
-        inference: `"exact"`, `"sparse"` or `"features"`. `"auto"` is exact up to 3,000 rows, then sparse.
+        inference: `"exact"`, `"iterative"` (the exact GP without storing its matrix), `"sparse"` or
+            `"features"`. `"auto"` is exact up to 3,000 rows, then sparse.
         n_inducing: for `"sparse"`; by default 128, or 256 above 1,000 rows.
         n_features: for `"features"`; by default 256.
         likelihood: `"auto"` or `"gaussian"`.
@@ -30,8 +31,8 @@ class GPRegressor(_GP, BayesianRegressor):
         mean: `"constant"` (learned), `"zero"`, or a torch module of the raw columns.
         max_steps: a limit on optimiser steps; 0 keeps the starting values.
         max_time: a limit in seconds.
-        batch_size: rows in a minibatch. Exact inference uses them all.
-        dtype: `"float32"` or `"float64"`, for minibatch training. Exact inference and outputs are float64.
+        batch_size: rows in a minibatch. Exact and iterative inference use them all.
+        dtype: `"float32"` or `"float64"`, for minibatch training. All else, outputs too, is float64.
         device: `"auto"` uses CUDA when there is one.
         random_state: an integer makes the fit repeatable.
         warm_start: whether `fit` starts from the last fit's parameters. Give it all the rows so far.

@@ -1,8 +1,10 @@
-"""Choosing and building exact, sparse or random-feature inference, for GPs and Bayesian MKL alike."""
+"""Choosing and building each kind of inference, for GPs and Bayesian MKL alike."""
 
+import warnings
 from typing import Any
 
 import torch
+from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
 from bayeskern.estimators import settings
@@ -11,10 +13,13 @@ from bayeskern.kernels.sum import Sum
 from bayeskern.models.base import Model
 from bayeskern.models.basis import Features, Points
 from bayeskern.models.exact import ExactGP
+from bayeskern.models.iterative import IterativeGP
+from bayeskern.models.iterative_posterior import IterativePosterior
 from bayeskern.models.shallow import ShallowModel, better_start
 from bayeskern.models.sparse import SparseGP
 from bayeskern.models.weights import WeightPosterior
 
+INFERENCES = ("auto", "exact", "iterative", "sparse", "features")
 MAX_EXACT_ROWS = 20_000  # three matrices of this size take 10 GB
 
 
@@ -54,6 +59,9 @@ class ShallowEstimator(BayesianEstimator):
         kernel, weight_posterior = self._start(task)
         if inference == "exact":
             return inference, ExactGP(kernel, task.likelihood, task.mean, weight_posterior)
+        if inference == "iterative":
+            seed, is_warm = int(task.sampler.generator.integers(2**31)), task.last is not None
+            return inference, IterativeGP(kernel, task.likelihood, task.mean, weight_posterior, seed, is_warm)
         if inference == "sparse":
             basis: Any = Points.inducing(kernel, task.x, n_inducing, task.sampler)
         else:
@@ -61,20 +69,34 @@ class ShallowEstimator(BayesianEstimator):
         return inference, SparseGP(kernel, task.likelihood, task.mean, weight_posterior, basis, dtype)
 
     def _choose_inference(self, task: Task) -> str:
-        inference = settings.choice("inference", self.inference, ["auto", "exact", "sparse", "features"])
+        inference = settings.choice("inference", self.inference, INFERENCES)
         rows, conjugate = task.rows, task.likelihood.conjugate
         if inference == "auto":
             inference = "exact" if conjugate and rows <= self._exact_rows else "sparse"
-        if inference == "exact" and not conjugate:
-            raise ValueError("inference='exact' needs Gaussian noise, so it cannot classify. Use 'sparse'.")
+        if inference in ("exact", "iterative") and not conjugate:
+            raise ValueError(
+                f"inference={inference!r} needs Gaussian noise, so it cannot classify. Use 'sparse'."
+            )
         if inference == "exact" and rows > MAX_EXACT_ROWS:
             raise ValueError(
-                f"inference='exact' takes at most {MAX_EXACT_ROWS:,} rows; X has {rows:,}. Use 'sparse'."
+                f"inference='exact' takes at most {MAX_EXACT_ROWS:,} rows; X has {rows:,}. "
+                "Use 'sparse', or 'iterative' for the same model without its matrix."
             )
         return inference
 
     def _keep(self, model: Model, x: Tensor, y: Tensor) -> None:
         super()._keep(model, x, y)
         self.__dict__.pop("log_marginal_likelihood_", None)
-        if isinstance(model, ExactGP):
+        posterior = self._posterior
+        if isinstance(posterior, IterativePosterior) and not posterior.solved:
+            warnings.warn(
+                f"Conjugate gradients stopped at a relative residual of {posterior.residual:.2g} after "
+                f"{posterior.iterations} iterations, short of their tolerance, so predictions may be poor. "
+                "A larger fixed noise_variance makes the system easier.",
+                ConvergenceWarning,
+                stacklevel=5,
+            )
+        if isinstance(posterior, IterativePosterior) and model.weight_posterior is None:
+            self.log_marginal_likelihood_ = posterior.log_densities[0]  # saves a second solve
+        elif isinstance(model, ExactGP):
             self.log_marginal_likelihood_ = float(model.marginal(self.kernel_.weights, x).log_prob(y))

@@ -17,9 +17,19 @@ class FitReport(Bunch):
     def __repr__(self) -> str:
         state = "Converged" if self.converged else f"Not converged (stopped by {self.stopped_by})"
         notes = [f"{self.inference} inference" if "inference" in self else self.strategy]
-        for key in ("objective", "duality_gap", "jitter", "noise_floor", "rollbacks"):
+        for key in (
+            "objective",
+            "duality_gap",
+            "residual",
+            "iterations",
+            "jitter",
+            "noise_floor",
+            "rollbacks",
+        ):
             if self.get(key):
-                notes.append(f"{key.replace('_', ' ')} {self[key]:.{6 if key == 'objective' else 3}g}")
+                notes.append(
+                    f"{key.replace('_', ' ')} {self[key]:.{6 if key in ('objective', 'iterations') else 3}g}"
+                )
         return f"{state} after {self.steps} steps and {self.seconds:.1f} s; {', '.join(notes)}."
 
 

@@ -40,6 +40,11 @@ class Posterior:
     def jitter(self) -> float:
         return 0.0
 
+    @property
+    def solver_report(self) -> dict[str, float]:
+        """What an iterative solver adds to the fit's report."""
+        return {}
+
     def predictive(self, x: Tensor) -> Any:
         return self.model.likelihood.predictive(*self.marginals(x))
 

@@ -1,0 +1,114 @@
+"""The exact GP without its matrix: conjugate gradients take the place of the Cholesky factor."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from bayeskern.inference.newton import Objective, newton
+from bayeskern.inference.run import Run
+from bayeskern.inference.schedule import Recipe
+from bayeskern.inference.svi import svi
+from bayeskern.kernels.base import Kernel
+from bayeskern.kernels.sum import Sum
+from bayeskern.linalg.neighbours import clusters
+from bayeskern.linalg.stochastic_marginal import PROBE_TOLERANCE, MarginalSolve
+from bayeskern.models.early_stopping import can_overfit
+from bayeskern.models.exact import ExactGP, Marginal
+from bayeskern.models.iterative_posterior import IterativePosterior
+from bayeskern.models.likelihoods import Likelihood
+from bayeskern.models.weights import WeightPosterior
+from bayeskern.parameters import Parameter
+
+CPU_SAMPLE, ACCELERATOR_SAMPLE = 1500, 6000  # rows
+CLUSTER = 25  # neighbouring rows in the sample
+SAMPLE_STEPS, SAMPLE_TIME = 500, 0.25  # its own limit on steps, and its share of a time limit
+MAX_NEWTON_PARAMETERS = 256
+NEAR = 2.0  # a factor of e² from the starting value
+INDIFFERENCE = 1.0  # nats
+
+
+class IterativeGP(ExactGP):
+    """The exact model's program, with an estimate of its likelihood from fixed probes."""
+
+    recipe = Recipe(rate=0.05, window=25, tolerance=1e-3)
+
+    def __init__(
+        self,
+        kernel: Sum,
+        likelihood: Likelihood,
+        mean: nn.Module,
+        weights: WeightPosterior | None,
+        seed: int,
+        is_warm: bool,
+    ) -> None:
+        super().__init__(kernel, likelihood, mean, weights)
+        self.seed, self.is_warm = seed, is_warm
+
+    def marginal(self, weights: Tensor, x: Tensor) -> "EstimatedMarginal":
+        kernel = self.kernel.with_weights(map(Parameter.bound_to, weights))
+        noise = self.likelihood.noise_variance.value
+        return EstimatedMarginal(kernel, x, self.mean(x)[:, 0], noise, self.seed)
+
+    def fit(self, x: Tensor, y: Tensor, run: Run, batch_size: int | None) -> None:
+        """A step on all the rows is costly, so an exact fit to a sample goes most of the way first."""
+        exact = ExactGP(self.kernel, self.likelihood, self.mean, self.weight_posterior)
+        size = CPU_SAMPLE if x.device.type == "cpu" else ACCELERATOR_SAMPLE
+        if len(x) <= size:
+            return exact.fit(x, y, run, batch_size)
+        if not run.goes_on():
+            return None
+        if run.is_guarded or can_overfit(self, size):
+            return svi(self, x, y, run, len(x))
+        with torch.no_grad():  # scattered rows could not tell fine structure from noise
+            generator = torch.Generator().manual_seed(self.seed)
+            sample = torch.cat(clusters(self.kernel, x, CLUSTER, size // CLUSTER, generator))
+        if not self.is_warm:
+            sample_run = Run(SAMPLE_STEPS, SAMPLE_TIME * run.max_time, verbose=False)
+            exact.fit(x[sample], y[sample], sample_run, batch_size)
+            _leave_plateaus(exact, x[sample], y[sample], run)
+        full = Objective(self, x, y)
+        learned = sum(parameter.numel() for parameter in full.parameters)
+        if self.weight_posterior is not None or learned > MAX_NEWTON_PARAMETERS:
+            svi(self, x, y, run, len(x))
+        elif learned:
+            newton(full, Objective(exact, x[sample], y[sample]), run, self.recipe.tolerance)
+        else:
+            run.stopped_by = "convergence"
+
+    def posterior(self, x: Tensor, y: Tensor) -> IterativePosterior:  # type: ignore[override]
+        return IterativePosterior(self, x, y)
+
+
+class EstimatedMarginal(Marginal):
+    def __init__(self, kernel: Kernel, x: Tensor, loc: Tensor, noise: Tensor, seed: int) -> None:
+        self.seed = seed
+        super().__init__(kernel, x, loc, noise)
+
+    def solve(self, value: Tensor, tolerance: float) -> MarginalSolve:
+        return MarginalSolve(self.kernel, self.x, self.noise, value - self.loc, self.seed, tolerance)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        if self._validate_args:
+            self._validate_sample(value)
+        return self.solve(value, PROBE_TOLERANCE).log_density()
+
+
+@torch.no_grad()
+def _leave_plateaus(model: ExactGP, x: Tensor, y: Tensor, run: Run) -> None:
+    """Bring each far value as near its start as these rows allow.
+
+    A sample may send the noise to zero or a lengthscale to infinity, where no gradient would bring it back.
+    """
+
+    def loss() -> float:
+        return -float(model.marginal(model.weight_draws(1)[0], x).log_prob(y))
+
+    raws = [m.raw for m in model.modules() if isinstance(m, Parameter) and m.raw is not None]
+    for value in (value for raw in raws for value in raw.view(-1) if value.abs() > NEAR and run.goes_on()):
+        limit, allowed = loss() + INDIFFERENCE, float(value)
+        refused = math.copysign(NEAR, allowed)
+        while abs(allowed - refused) > 0.5:
+            value.fill_(middle := (allowed + refused) / 2)
+            allowed, refused = (middle, refused) if loss() < limit else (allowed, middle)
+        value.fill_(allowed)
