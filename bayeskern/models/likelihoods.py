@@ -70,8 +70,9 @@ class Gaussian(Likelihood):
             raise ValueError("Only exact inference can take noise_variance=0. Give a small positive value.")
 
     def expected_log_prob(self, y: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
-        noise = self.noise_variance.value
-        return -(((y - mean[..., 0]).square() + variance[..., 0]) / noise + (2 * math.pi * noise).log()) / 2
+        precision, residual = self.noise_variance.value.reciprocal(), y - mean.squeeze(-1)
+        squared_error = residual * residual + variance.squeeze(-1)
+        return 0.5 * ((precision * (0.5 / math.pi)).log() - precision * squared_error)
 
     def predictive(self, mean: Tensor, variance: Tensor) -> Distribution:
         return normal_mixture(mean[..., 0], variance[..., 0] + self.noise_variance.value.to(mean.device))
