@@ -5,12 +5,15 @@ from scipy import stats
 from sklearn.datasets import load_diabetes, make_moons
 from sklearn.linear_model import BayesianRidge
 from sklearn.model_selection import train_test_split
+from torch.distributions import Normal, kl_divergence
 
 import bayeskern as bk
 from bayeskern.inference.elbo import elbo
-from bayeskern.kernels import RBF, ArcCosine, Linear, Matern, Polynomial
+from bayeskern.inference.isolation import isolated
+from bayeskern.kernels import RBF, ArcCosine, Linear, Matern, Periodic, Polynomial
+from bayeskern.kernels.features import Projection, Waves
 from bayeskern.models.deep import TREATMENTS
-from bayeskern.models.mean_field import ProductMoments
+from bayeskern.models.mean_field import Divergence, ProductMoments
 
 
 def test_one_fixed_layer_is_bayesian_linear_regression(wave):
@@ -81,11 +84,71 @@ def test_a_classifier_learns_a_curved_boundary():
     )
 
 
-def test_product_moments_gradient():
-    tensors = [
-        torch.rand(*shape, dtype=torch.float64, requires_grad=True) for shape in ((4, 3), (3, 2), (3, 2))
-    ]
-    assert torch.autograd.gradcheck(ProductMoments.apply, tensors)
+@pytest.mark.parametrize(
+    ("function", "plain", "shapes"),
+    [
+        (ProductMoments, lambda phi, m, v: (phi @ m, phi**2 @ v), [(4, 3), (3, 2), (3, 2)]),
+        (Divergence, lambda m, s: kl_divergence(Normal(m, s), Normal(0, 1)).sum(), [(5,), (5,)]),
+        (Waves, lambda phase: torch.cat([phase.cos(), phase.sin()], 1) / 3**0.5, [(4, 3)]),
+        (Projection, lambda x, s, w: x * s @ w, [(4, 3), (3,), (3, 5)]),
+        (Projection, lambda x, s, w: x * s @ w, [(4, 3), (), (3, 5)]),
+    ],
+    ids=["moments", "divergence", "waves", "projection", "projection with one scale"],
+)
+def test_hand_written_gradients(function, plain, shapes, rng):
+    tensors = [torch.tensor(rng.uniform(0.1, 2, shape), requires_grad=True) for shape in shapes]
+    torch.testing.assert_close(function.apply(*tensors), plain(*tensors))
+    assert torch.autograd.gradcheck(function.apply, tensors)
+    if function is not ProductMoments:  # which only a fit uses
+        assert torch.autograd.gradgradcheck(function.apply, tensors)
+
+
+def plain_loss(program, X, y):
+    """The negative ELBO of the same draws, from the layers' whole feature maps and torch's distributions."""
+    fields = program.frequencies, program.weights
+    frequencies, _ = (field.loc + field.scale * torch.randn_like(field.loc) for field in fields)
+    layers, inputs = program.layers_at(frequencies, torch.float64), X
+    locs, scales = map(program.weights.split, (program.weights.loc, program.weights.scale))
+    for layer, loc, scale in zip(layers, locs, scales, strict=True):
+        phi = layer.forward(inputs)
+        mean, variance = phi @ loc, phi**2 @ scale**2
+        hidden = mean + (variance + 1e-12).sqrt() * torch.randn_like(mean)
+        inputs = torch.cat([hidden, (X - X.mean(0)) / X.std(0, correction=0)], 1)
+    noise = program.likelihood.noise_variance.value
+    fit = Normal(program.mean(X) + mean, noise.sqrt()).log_prob(y[:, None]) - variance / noise / 2
+    return sum(kl_divergence(Normal(f.loc, f.scale), Normal(0, 1)).sum() for f in fields) - fit.sum()
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [ArcCosine(), ArcCosine(2, [1.0, 0.0, 2.0], 0.0), RBF(1.5), Matern() + 0 * RBF() + Periodic() + Linear()],
+    ids=repr,
+)
+def test_the_loss_and_its_gradient_are_the_plain_ones(kernel, wave):
+    settings = {"n_features": 24, "max_steps": 5, "dtype": "float64", "device": "cpu", "random_state": 0}
+    fitted = bk.DeepGPRegressor(kernel, hidden=(3, 2), **settings).fit(*wave)
+    program, (X, y) = fitted.model_, fitted.to_tensors(*wave)
+    results = []
+    for evaluate in (lambda: elbo(program, X, y, 80).loss(), lambda: plain_loss(program, X, y)):
+        with isolated(0, X.device):
+            loss = evaluate()
+        results.append((loss, *torch.autograd.grad(loss, list(program.parameters()))))
+    torch.testing.assert_close(*results)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("kernel", [ArcCosine(), RBF() + Linear()], ids=repr)
+def test_a_step_never_waits_for_the_gpu(kernel, wave):
+    fitted = bk.DeepGPRegressor(kernel, max_steps=5, device="cuda").fit(*wave)
+    X, y = (tensor.cuda() for tensor in fitted.to_tensors(*wave))
+    with isolated(0, X.device):
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            loss = elbo(fitted.model_, X, y, 80).loss()
+            gradients = torch.autograd.grad(loss, list(fitted.model_.parameters()))
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    assert all(gradient.isfinite().all() for gradient in gradients)
 
 
 def test_step_features_learn(rng):

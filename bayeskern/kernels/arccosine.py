@@ -5,12 +5,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid, normalize
+from torch.nn.functional import logsigmoid, normalize, pad
 
 from bayeskern.kernels.base import whole_number
 from bayeskern.kernels.dot_product import DotProduct
-from bayeskern.kernels.features import FeatureMap
+from bayeskern.kernels.features import FeatureMap, Projection
 from bayeskern.kernels.polar import LOG_LIMIT, LOG_ZERO, Polar, is_zero, log
+from bayeskern.kernels.reading import per_column
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.linalg.geometry import ROUNDING, angle, cosine, inverse_root, root
 from bayeskern.parameters import Parameter
@@ -131,13 +132,16 @@ class _RectifiedPowers(FeatureMap):
         self.register_buffer("frequencies", frequencies)
 
     def forward(self, x: Tensor) -> Tensor:
-        n, scale = self.kernel.degree, math.sqrt(2 / self.frequencies.shape[1])
-        inputs = self.kernel._with_bias(x).to(self.frequencies.dtype)
+        kernel, frequencies = self.kernel, self.frequencies
+        n, scale = kernel.degree, math.sqrt(2 / frequencies.shape[1])
         if n == 0:
             # A step has no gradient to learn by, so it borrows that of tanh (Bengio et al. 2013).
-            soft = (2 * normalize(inputs, dim=-1) @ self.frequencies).tanh()
+            soft = (2 * normalize(kernel._with_bias(x).to(frequencies.dtype), dim=-1) @ frequencies).tanh()
             return scale * (1 + soft.detach().sign() + (soft - soft.detach())) / 2
-        rectified = ((scale ** (1 / n) * inputs) @ self.frequencies).relu_()
+        offsets = pad(x - per_column(kernel.centre, "centre", x), (0, 1), value=1.0)
+        weights = per_column(kernel.weight_variance, "weight_variance", x).expand(x.shape[-1])
+        scales = scale ** (1 / n) * root(torch.hstack([weights, kernel.bias_variance]))
+        rectified = Projection.apply(offsets, scales, frequencies).relu_()
         return rectified if n == 1 else rectified**n
 
 

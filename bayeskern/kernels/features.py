@@ -57,8 +57,44 @@ class Fourier(FeatureMap):
     is_fourier = True
 
     def forward(self, x: Tensor) -> Tensor:
-        phase = self.phase(x)
-        return torch.cat([phase.cos(), phase.sin()], -1) * phase.shape[-1] ** -0.5
+        return Waves.apply(self.phase(x))
+
+
+class Waves(torch.autograd.Function):
+    """Each half of the features is the other's derivative, so the gradient needs no more trigonometry."""
+
+    @staticmethod
+    def forward(ctx: Any, phase: Tensor) -> Tensor:
+        waves = torch.cat([phase.cos(), phase.sin()], -1).mul_(phase.shape[-1] ** -0.5)
+        ctx.save_for_backward(waves)
+        return waves
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Tensor:
+        (cos, sin), (of_cos, of_sin) = ctx.saved_tensors[0].chunk(2, -1), upstream.chunk(2, -1)
+        return (of_sin * cos).addcmul_(of_cos, sin, value=-1)
+
+
+class Projection(torch.autograd.Function):
+    """(offsets × scales) Ω in the precision of Ω, with a positive scale for each column.
+
+    Scaling a column is scaling a row of Ω, so the scales' gradient follows from Ω's without reading the rows.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, offsets: Tensor, scales: Tensor, frequencies: Tensor) -> Tensor:
+        ctx.save_for_backward(offsets, scales, frequencies)
+        ctx.inputs = (offsets * scales).to(frequencies.dtype)
+        return ctx.inputs @ frequencies
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
+        offsets, scales, frequencies = ctx.saved_tensors
+        # A second derivative needs the inputs with their history.
+        inputs = (offsets * scales).to(upstream.dtype) if torch.is_grad_enabled() else ctx.inputs
+        of_frequencies = inputs.mT @ upstream
+        of_offsets = (upstream @ frequencies.mT) * scales if ctx.needs_input_grad[0] else None
+        return of_offsets, (of_frequencies * frequencies).sum(1) / scales, of_frequencies
 
 
 class OnInputs(FeatureMap):

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.composition import scalar
-from bayeskern.kernels.features import FeatureMap, Fourier
+from bayeskern.kernels.features import FeatureMap, Fourier, Projection
 from bayeskern.kernels.profiles import LOG2_E, MaternProfile, gaussian, matern
 from bayeskern.kernels.reading import per_column
 from bayeskern.kernels.sampler import Sampler
@@ -189,8 +189,12 @@ class _StationaryFeatures(Fourier):
         self.is_fourier = kernel.diag(x[:1]).item() == 1  # phases carry no amplitude into a product
 
     def phase(self, x: Tensor) -> Tensor:
-        frequencies = self.frequencies * self.scales.to(self.frequencies.dtype)
-        return self.kernel._coordinates(x - self.origin).to(frequencies.dtype) @ frequencies
+        kernel, offsets, frequencies = self.kernel, x - self.origin, self.frequencies
+        frequencies = frequencies * self.scales.to(frequencies.dtype)
+        if type(kernel)._coordinates is Stationary._coordinates:
+            scales = per_column(kernel.lengthscale, "lengthscale", x).reciprocal()
+            return Projection.apply(offsets, scales, frequencies)
+        return kernel._coordinates(offsets).to(frequencies.dtype) @ frequencies
 
     def forward(self, x: Tensor) -> Tensor:
         features = super().forward(x)

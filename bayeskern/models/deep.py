@@ -15,6 +15,7 @@ from bayeskern.inference.schedule import Recipe
 from bayeskern.kernels.features import FeatureMap
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.kernels.sum import Sum
+from bayeskern.linalg.geometry import NEGLIGIBLE
 from bayeskern.models.base import Model
 from bayeskern.models.layers import PREDICTION_DRAWS, PassedInputs, later_kernel, sampled
 from bayeskern.models.likelihoods import Likelihood
@@ -79,13 +80,26 @@ class DeepGP(Model):
         weights = self.weights.model("weights")
         # A draw from our guide brings its distribution, so each row gets its own: local reparameterisation.
         q = getattr(weights, "drawn_from", None)
-        locs, variances = (weights, torch.zeros_like(weights)) if q is None else (q.loc, q.scale.square())
+        loc, deviation = (weights, torch.zeros_like(weights)) if q is None else (q.loc, q.scale)
+        amplitudes = self._amplitudes().to(loc.dtype)
+        moments = map(self.weights.split, (amplitudes * loc, (amplitudes * deviation).square()))
         inputs, passed = x, self.passed_on(x)
-        for layer, loc, variance in zip(layers, *map(self.weights.split, (locs, variances)), strict=True):
-            f_mean, f_variance = _layer_moments(layer, inputs, loc, variance)
+        for layer, *of_weights in zip(layers, *moments, strict=True):
+            blocks = [feature_map.forward(inputs).to(loc.dtype) for feature_map in layer.maps]
+            phi = torch.cat(blocks, 1) if len(blocks) > 1 else blocks[0]
+            f_mean, f_variance = ProductMoments.apply(phi, *of_weights)
             if layer is not layers[-1]:
                 inputs = torch.cat([sampled(f_mean, f_variance), passed], 1)
         self._observe(y, self.mean(x) + f_mean, f_variance.double(), scale)
+
+    def _amplitudes(self) -> Tensor:
+        """√μₖ for each entry of each W, which is far cheaper to scale than the features [√μₖ φₖ] are."""
+        entries = [
+            weight.value.expand(width * outputs)
+            for layer, (_, outputs) in zip(self.layers, self.weights.shapes, strict=True)
+            for weight, width in zip(layer.kernel.weight_parameters, layer.widths, strict=True)
+        ]
+        return torch.threshold(torch.cat(entries), NEGLIGIBLE, NEGLIGIBLE).sqrt()
 
     def _approximate(self) -> None:
         if self.frequencies is not None:
@@ -146,7 +160,7 @@ class DeepPosterior(Posterior):
 
     def _last_weights(self) -> Moments:
         weights = self.model.weights
-        loc, variance = weights.loc.double(), (2 * weights.log_scale.double()).exp()
+        loc, variance = weights.loc.double(), weights.scale.double().square()
         return weights.split(loc)[-1], weights.split(variance)[-1]
 
     def _last_features(self, x: Tensor) -> Iterator[Tensor]:
@@ -156,15 +170,3 @@ class DeepPosterior(Posterior):
             for layer, matrix in zip(layers[:-1], weights, strict=False):
                 inputs = torch.cat([layer.forward(inputs) @ matrix, passed], 1)
             yield layers[-1].forward(inputs)
-
-
-def _layer_moments(layer: Any, inputs: Tensor, loc: Tensor, variance: Tensor) -> Moments:
-    """Of [√μₖ φₖ] W. The weights μ scale W, which is far smaller than φ."""
-    blocks = [feature_map.forward(inputs).to(loc.dtype) for feature_map in layer.maps]
-    pairs = zip(layer.kernel.weight_parameters, layer.widths, strict=True)
-    weights = _joined([weight.value.to(loc.dtype).expand(width, 1) for weight, width in pairs], 0)
-    return ProductMoments.apply(_joined(blocks, 1), weights.clamp_min(1e-37).sqrt() * loc, weights * variance)
-
-
-def _joined(blocks: list[Tensor], dim: int) -> Tensor:
-    return torch.cat(blocks, dim) if len(blocks) > 1 else blocks[0]

@@ -9,7 +9,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 from torch.distributions import register_kl
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import linear
 
 START_LOG_SCALE = -4.0
 
@@ -33,20 +33,20 @@ class MeanField(nn.Module):
         self.register_buffer("noise", None if noise is None else _flat(noise))
 
     @property
-    def log_scale(self) -> Tensor:
-        return logsigmoid(self.scale_logit) + math.log(self.max_scale)
+    def scale(self) -> Tensor:
+        return self.max_scale * self.scale_logit.sigmoid()
 
     def model(self, name: str) -> Tensor:
-        return pyro.sample(name, _Standard(torch.zeros_like(self.loc), torch.ones_like(self.loc)).to_event(1))
+        return pyro.sample(
+            name, _Standard(dist.Normal(torch.zeros_like(self.loc), torch.ones_like(self.loc)), 1)
+        )
 
     def guide(self, name: str) -> None:
-        q = _Approximation(self.loc, self.log_scale, self.noise)
-        pyro.sample(name, q.to_event(1)).drawn_from = q
+        q = _Approximation(self.loc, self.scale, self.noise)
+        pyro.sample(name, q).drawn_from = q
 
     def at(self, noise: Tensor) -> Tensor:
-        return self.loc.double() + self.log_scale.double().exp() * (
-            noise if self.noise is None else self.noise
-        )
+        return self.loc.double() + self.scale.double() * (noise if self.noise is None else self.noise)
 
     def split(self, vector: Tensor) -> list[Tensor]:
         blocks = vector.split([shape.numel() for shape in self.shapes])
@@ -60,7 +60,8 @@ class ProductMoments(torch.autograd.Function):
     def forward(ctx: Any, phi: Tensor, loc: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
         squared = phi * phi
         ctx.save_for_backward(phi, squared, loc, variance)
-        return phi @ loc, squared @ variance
+        # With a few outputs, BLAS is up to three times as fast when their columns are contiguous.
+        return linear(phi, loc.mT.contiguous()), linear(squared, variance.mT.contiguous())
 
     @staticmethod
     def backward(ctx: Any, of_mean: Tensor, of_variance: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -69,25 +70,38 @@ class ProductMoments(torch.autograd.Function):
         return of_phi, (of_mean.mT @ phi).mT, (of_variance.mT @ squared).mT
 
 
-class _Standard(dist.Normal):
+class _Standard(dist.Independent):
     pass
 
 
-class _Approximation(dist.Normal):
-    def __init__(self, loc: Tensor, log_scale: Tensor, noise: Tensor | None) -> None:
-        super().__init__(loc, log_scale.exp())
-        self.log_scale, self.noise = log_scale, noise
+class _Approximation(dist.Independent):
+    def __init__(self, loc: Tensor, scale: Tensor, noise: Tensor | None) -> None:
+        super().__init__(dist.Normal(loc, scale), 1)
+        self.loc, self.scale, self.noise = loc, scale, noise
 
     def rsample(self, sample_shape: Any = ()) -> Tensor:
-        return (
-            super().rsample(sample_shape) if self.noise is None else self.loc.addcmul(self.scale, self.noise)
-        )
+        if self.noise is not None:
+            return self.loc + self.scale * self.noise
+        return self.loc + self.scale * self.loc.new_empty(*sample_shape, len(self.loc)).normal_()
+
+
+class Divergence(torch.autograd.Function):
+    """KL(N(loc, scale²) ‖ N(0, 1)), summed, in a third of the operations that autograd would make."""
+
+    @staticmethod
+    def forward(ctx: Any, loc: Tensor, scale: Tensor) -> Tensor:
+        ctx.save_for_backward(loc, scale)
+        return (-0.5 - scale.log()).addcmul_(loc, loc, value=0.5).addcmul_(scale, scale, value=0.5).sum()
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor]:
+        loc, scale = ctx.saved_tensors
+        return upstream * loc, upstream * (scale - scale.reciprocal())
 
 
 @register_kl(_Approximation, _Standard)
 def _divergence_from_standard(q: Any, p: Any) -> Tensor:
-    """A third of the stock formula's operations."""
-    return (-0.5 - q.log_scale).addcmul(q.loc, q.loc, value=0.5).addcmul(q.scale, q.scale, value=0.5)
+    return Divergence.apply(q.loc, q.scale)
 
 
 def _flat(tensors: Sequence[Tensor]) -> Tensor:
