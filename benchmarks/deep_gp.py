@@ -7,40 +7,15 @@ import gpytorch
 import numpy as np
 import pandas as pd
 import torch
-from gpytorch.models.deep_gps import DeepGP, DeepGPLayer
 from sklearn.model_selection import train_test_split
 
 import bayeskern as bk
 import common
+import peers
 
 # RMSE and negative log density to reach: those of a plain arc-cosine random-feature deep GP on this split.
 TARGETS = {"powerplant": (4.08, 2.827), "kin8nm": (0.0662, -1.304), "protein": (4.11, 2.831)}
 INDUCING, WIDTH, BATCH, SAMPLES = 100, 3, 200, 10
-
-
-class PeerLayer(DeepGPLayer):
-    def __init__(self, points, outputs):
-        batch, inputs = torch.Size([outputs] if outputs else []), points.shape[1]
-        q = gpytorch.variational.CholeskyVariationalDistribution(len(points), batch_shape=batch)
-        strategy = gpytorch.variational.VariationalStrategy(self, points.expand(*batch, -1, -1).clone(), q)
-        super().__init__(strategy, inputs, outputs)
-        self.mean = gpytorch.means.LinearMean(inputs) if outputs else gpytorch.means.ConstantMean()
-        shape = gpytorch.kernels.RBFKernel(ard_num_dims=inputs, batch_shape=batch)
-        self.kernel = gpytorch.kernels.ScaleKernel(shape, batch_shape=batch)
-
-    def forward(self, x):
-        return gpytorch.distributions.MultivariateNormal(self.mean(x), self.kernel(x))
-
-
-class Peer(DeepGP):
-    def __init__(self, x):
-        super().__init__()
-        self.hidden = PeerLayer(x[torch.randperm(len(x))[:INDUCING]].cpu(), WIDTH)
-        self.last = PeerLayer(torch.randn(INDUCING, WIDTH), None)
-        self.likelihood = gpytorch.likelihoods.GaussianLikelihood()
-
-    def forward(self, x):
-        return self.last(self.hidden(x))
 
 
 def ours(X, y, new, new_y, options, seed, **settings):
@@ -57,16 +32,13 @@ def theirs(X, y, new, new_y, options, seed):
 
     torch.manual_seed(seed)
     x, targets, new_targets = standardised(X, X), standardised(y, y), standardised(new_y, y)
-    model = Peer(x).to(options.device)
-    bound = gpytorch.mlls.DeepApproximateMLL(gpytorch.mlls.VariationalELBO(model.likelihood, model, len(x)))
-    optimiser = torch.optim.Adam(model.parameters(), lr=0.01)
+    model = peers.Deep(x, INDUCING, WIDTH)
+    step = peers.stepper(model, len(x))
     begun = time.perf_counter()
     with gpytorch.settings.num_likelihood_samples(SAMPLES):
         while (seconds := time.perf_counter() - begun) < options.seconds:
             batch = torch.randint(len(x), (BATCH,))
-            optimiser.zero_grad()
-            (-bound(model(x[batch]), targets[batch])).backward()
-            optimiser.step()
+            step(x[batch], targets[batch])
     model.eval()
     with torch.no_grad(), gpytorch.settings.num_likelihood_samples(64):
         draws = (model.likelihood(model(chunk)) for chunk in standardised(new, X).split(BATCH))
