@@ -103,6 +103,34 @@ def test_hand_written_gradients(function, plain, shapes, rng):
         assert torch.autograd.gradgradcheck(function.apply, tensors)
 
 
+class Mirrored(ArcCosine):
+    def coordinates(self, x):
+        return -super().coordinates(x)
+
+
+class MirroredRBF(RBF):
+    def _coordinates(self, offsets):
+        return -super()._coordinates(offsets)
+
+
+@pytest.mark.parametrize(
+    ("kernels", "settings"),
+    [
+        ((ArcCosine, Mirrored), {"weight_variance": [0.5, 0.0, 2.0], "bias_variance": 0.3}),
+        ((ArcCosine, Mirrored), {"degree": 2, "weight_variance": 0.5}),
+        ((RBF, MirroredRBF), {"lengthscale": [0.5, 1.0, 2.0]}),
+    ],
+)
+def test_projected_features_are_those_of_the_kernels_own_coordinates(kernels, settings, rng):
+    x = torch.tensor(rng.normal(size=(9, 3)), requires_grad=True)
+    results = []
+    for kind, sign in zip(kernels, (1, -1), strict=True):
+        kernel = kind(**settings)
+        phi = kernel.random_features(sign * x, 8, random_state=0)(sign * x)
+        results.append((phi, *torch.autograd.grad(phi.exp().sum(), [x, *kernel.parameters()])))
+    torch.testing.assert_close(*results)
+
+
 def plain_loss(program, X, y):
     """The negative ELBO of the same draws, from the layers' whole feature maps and torch's distributions."""
     fields = program.frequencies, program.weights

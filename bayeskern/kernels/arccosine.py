@@ -138,11 +138,17 @@ class _RectifiedPowers(FeatureMap):
             # A step has no gradient to learn by, so it borrows that of tanh (Bengio et al. 2013).
             soft = (2 * normalize(kernel._with_bias(x).to(frequencies.dtype), dim=-1) @ frequencies).tanh()
             return scale * (1 + soft.detach().sign() + (soft - soft.detach())) / 2
+        rectified = self._projected(x, scale ** (1 / n)).relu_()
+        return rectified if n == 1 else rectified**n
+
+    def _projected(self, x: Tensor, factor: float) -> Tensor:
+        kernel, frequencies = self.kernel, self.frequencies
+        if type(kernel).coordinates is not DotProduct.coordinates:
+            return (factor * kernel._with_bias(x)).to(frequencies.dtype) @ frequencies
         offsets = pad(x - per_column(kernel.centre, "centre", x), (0, 1), value=1.0)
         weights = per_column(kernel.weight_variance, "weight_variance", x).expand(x.shape[-1])
-        scales = scale ** (1 / n) * root(torch.hstack([weights, kernel.bias_variance]))
-        rectified = Projection.apply(offsets, scales, frequencies).relu_()
-        return rectified if n == 1 else rectified**n
+        scales = factor * root(torch.hstack([weights, kernel.bias_variance]))
+        return Projection.apply(offsets, scales, frequencies)
 
 
 def _snapped(c: Tensor) -> Tensor:
