@@ -152,6 +152,8 @@ class Parameter(nn.Module):
 
     # A pickled tensor contains its memory address, which would give equal kernels different hashes.
     def __getstate__(self) -> dict[str, Any]:
+        if self.start.is_cuda:  # NumPy would lose the device
+            return vars(self)
         arrays = {
             slot: {name: None if t is None else t.numpy(force=True) for name, t in vars(self)[slot].items()}
             for slot in ("_parameters", "_buffers")
@@ -160,6 +162,8 @@ class Parameter(nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
+        if isinstance(state["_buffers"]["start"], Tensor):
+            return
         for slot, wrap in (("_parameters", nn.Parameter), ("_buffers", torch.as_tensor)):
             vars(self)[slot] = {
                 k: None if a is None else wrap(torch.tensor(a)) for k, a in state[slot].items()

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 import pyro.distributions as dist
-import torch
 from torch import Tensor
 from torch.distributions import Distribution
+
+from bayeskern.constants import constant
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,7 @@ class Prior:
     def over(self, value: Tensor) -> Distribution:
         """The prior of a whole tensor shaped like `value`, its entries independent."""
         arguments = {
-            name: torch.as_tensor(numbers, dtype=value.dtype, device=value.device)
-            for name, numbers in self.arguments.items()
+            name: constant(numbers, value.dtype, value.device) for name, numbers in self.arguments.items()
         }
         return getattr(dist, self.family)(**arguments).expand(value.shape).to_event()
 

@@ -1,4 +1,4 @@
-"""One loss and gradient of an exact GP (ARD RBF kernels, 8 columns, float64), beside GPyTorch's Cholesky step."""
+"""One loss and gradient of an exact GP (ARD RBF kernels, 8 columns, float64), beside GPyTorch."""
 
 import gpytorch
 import torch

@@ -13,8 +13,8 @@ import bayeskern as bk
 from bayeskern.inference.elbo import elbo
 from bayeskern.kernels import RBF, ArcCosine, Categorical, Linear, Matern, Polynomial
 from bayeskern.models import deep_inducing
+from bayeskern.models.evidence import StandardNormal
 from bayeskern.models.shared_root import SharedRootNormal
-from bayeskern.models.sparse import StandardNormal
 
 GIVEN = {"noise_variance": 0.05, "mean": "zero", "max_steps": 0, "dtype": "float64", "random_state": 0}
 

@@ -1,29 +1,73 @@
 """The meta device has no data, so a step that runs on it reads nothing back and makes no stray CPU tensor."""
 
+import os
 import pickle
+import subprocess
+import sys
+import traceback
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
-from sklearn.base import clone
+from conftest import MODELS, small
+from sklearn.base import clone, is_regressor
+from torch.overrides import TorchFunctionMode
 
 import bayeskern as bk
 from bayeskern.inference.elbo import elbo
 from bayeskern.inference.isolation import isolated
-from bayeskern.kernels import RBF, ArcCosine, Linear, Periodic
+from bayeskern.kernels import RBF, ArcCosine, Categorical, Linear, Matern, Periodic
+
+
+class HostCopies(TorchFunctionMode):
+    """Notes each tensor made from Python numbers, which the meta device would let pass."""
+
+    def __init__(self):
+        super().__init__()
+        self.found = []
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        name, data = function.__name__, args[-1] if args else None
+        made = name in ("tensor", "as_tensor", "new_tensor") and not torch.is_tensor(data)
+        indices = data if isinstance(data, tuple) else [data]
+        if made or (name == "__getitem__" and any(isinstance(index, list) for index in indices)):
+            self.found.append(traceback.format_stack(limit=4))
+        return function(*args, **(kwargs or {}))
+
+
+def assert_steps_on_meta(estimator, X, y):
+    program = estimator.set_params(max_steps=0, device="cpu").fit(X, y).model_.to("meta")
+    X, y = (tensor.to("meta") for tensor in estimator.to_tensors(X, y))
+    pace = X.new_ones(())
+    with isolated(0, torch.device("cpu")):
+        elbo(program, X, y, 80)  # fills caches
+        with HostCopies() as copies:
+            bound = elbo(program, X, y, 80)
+            bound.loss().backward()
+            program.natural_step(bound.returned, pace)
+    assert bound.loss().is_meta
+    assert all(parameter.grad.is_meta for group in program.relative_rates().values() for parameter in group)
+    assert not copies.found
 
 
 def test_a_step_stays_on_the_device(model, data):
     if model.inference == "iterative":
         pytest.skip("conjugate gradients read their residuals back")
-    program = model.set_params(max_steps=0, device="cpu").fit(*data).model_.to("meta")
-    X, y = (tensor.to("meta") for tensor in model.to_tensors(*data))
-    with isolated(0, torch.device("cpu")):
-        bound = elbo(program, X, y, 80)
-        bound.loss().backward()
-        program.natural_step(bound.returned, 1.0)
-    assert bound.loss().is_meta
-    assert all(parameter.grad.is_meta for parameter in program.parameters())
+    assert_steps_on_meta(model, *data)
+
+
+def mixed(wave):
+    frame = pd.DataFrame(wave[0], columns=list("abc")).assign(site=list("pqrs") * 20)
+    prior = bk.Parameter(1.0, prior=torch.distributions.LogNormal(0, 1))
+    kernel = RBF(prior).on(["c", "a"]) * Categorical().on("site") + Linear() + Periodic(2.0).on("b")
+    return kernel + ArcCosine() @ Matern(), frame, wave[1]
+
+
+@pytest.mark.parametrize("inference", ["exact", "sparse", "features"])
+def test_priors_columns_and_categories_stay_on_the_device(inference, wave):
+    kernel, *data = mixed(wave)
+    assert_steps_on_meta(bk.GPRegressor(kernel, inference=inference, n_inducing=16), *data)
 
 
 @pytest.mark.cuda
@@ -48,3 +92,59 @@ def test_auto_uses_cuda_and_leaves_its_generator_alone(model, data):
     assert model.score(*data) > clone(model).set_params(device="cpu").fit(*data).score(*data) - 0.2
     assert model.sample_y(data[0], 2).shape == (80, 2)
     np.testing.assert_allclose(pickle.loads(pickle.dumps(model)).log_density(*data), model.log_density(*data))
+
+
+@pytest.mark.cuda
+def test_a_captured_fit_is_the_eager_one(model, data, monkeypatch):
+    model.set_params(max_steps=40, batch_size=30)  # two sizes of batch
+    captured = clone(model).fit(*data).fit_report_
+    monkeypatch.setattr(
+        "bayeskern.inference.step.Captured.__call__", lambda self, *rows: self._function(*rows)
+    )
+    eager = model.fit(*data).fit_report_
+    is_svi = captured.inference != "iterative" and (captured.inference != "exact" or "kernels" in vars(model))
+    assert (captured.cuda_graph, eager.cuda_graph) == (is_svi, False)
+    np.testing.assert_allclose(captured.losses, eager.losses, rtol=1e-3, atol=1e-2)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("inference", ["sparse", "features"])
+def test_priors_columns_and_categories_are_captured(inference, wave):
+    kernel, *data = mixed(wave)
+    assert bk.GPRegressor(kernel, inference=inference, max_steps=10).fit(*data).fit_report_.cuda_graph
+
+
+class ReadsBack(RBF):
+    def profile(self, r2):
+        return super().profile(r2) if r2.isfinite().all() else r2
+
+
+class WaitsUnseen(RBF):
+    """Fails only once the capture has begun."""
+
+    def profile(self, r2):
+        torch.cuda.synchronize()
+        return super().profile(r2)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("kernel", [ReadsBack(), WaitsUnseen()], ids=repr)
+def test_a_kernel_that_cannot_be_captured_still_fits(kernel, wave):
+    settings = {"inference": "sparse", "n_inducing": 16, "max_steps": 30, "batch_size": 40, "random_state": 0}
+    eager, captured = (bk.GPRegressor(k, **settings).fit(*wave).fit_report_ for k in (kernel, RBF()))
+    torch.cuda.empty_cache()
+    assert (eager.cuda_graph, captured.cuda_graph) == (False, True)
+    np.testing.assert_allclose(eager.losses, captured.losses, rtol=1e-6)
+
+
+@pytest.mark.cuda
+def test_a_model_fitted_on_a_gpu_loads_without_one(wave, tmp_path):
+    fits = [small(name).set_params(device="cuda").fit(*wave) for name in MODELS if is_regressor(small(name))]
+    expected = [fit.predict(wave[0], return_std=True) for fit in fits]
+    (tmp_path / "fits").write_bytes(pickle.dumps((fits, wave[0], expected)))
+    program = (
+        "import pickle, sys, numpy; fits, X, expected = pickle.load(open(sys.argv[1], 'rb'));"
+        "numpy.testing.assert_allclose([m.predict(X, return_std=True) for m in fits], expected, atol=1e-6)"
+    )
+    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    subprocess.run([sys.executable, "-c", program, tmp_path / "fits"], env=hidden, check=True)

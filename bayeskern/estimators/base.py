@@ -1,13 +1,16 @@
 """What all estimators share: arguments kept as given, and a fit that is all or nothing."""
 
 import copy
+import io
 import warnings
 from typing import Any, Self
 
+import torch
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 
 from bayeskern.estimators import settings
+from bayeskern.kernels.reading import device_of
 
 
 class Estimator(BaseEstimator):
@@ -43,3 +46,28 @@ class Estimator(BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return "kernel_" in vars(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A plain pickle of GPU tensors could not be opened without that GPU."""
+        state = super().__getstate__()
+        if "kernel_" not in state or (device := device_of(state["kernel_"])).type != "cuda":
+            return state
+        torch.save(state, packed := io.BytesIO())
+        return {"_packed": packed.getvalue(), "_gpu": device.index}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_packed" in state:
+            where = None if state["_gpu"] < torch.cuda.device_count() else "cpu"
+            state = torch.load(io.BytesIO(state["_packed"]), where, weights_only=False)
+        super().__setstate__(state)
+
+    # Copies need no packing.
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = object.__new__(type(self))
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin

@@ -26,7 +26,7 @@ def isolated(seed: int, device: torch.device) -> Iterator[None]:
         if cuda:
             with torch.cuda.device(device):
                 torch.cuda.manual_seed(seed)
-        nested, validating = _is_isolated(), Distribution._validate_args
+        nested, validating = is_isolated(), Distribution._validate_args
         _thread.isolated = True
         try:
             with (
@@ -44,7 +44,7 @@ def isolated(seed: int, device: torch.device) -> Iterator[None]:
 
 def expose(module: nn.Module) -> None:
     """Put a module's parameters in Pyro's store, where stock `SVI` looks. Our own loop has no need to."""
-    if not _is_isolated():
+    if not is_isolated():
         for name, parameter in module.named_parameters():
             if parameter.requires_grad:
                 # The store keeps the tensor alive, so no other model can come to have this name.
@@ -57,5 +57,5 @@ def forget_store(module: nn.Module) -> None:
         vars(parameter).pop("unconstrained", None)
 
 
-def _is_isolated() -> bool:
+def is_isolated() -> bool:
     return getattr(_thread, "isolated", False)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from bayeskern.constants import constant
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.composite import Wrapper, bracketed
 from bayeskern.kernels.features import FeatureMap, OnInputs
@@ -102,7 +103,9 @@ class On(Transformed):
         positions = self._locate(x.shape[-1])
         first, count = positions[0], len(positions)
         return (
-            x.narrow(-1, first, count) if positions == [*range(first, first + count)] else x[..., positions]
+            x.narrow(-1, first, count)
+            if positions == [*range(first, first + count)]
+            else _select(x, positions)
         )
 
     def _resolved(self, columns: Sequence[Column]) -> Kernel:
@@ -215,7 +218,7 @@ class OneHot(Transformed):
     def _transform(self, x: Tensor) -> Tensor:
         if x.shape[-1] != len(self.columns):
             raise ValueError(f"This kernel was fitted on {len(self.columns)} columns; got {x.shape[-1]}.")
-        spread_out = x[..., self.sources]
+        spread_out = _select(x, self.sources)
         return torch.where(
             self.is_category.to(x.device) > 0, spread_out == self.levels.to(x.device), spread_out
         )
@@ -253,6 +256,10 @@ def require_row_by_row(module: Callable[[Tensor], Tensor], x: Tensor) -> None:
             "The module's output for a row depends on the other rows, or on chance. Remove functional "
             "dropout, and let batch normalisation track its statistics."
         )
+
+
+def _select(x: Tensor, positions: list[int]) -> Tensor:
+    return x.index_select(-1, constant(positions, torch.long, x.device))
 
 
 def _first_parameter(module: Any) -> Tensor | None:

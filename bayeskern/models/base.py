@@ -73,8 +73,12 @@ class Model(nn.Module):
     def fit(self, x: Tensor, y: Tensor, run: Run, batch_size: int | None) -> None:
         svi(self, x, y, run, batch_size or self.batch_size)
 
-    def natural_step(self, returned: Any, pace: float) -> None:
+    def natural_step(self, returned: Any, pace: Tensor) -> None:
         """Update what Adam does not, from the value that `model` returned."""
+
+    def state(self) -> list[Tensor]:
+        """All that training changes."""
+        return list(self.parameters())
 
     def relative_rates(self) -> dict[float, list[nn.Parameter]]:
         """What Adam learns, by its factor on the recipe's rate."""

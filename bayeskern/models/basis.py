@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from bayeskern.kernels.sampler import Sampler
-from bayeskern.kernels.sum import Sum
+from bayeskern.kernels.sum import Sum, weighted_sum
 from bayeskern.linalg.geometry import NEGLIGIBLE, spread, varies
 from bayeskern.parameters import Parameter, fixed
 
@@ -33,6 +33,11 @@ class Basis(nn.Module):
     def prior(self, x: Tensor) -> list[Tensor]:
         """cov(f(x), f(x))."""
         raise NotImplementedError
+
+    def mixed(self, weights: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """cov(u, u), cov(f(x), u) and var f(x) at these weights, which is all that a step needs."""
+        own, cross, diagonal = (weighted_sum(weights, t) for t in (self.own(), *self.cross_and_diagonal(x)))
+        return own, cross, diagonal
 
 
 class Points(Basis):
@@ -91,6 +96,18 @@ class Points(Basis):
 
     def prior(self, x: Tensor) -> list[Tensor]:
         return [term.forward(x, x) for term in self.terms]
+
+    def mixed(self, weights: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        z = self.positions
+        both = torch.cat([z, x])
+        terms = [
+            (weight, term)
+            for weight, part in zip(weights, self.terms, strict=True)
+            for term in part._terms(both, z)
+        ]
+        matrix = weighted_sum([w * t.weight for w, t in terms], (t.function(t.u, t.v) for _, t in terms))
+        own, cross = matrix.split([len(z), len(x)])
+        return own, cross, weighted_sum(weights, (term.diag(x) for term in self.terms))
 
     @property
     def positions(self) -> Tensor:

@@ -7,10 +7,10 @@ hidden layers and integrates out the last, which has no P and is fitted by natur
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import pyro
-import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 
@@ -23,24 +23,24 @@ from bayeskern.linalg.cholesky import RIDGE, ridged_cholesky, solve_lower
 from bayeskern.linalg.geometry import spread, varies
 from bayeskern.models.base import Model
 from bayeskern.models.basis import Points
+from bayeskern.models.evidence import Evidence, Rows, StandardNormal, Update
 from bayeskern.models.layers import PREDICTION_DRAWS, PassedInputs, later_kernel, sampled
 from bayeskern.models.likelihoods import Likelihood
-from bayeskern.models.posterior import Conditional, Moments, Posterior, stacked
+from bayeskern.models.posterior import Moments, Posterior, stacked
 from bayeskern.models.shared_root import SharedRoot, SharedRootNormal
-from bayeskern.models.sparse import Batch, Evidence, StandardNormal
 
 START_ROWS = 4096
 
 
-class Anchor(NamedTuple):
-    """A layer's inducing points Z, and L with LLᵀ = k(Z, Z)."""
+class Anchor:
+    """A layer's inducing points Z, k(Z, Z), and L with LLᵀ = k(Z, Z)."""
 
-    points: Tensor
-    factor: Tensor
+    def __init__(self, kernel: Sum, points: Tensor) -> None:
+        self.points, self.own = points, kernel.forward(points, points)
 
-    @classmethod
-    def at(cls, kernel: Sum, points: Tensor) -> "Anchor":
-        return cls(points, ridged_cholesky(kernel.forward(points, points)))
+    @cached_property
+    def factor(self) -> Tensor:
+        return ridged_cholesky(self.own)
 
 
 class HiddenLayer(nn.Module):
@@ -132,36 +132,36 @@ class InducingDeepGP(Model):
         anchors, points = [], self.basis.positions
         h = passed = self.passed_on(points)
         for layer, offsets in zip(self.hidden, self.offsets, strict=True):
-            anchors.append(Anchor.at(layer.kernel, points))
+            anchors.append(Anchor(layer.kernel, points))
             h = h @ layer.linear + anchors[-1].factor @ layer.q.loc.mT
             points = offsets(torch.cat([h, passed], 1))
             h = points[:, : h.shape[1]]
-        return [*anchors, Anchor.at(self.last_kernel, points)]
+        return [*anchors, Anchor(self.last_kernel, points)]
 
-    def _generate(self, x: Tensor, y: Tensor | None, scale: float) -> Batch:
-        locs = [*(layer.q.loc for layer in self.hidden), self.evidence.shift]
-        *values, last = (
-            pyro.sample(f"whitened_values.{depth}", StandardNormal(torch.zeros_like(loc)).to_event(1))
-            for depth, loc in enumerate(locs)
-        )
+    def _generate(self, x: Tensor, y: Tensor | None, scale: float) -> Update | None:
+        draws = [
+            pyro.sample(f"whitened_values.{depth}", StandardNormal(torch.zeros_like(layer.q.loc)).to_event(1))
+            for depth, layer in enumerate(self.hidden)
+        ]
         # A draw from our guide brings its distribution, and is integrated out. Any other is used as it is.
-        anchors, conditional = getattr(last, "drawn_from", None) or (self.anchors(), None)
-        conditional = conditional or Conditional(anchors[-1].factor, last)
-        values = [getattr(v, "drawn_from", v) for v in values]
-        batch = self._batch(anchors, values, conditional, x, y, scale, self.dtype)
-        self._observe(y, batch.offset + batch.mean, batch.variance, scale)
-        return batch
+        anchors, values = self.anchors(), [getattr(v, "drawn_from", v) for v in draws]
+        rows = self._last_rows(anchors, values, x, self.dtype)
+        mean, variance, update = self.evidence.model(
+            f"whitened_values.{len(self.hidden)}", anchors[-1].own, rows, self.likelihood, scale, self.dtype
+        )
+        self._observe(y, mean, variance, scale)
+        return update
 
     def _approximate(self) -> None:
         for depth, q in enumerate(layer.q() for layer in self.hidden):
             pyro.sample(f"whitened_values.{depth}", q.to_event(1)).drawn_from = q
-        anchors = self.anchors()
-        conditional = self.evidence.conditional(anchors[-1].factor)
-        q = dist.MultivariateNormal(conditional.loc, scale_tril=conditional.root)
-        pyro.sample(f"whitened_values.{len(self.hidden)}", q.to_event(1)).drawn_from = anchors, conditional
+        self.evidence.guide(f"whitened_values.{len(self.hidden)}", lambda: self.anchors()[-1].own)
 
-    def natural_step(self, returned: Batch, pace: float) -> None:
-        self.evidence.update(self.likelihood, [returned], 0.25 * math.sqrt(pace))
+    def natural_step(self, returned: Update, pace: Tensor) -> None:
+        self.evidence.update(returned.q, returned.statistics, 0.25 * pace.sqrt())
+
+    def state(self) -> list[Tensor]:
+        return [*self.parameters(), self.evidence.precision]
 
     def fit(self, x: Tensor, y: Tensor, run: Run, batch_size: int | None) -> None:
         self._condition(x, y, min(len(x), START_ROWS), passes=3)
@@ -179,29 +179,20 @@ class InducingDeepGP(Model):
         """Fit the last layer to so many of these rows at the present parameters."""
         anchors, values = self.anchors(), [layer.q() for layer in self.hidden]
 
-        def batches(conditional: Conditional) -> Iterator[Batch]:
-            for chunk in standing_for_all(x, y, self.batch_size, rows):
-                yield self._batch(anchors, values, conditional, *chunk, torch.float64)
+        def batches() -> Iterator[tuple[Rows, Tensor, float]]:
+            for some, targets, scale in standing_for_all(x, y, self.batch_size, rows):
+                yield self._last_rows(anchors, values, some, torch.float64), targets, scale
 
-        self.evidence.fit(self.likelihood, anchors[-1].factor, batches, passes)
+        self.evidence.fit(self.likelihood, anchors[-1].own, batches, passes)
 
-    def _batch(
-        self,
-        anchors: list[Anchor],
-        values: list[Any],
-        conditional: Conditional,
-        x: Tensor,
-        y: Any,
-        scale: float,
-        dtype: torch.dtype,
-    ) -> Batch:
+    def _last_rows(self, anchors: list[Anchor], values: list[Any], x: Tensor, dtype: torch.dtype) -> Rows:
         inputs = x
         h = passed = self.passed_on(x)
         for layer, anchor, v in zip(self.hidden, anchors, values, strict=False):
             h = h @ layer.linear + sampled(*layer.moments(anchor, inputs, v, dtype))
             inputs = torch.cat([h, passed], 1)
         cross, diagonal = self.last_kernel.forward(inputs, anchors[-1].points), self.last_kernel.diag(inputs)
-        return Batch.of(conditional, cross, diagonal, self.mean(x), y, scale, dtype)
+        return Rows(cross, diagonal, self.mean(x))
 
 
 class InducingPosterior(Posterior):

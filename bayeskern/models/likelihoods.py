@@ -18,6 +18,8 @@ from bayeskern.parameters import Parameter
 class Likelihood(nn.Module):
     n_outputs = 1
     conjugate = False
+    curves_down = False
+    """Whether `expected_log_prob` is sure to fall as any variance rises."""
     support: Any
     baseline: Tensor
     """The constant f that fits the training targets."""
@@ -47,7 +49,7 @@ class Likelihood(nn.Module):
 
 
 class Gaussian(Likelihood):
-    conjugate = True
+    conjugate = curves_down = True
     support = constraints.real
 
     def __init__(self, y: Tensor, noise_variance: Any = None) -> None:
@@ -87,6 +89,7 @@ class Gaussian(Likelihood):
 class Bernoulli(Likelihood):
     """Two classes, p(1) = Φ(f). The probit link makes the predictive probability exact."""
 
+    curves_down = True
     support = constraints.integer_interval(0, 1)
     nodes: Tensor
     node_weights: Tensor

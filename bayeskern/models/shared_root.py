@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.distributions import register_kl
 
 from bayeskern.linalg.cholesky import solve_lower
-from bayeskern.models.sparse import StandardNormal
+from bayeskern.models.evidence import StandardNormal
 
 
 class SharedRootNormal(TorchDistribution):

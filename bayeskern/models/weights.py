@@ -76,8 +76,8 @@ class Horseshoe(WeightPrior):
 
     def distributions(self, ones: Tensor) -> dict[str, Distribution]:
         return {
-            "global_scale": dist.HalfCauchy(ones[0] / math.sqrt(len(ones))),
-            "local_scales": dist.HalfCauchy(ones).to_event(1),
+            "global_scale": _HalfCauchy(ones[0] / math.sqrt(len(ones))),
+            "local_scales": _HalfCauchy(ones).to_event(1),
         }
 
     def constrain(self, u: Tensor) -> dict[str, tuple[Tensor, Tensor]]:
@@ -135,6 +135,17 @@ class WeightPosterior(nn.Module):
         return (
             self.variance * self.prior.variances(**sites) / diagonals.where(diagonals > NEGLIGIBLE**0.5, 1.0)
         )
+
+
+class _HalfCauchy(dist.HalfCauchy):
+    """The stock constructor copies a zero to the device, which a CUDA graph cannot hold."""
+
+    def __init__(self, scale: Tensor) -> None:
+        cauchy, fold = dist.Cauchy(torch.zeros_like(scale), scale), dist.transforms.AbsTransform()
+        torch.distributions.TransformedDistribution.__init__(self, cauchy, fold)  # type: ignore[arg-type]
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> Distribution:
+        return _HalfCauchy(self.scale.expand(batch_shape))
 
 
 class _Image(dist.Delta):

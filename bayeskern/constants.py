@@ -1,0 +1,22 @@
+"""Python numbers as tensors, copied to a device only once: a copy would make every step wait."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def constant(numbers: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Shared between callers, so it must not be written to."""
+    array = np.asarray(numbers)
+    return _cached(tuple(array.flat), array.shape, dtype, device)
+
+
+@functools.cache  # unbounded, as a CUDA graph may still read any of them
+def _cached(
+    numbers: tuple[Any, ...], shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
+) -> Tensor:
+    with torch.inference_mode(False):
+        return torch.tensor(numbers, dtype=dtype, device=device).reshape(shape)
