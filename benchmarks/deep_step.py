@@ -4,7 +4,6 @@ GPyTorch draws 10 samples for each of 200 rows. We draw one for each row, so equ
 """
 
 import math
-from functools import partial
 
 import gpytorch
 import pandas as pd
@@ -15,7 +14,7 @@ import bayeskern as bk
 import common
 import peers
 from bayeskern.inference.isolation import isolated
-from bayeskern.inference.svi import step
+from bayeskern.inference.step import Step
 
 ROWS, COLUMNS, FEATURES, WIDTH, BATCH, SAMPLES = 10_000, 8, 100, 3, 200, 10
 TURN = 10  # steps in a row, which keep the caches warm as training does
@@ -80,19 +79,15 @@ class Bare(nn.Module):
         return misfit + sum(q.divergence() for q in self.posteriors)
 
 
-def adam(model):
-    return torch.optim.Adam([{"params": model.parameters(), "full_rate": 0.01}], lr=0.01, fused=True)
-
-
 def ours(kernel, x, y):
     settings = {"hidden": (WIDTH,), "n_features": FEATURES, "dtype": "float32", "device": x.device}
     model = bk.DeepGPRegressor(getattr(bk.kernels, kernel)(), max_steps=0, **settings).fit(x, y).model_
-    return partial(step, model, adam(model), rows=ROWS)
+    return Step(model, ROWS, x.device)
 
 
 def floor(kernel, device):
     network = Bare(kernel).to(device)
-    optimiser = adam(network)
+    optimiser = torch.optim.Adam(network.parameters(), lr=0.01, fused=True)
 
     def update(x, y):
         optimiser.zero_grad()
