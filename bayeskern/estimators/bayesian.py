@@ -19,7 +19,6 @@ from bayeskern.inference.isolation import isolated
 from bayeskern.inference.run import FitReport, Run
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.encoded import readers
-from bayeskern.kernels.reading import device_of
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.kernels.sum import Sum
 from bayeskern.linalg.cholesky import cholesky
@@ -34,6 +33,7 @@ from bayeskern.table import SAMPLE_ROWS, Column, Table, float_copy, moved
 
 MAX_STEPS = 50_000
 CHUNK = 1024
+GPU_WIDTH = 2**16  # a GPU takes several chunks at once, if their matrices are this wide together
 SUMMARY_DRAWS = 8192
 STREAMING = ("sparse", "features", "inducing")  # these see a batch at a time, and keep no rows
 RUN_ARGUMENTS = ("max_steps", "max_time", "batch_size", "device", "random_state", "warm_start", "verbose")
@@ -151,7 +151,11 @@ class BayesianEstimator(Estimator):
     def _keep(self, model: Model, x: Tensor, y: Tensor) -> None:
         """Users may train `model_` or change `kernel_`, so predictions come from a copy of their own."""
         self.model_ = model
-        self._posterior = copy.deepcopy(model).requires_grad_(False).posterior(x, y)
+        frozen = copy.deepcopy(model).requires_grad_(False)
+        for parameter in frozen.modules():
+            if isinstance(parameter, Parameter):
+                parameter.freeze()  # so that a prediction need not work out its value
+        self._posterior = frozen.posterior(x, y)
         draws = model.weight_draws(SUMMARY_DRAWS)
         kernel = copy.deepcopy(model.kernel)
         if model.weight_posterior is not None:
@@ -185,7 +189,7 @@ class BayesianEstimator(Estimator):
             moments = [mixture_moments(*term) for term in posterior.components(x)]
             return [part.squeeze(1) for mean, variance in moments for part in (mean, variance.sqrt())]
 
-        arrays = [tensor.numpy() for tensor in self._in_chunks(parts, rows)]
+        arrays = self._in_chunks(parts, rows)
         return dict(zip(self.kernel_names_, zip(arrays[::2], arrays[1::2], strict=True), strict=True))
 
     def log_density(self, X: Any, y: Any) -> np.ndarray:
@@ -194,7 +198,7 @@ class BayesianEstimator(Estimator):
         densities = self._in_chunks(
             lambda x, y: [posterior.predictive(x).log_prob(y)], rows, self._targets_for(rows, y)
         )
-        return densities[0].numpy()
+        return densities[0]
 
     def to_tensors(self, X: Any, y: Any) -> tuple[Tensor, Tensor]:
         """The arguments of `model_.model` and `model_.guide`: text becomes codes, labels class indices.
@@ -204,11 +208,12 @@ class BayesianEstimator(Estimator):
         table = self._table(X)
         for kernel, cells in readers(self.model_, table.columns):
             kernel.include(cells)
-        x = float_copy(table.values, device_of(self._posterior.model))
+        x = float_copy(table.values, self._posterior.device)
         return x, self._targets_for(x, y).to(x.device)
 
     def _table(self, X: Any) -> Table:
-        check_is_fitted(self)
+        if not self.__sklearn_is_fitted__():  # scikit-learn's own test is slow beside a row's prediction
+            check_is_fitted(self)
         return inputs.new_table(self, X, self._columns)
 
     def _read(self, X: Any) -> tuple[Posterior, Tensor]:
@@ -219,18 +224,21 @@ class BayesianEstimator(Estimator):
     def _targets_for(self, x: Tensor, y: Any) -> Tensor:
         return self._targets(inputs.target_vector(self, y, len(x)))
 
-    def _in_chunks(self, function: Callable[..., Any], rows: Tensor, *others: Tensor) -> list[Tensor]:
+    def _in_chunks(self, function: Callable[..., Any], rows: Tensor, *others: Tensor) -> list[np.ndarray]:
         """Apply a function of rows in bounded memory, and join its results on the CPU."""
-        device = device_of(self._posterior.model)
-        joined: list[Tensor] = []
+        device, count = self._posterior.device, len(rows)
+        size = CHUNK * (1 if device.type == "cpu" else min(1 + GPU_WIDTH // self._posterior.width, 16))
+        joined: list[np.ndarray] = []
         with torch.no_grad():
-            for chunk in (slice(start, start + CHUNK) for start in range(0, len(rows), CHUNK)):
+            for chunk in (slice(start, start + size) for start in range(0, count, size)):
                 parts = function(float_copy(rows[chunk], device), *(t[chunk].to(device) for t in others))
-                joined = joined or [p.new_empty(len(rows), *p.shape[1:], device="cpu") for p in parts]
+                joined = joined or [np.empty((count, *part.shape[1:])) for part in parts]
                 for whole, part in zip(joined, parts, strict=True):
-                    whole[chunk] = part
+                    whole[chunk] = part.cpu().numpy()
         return [inputs.without_nan(whole) for whole in joined]
 
 
 def mixture_moments(means: Tensor, variances: Tensor) -> tuple[Tensor, Tensor]:
+    if len(means) == 1:
+        return means[0], variances[0]
     return means.mean(0), variances.mean(0) + means.var(0, correction=0)

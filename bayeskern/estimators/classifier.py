@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import torch
 from sklearn.base import ClassifierMixin
 from torch import Tensor
 from torch.distributions import Categorical
@@ -32,7 +33,8 @@ class BayesianClassifier(ClassifierMixin, BayesianEstimator):
     def predict_dist(self, X: Any) -> Categorical:
         """A torch distribution over positions in `classes_` for each row, on the CPU."""
         posterior, rows = self._read(X)
-        return Categorical(logits=self._in_chunks(lambda x: [posterior.predictive(x).logits], rows)[0])
+        (logits,) = self._in_chunks(lambda x: [posterior.predictive(x).logits], rows)
+        return Categorical(logits=torch.from_numpy(logits))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Probabilities averaged over the posterior, a column for each of `classes_`."""

@@ -33,7 +33,8 @@ def new_table(estimator: Any, X: Any, columns: tuple[Column, ...]) -> Table:
     if isinstance(X, pd.DataFrame) and names:
         validate_data(estimator, X, reset=False, skip_check_array=True)  # a wrong name explains a NaN column
     table = view_table(X)
-    validate_data(estimator, X, reset=False, skip_check_array=True)
+    if names or isinstance(X, pd.DataFrame) or len(table.columns) != len(columns):  # or it has nothing to say
+        validate_data(estimator, X, reset=False, skip_check_array=True)
     for old, new in zip(columns, table.columns, strict=True):
         if new.refusal and not old.refusal:
             then = "text" if old.has_text else "numbers"
@@ -46,11 +47,11 @@ def new_table(estimator: Any, X: Any, columns: tuple[Column, ...]) -> Table:
     return table
 
 
-def without_nan(predictions: Tensor) -> Tensor:
-    if (rows := predictions.isnan().nonzero()).numel():
+def without_nan(predictions: np.ndarray) -> np.ndarray:
+    if (missing := np.isnan(predictions)).any():
         raise ValueError(
-            f"The prediction for row {int(rows[0, 0])} is NaN: a kernel, warp or mean is undefined there, "
-            "or overflows. Check that row's values."
+            f"The prediction for row {np.argwhere(missing)[0, 0]} is NaN: a kernel, warp or mean is "
+            "undefined there, or overflows. Check that row's values."
         )
     return predictions
 

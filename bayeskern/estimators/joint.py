@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from bayeskern.estimators import settings
-from bayeskern.kernels.reading import device_of
 from bayeskern.linalg.cholesky import symmetric_root
 from bayeskern.models.posterior import Posterior
 from bayeskern.table import float_copy
@@ -53,4 +52,4 @@ def _all_at_once(posterior: Posterior, x: Tensor) -> Tensor:
             f"A joint prediction needs a matrix over all {len(x):,} rows, and the limit is {MAX_ROWS:,}. "
             "Split the rows, or use return_std or predict_dist, which have no limit."
         )
-    return float_copy(x, device_of(posterior.model))
+    return float_copy(x, posterior.device)

@@ -44,11 +44,11 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
         if return_cov:
             mean, covariance = joint.mean_and_covariance(posterior, rows)
             covariance.diagonal().add_(self.noise_variance_ if noise else 0)
-            return inputs.without_nan(mean).cpu().numpy(), covariance.cpu().numpy()
+            return inputs.without_nan(mean.cpu().numpy()), covariance.cpu().numpy()
         if not return_std:
-            return self._in_chunks(lambda x: [posterior.means(x)[..., 0].mean(0)], rows)[0].numpy()
-        mean, variance = self._in_chunks(lambda x: mixture_moments(*self._normals(posterior, x, noise)), rows)
-        return mean.numpy(), variance.sqrt_().numpy()
+            return self._in_chunks(lambda x: [posterior.means(x).mean(0)], rows)[0][:, 0]
+        mean, variance = self._in_chunks(lambda x: mixture_moments(*posterior.marginals(x)), rows)
+        return mean[:, 0], np.sqrt(variance[:, 0] + (self.noise_variance_ if noise else 0))
 
     def predict_interval(
         self, X: Any, level: float = 0.95, *, noise: bool = True
@@ -62,7 +62,7 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
             return [_quantile(means, variances, tail), -_quantile(-means, variances, tail)]
 
         low, high = self._in_chunks(bounds, rows)
-        return low.numpy(), high.numpy()
+        return low, high
 
     def predict_dist(self, X: Any, *, noise: bool = True) -> Distribution:
         """A torch distribution for each row, on the CPU: a normal, or a mixture of normals."""
@@ -70,7 +70,7 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
         means, variances = self._in_chunks(
             lambda x: [part.T for part in self._normals(posterior, x, noise)], rows
         )
-        return normal_mixture(means.T, variances.T)
+        return normal_mixture(torch.from_numpy(means.T), torch.from_numpy(variances.T))
 
     def sample_y(
         self, X: Any, n_samples: int = 1, random_state: Any = 0, *, noise: bool = True

@@ -20,13 +20,17 @@ def lifted(u: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
     """Longer rows, whose inner products are the squared distances. A single column stays as it is."""
     if u.shape[-1] == 1:
         return u, v
-    # Shrinking the norms by their rounding error sends equal points to the floor, with no extra pass.
-    shrink = 1 - (4 + math.sqrt(u.shape[-1])) * torch.finfo(u.dtype).eps
+    shrink = shrinkage(u)
     uu = shrink * (u * u).sum(-1).unsqueeze(-2)
     vv = uu if u is v else shrink * (v * v).sum(-1).unsqueeze(-2)
     # Stored column by column, which makes the products of the backward pass twice as fast.
     left = torch.cat([-2 * u.mT, uu, torch.ones_like(uu)], -2)
     return left.mT, torch.cat([v.mT, torch.ones_like(vv), vv], -2).mT
+
+
+def shrinkage(u: Tensor) -> float:
+    """Shrinking squared norms by their rounding error sends equal points to the floor, with no extra pass."""
+    return 1 - (4 + math.sqrt(u.shape[-1])) * torch.finfo(u.dtype).eps
 
 
 def lifted_distance(left: Tensor, right: Tensor) -> Tensor:

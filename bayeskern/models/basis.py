@@ -3,7 +3,7 @@
 Every covariance is linear in the kernel weights, so each is given term by term and can be mixed for any draw.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from sklearn.cluster import kmeans_plusplus
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from bayeskern.kernels.against import against
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.kernels.sum import Sum, weighted_sum
 from bayeskern.linalg.geometry import NEGLIGIBLE, spread, varies
@@ -38,6 +39,10 @@ class Basis(nn.Module):
         """cov(u, u), cov(f(x), u) and var f(x) at these weights, which is all that a step needs."""
         own, cross, diagonal = (weighted_sum(weights, t) for t in (self.own(), *self.cross_and_diagonal(x)))
         return own, cross, diagonal
+
+    def prepared(self) -> Callable[[Tensor], Any]:
+        """`cross_and_diagonal` for many calls, once the parameters are final."""
+        return self.cross_and_diagonal
 
 
 class Points(Basis):
@@ -108,6 +113,10 @@ class Points(Basis):
         matrix = weighted_sum([w * t.weight for w, t in terms], (t.function(t.u, t.v) for _, t in terms))
         own, cross = matrix.split([len(z), len(x)])
         return own, cross, weighted_sum(weights, (term.diag(x) for term in self.terms))
+
+    def prepared(self) -> Callable[[Tensor], Any]:
+        terms = [against(term, self.positions) for term in self.terms]
+        return lambda x: tuple(zip(*(term(x) for term in terms), strict=True))
 
     @property
     def positions(self) -> Tensor:

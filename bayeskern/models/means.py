@@ -18,7 +18,7 @@ class ConstantMean(nn.Module):
         self.constant = constant
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.constant.value.expand(len(x), -1)
+        return self.constant.value.expand(x.shape[0], -1)
 
 
 class ModuleMean(nn.Module):

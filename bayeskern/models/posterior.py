@@ -1,6 +1,6 @@
 """A fitted model's latent function: an equal mixture of Gaussian processes, one for each stored draw."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -8,12 +8,14 @@ import torch
 from torch import Tensor
 
 from bayeskern.kernels.encoded import including
+from bayeskern.kernels.reading import device_of
 from bayeskern.kernels.sum import weighted_sum
-from bayeskern.linalg.cholesky import solve_lower
+from bayeskern.linalg.cholesky import solve_lower, symmetric_root
 from bayeskern.linalg.quadratic import quadratic_forms
 from bayeskern.table import Column
 
 Moments = tuple[Tensor, Tensor]
+PANEL, MAX_PANELS = 256, 16  # the least width of a triangular matrix's slices, and their largest number
 
 
 class Posterior:
@@ -27,6 +29,15 @@ class Posterior:
         """Large, and so rebuilt from the model instead of being pickled."""
         with torch.no_grad():
             return self._build_draws()
+
+    @cached_property
+    def device(self) -> torch.device:
+        return device_of(self.model)
+
+    @property
+    def width(self) -> int:
+        """About how many values each new row needs while it is predicted."""
+        return 1024
 
     def _build_draws(self) -> list[Any]:
         raise NotImplementedError
@@ -65,7 +76,8 @@ class Posterior:
         raise NotImplementedError
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "draws"}
+        cached = (name for name in vars(self) if isinstance(getattr(type(self), name, None), cached_property))
+        return {name: vars(self)[name] for name in vars(self).keys() - set(cached)}
 
 
 class Conditional(NamedTuple):
@@ -97,6 +109,49 @@ class Conditional(NamedTuple):
         return covariance + spread @ spread.mT
 
 
+class Predictor:
+    """A `Conditional`'s moments by matrix products alone, which are faster than its triangular solves.
+
+    For c = cov(f, u), the mean is cα and the variance var f − |cW|², with α = L⁻ᵀloc, W = L⁻ᵀB and
+    BBᵀ = I − root rootᵀ. A product WWᵀ would square the condition number, and small variances would be lost.
+    """
+
+    def __init__(self, conditional: Conditional) -> None:
+        self.conditional = conditional
+        self.alpha = torch.linalg.solve_triangular(conditional.factor.mT, conditional.loc.mT, upper=True)
+
+    def moments(self, cross: Tensor, diagonal: Tensor) -> Moments:
+        mean, variance, columns = cross @ self.alpha, diagonal, cross.mT
+        rows, outputs = mean.shape
+        for panel in self._panels:
+            product = panel @ columns[: panel.shape[1]]
+            variance = variance - product.mul_(product).view(outputs, -1, rows).sum(1)
+        return mean, variance.clamp_min_(0).mT
+
+    @cached_property
+    def _panels(self) -> list[Tensor]:
+        """Wᵀ is lower triangular, so slices of its rows without their zeros halve the work.
+
+        A panel holds such a slice for each output.
+        """
+        factor, root = self.conditional.factor, self.conditional.root
+        size = len(factor)
+        if root is not None:
+            # Rounding can make this indefinite, so Cholesky will not do. Reversing gives an upper triangle.
+            explained = torch.diag(torch.ones_like(factor[0])) - root @ root.mT
+            upper = torch.linalg.qr(symmetric_root(explained).flip(-2).mT, mode="r").R.mT.flip(-2, -1)
+        panels, width = [], max(PANEL, -(-size // MAX_PANELS))
+        for start in range(0, size, width):
+            end = min(start + width, size)
+            if root is None:
+                columns = factor.new_zeros(end, end - start)
+                columns[start:].fill_diagonal_(1)
+            else:
+                columns = upper[:, :end, start:end].transpose(0, 1).flatten(1)
+            panels.append(torch.linalg.solve_triangular(factor[:end, :end].mT, columns, upper=True).mT)
+        return panels
+
+
 class ShallowPosterior(Posterior):
     """A `Conditional` for each draw of the kernel weights. `data` is what the model needs to form one."""
 
@@ -104,45 +159,60 @@ class ShallowPosterior(Posterior):
         super().__init__(model)
         self.basis, self.data = basis, data
 
-    def _build_draws(self) -> list[tuple[Tensor, Conditional]]:
-        # As many as fit in about 256 MB. The larger the table, the less the draws' predictions differ.
+    @property
+    def width(self) -> int:
+        return self.basis.size * len(self.model.kernel.parts)
+
+    @cached_property
+    def _cross_and_diagonal(self) -> Callable[[Tensor], Any]:
+        return self.basis.prepared()
+
+    def _build_draws(self) -> list[tuple[Tensor, Predictor]]:
+        # As many as fit in about 400 MB. The larger the table, the less the draws' predictions differ.
         affordable = 2**25 // ((1 + self.model.likelihood.n_outputs) * self.basis.size**2)
         draws = self.model.weight_draws(min(max(affordable, 8), 64))
-        return [(weights, self.model.conditional(weights, *self.data)) for weights in draws]
+        return [(weights, Predictor(self.model.conditional(weights, *self.data))) for weights in draws]
 
     def including(self, columns: Sequence[Column]) -> Posterior:
-        twin = ShallowPosterior(self.model, including(self.basis, columns), *self.data)
+        if (basis := including(self.basis, columns)) is self.basis:
+            return self
+        twin = ShallowPosterior(self.model, basis, *self.data)
         vars(twin)["draws"] = self.draws
         return twin
 
     @property
     def jitter(self) -> float:
-        return max(conditional.jitter for _, conditional in self.draws)
+        return max(predictor.conditional.jitter for _, predictor in self.draws)
+
+    def means(self, x: Tensor) -> Tensor:
+        """Each term meets the coefficients of all draws in one product."""
+        weights = torch.stack([weights for weights, _ in self.draws])
+        alphas = torch.stack([predictor.alpha for _, predictor in self.draws], 1)
+        terms = (cross @ alphas.flatten(1) for cross in self._cross_and_diagonal(x)[0])
+        means = weighted_sum(weights.mT[..., None], (term.view(len(x), len(weights), -1) for term in terms))
+        return means.transpose(0, 1) + self.model.mean(x)
 
     def marginals(self, x: Tensor) -> Moments:
-        crosses, diagonals = self.basis.cross_and_diagonal(x)
-        mean, variance = self._mix(crosses, diagonals, slice(None))
+        crosses, diagonals = self._cross_and_diagonal(x)
+        mean, variance = stacked(
+            predictor.moments(weighted_sum(weights, crosses), weighted_sum(weights, diagonals))
+            for weights, predictor in self.draws
+        )
         return mean + self.model.mean(x), variance
 
     def components(self, x: Tensor) -> list[Moments]:
-        crosses, diagonals = self.basis.cross_and_diagonal(x)
-        return [self._mix(crosses, diagonals, slice(k, k + 1)) for k in range(len(crosses))]
+        return [
+            stacked(predictor.moments(w[k] * cross, w[k] * diagonal) for w, predictor in self.draws)
+            for k, (cross, diagonal) in enumerate(zip(*self._cross_and_diagonal(x), strict=True))
+        ]
 
     def joint(self, x: Tensor) -> Iterator[Moments]:
-        crosses, priors = self.basis.cross_and_diagonal(x)[0], self.basis.prior(x)
-        for weights, conditional in self.draws:
+        crosses, priors = self._cross_and_diagonal(x)[0], self.basis.prior(x)
+        for weights, predictor in self.draws:
+            conditional = predictor.conditional
             projection = conditional.project(weighted_sum(weights, crosses))
             mean = projection @ conditional.loc.mT + self.model.mean(x)
             yield mean, conditional.covariance(projection, weighted_sum(weights, priors))
-
-    def _mix(self, crosses: list[Tensor], diagonals: list[Tensor], terms: slice) -> Moments:
-        return stacked(
-            conditional.moments(
-                conditional.project(weighted_sum(weights[terms], crosses[terms])),
-                weighted_sum(weights[terms], diagonals[terms]),
-            )
-            for weights, conditional in self.draws
-        )
 
 
 class Widened(Posterior):
@@ -151,6 +221,10 @@ class Widened(Posterior):
     def __init__(self, inner: Posterior, variance: float) -> None:
         super().__init__(inner.model)
         self.inner, self.variance = inner, variance
+
+    @property
+    def width(self) -> int:
+        return self.inner.width
 
     def _build_draws(self) -> list[Any]:
         return self.inner.draws

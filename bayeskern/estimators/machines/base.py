@@ -59,7 +59,7 @@ class KernelMachine(KernelArgument):
         with torch.no_grad():
             module, device = including(getattr(self, attribute), table.columns), device_of(self.kernel_)
             outputs = torch.cat([module.forward(x.to(device)).cpu() for x in table.values.split(CHUNK)])
-        return inputs.without_nan(outputs.masked_fill_(outputs.isinf(), torch.nan)).numpy()
+        return inputs.without_nan(outputs.masked_fill_(outputs.isinf(), torch.nan).numpy())
 
 
 class KernelColumns(nn.Module):
