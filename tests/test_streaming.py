@@ -115,7 +115,8 @@ def test_a_large_map_is_neither_copied_nor_kept(name, rng, mapped, monkeypatch):
     X = mapped(rng.standard_normal((12 * SAMPLE_ROWS, 16), dtype="f4"))
     model = small(name).set_params(max_steps=2, max_time=1e-3)
     y = X[:, 0] if is_regressor(model) else X[:, 0] > 0
-    clone(model).fit(X[:50], y[:50])  # or imports would be counted
+    with LargestTensor():
+        clone(model).fit(X[:50], y[:50])  # or imports would be counted
     tracemalloc.start()
     with LargestTensor() as largest:
         model.fit(X, y)
