@@ -47,8 +47,8 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
             return inputs.without_nan(mean.cpu().numpy()), covariance.cpu().numpy()
         if not return_std:
             return self._in_chunks(lambda x: [posterior.means(x).mean(0)], rows)[0][:, 0]
-        mean, variance = self._in_chunks(lambda x: mixture_moments(*posterior.marginals(x)), rows)
-        return mean[:, 0], np.sqrt(variance[:, 0] + (self.noise_variance_ if noise else 0))
+        means, variances = self._in_chunks(lambda x: mixture_moments(*posterior.marginals(x)), rows)
+        return means[:, 0], np.sqrt(variances[:, 0] + (self.noise_variance_ if noise else 0))
 
     def predict_interval(
         self, X: Any, level: float = 0.95, *, noise: bool = True
