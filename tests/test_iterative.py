@@ -90,6 +90,16 @@ def test_the_mean_is_exact_and_the_variance_a_close_upper_bound(kernel, table, r
     assert ours.log_marginal_likelihood_ == pytest.approx(exact.log_marginal_likelihood_, abs=6)
 
 
+def test_noise_free_targets_do_not_drive_the_fit_into_rounding(rng, monkeypatch):
+    monkeypatch.setattr(preconditioner, "affordable_rank", lambda x: 600)
+    X = rng.uniform(-1, 1, (1020, 2))
+    y = np.sin(3 * X[:, 0]) + X[:, 1]
+    model = bk.GPRegressor(inference="iterative", random_state=0).fit(X[20:], y[20:])
+    assert model.fit_report_.converged
+    assert model.fit_report_.iterations < 10
+    np.testing.assert_allclose(model.predict(X[:20]), y[:20], atol=2e-3)
+
+
 def test_components_are_bounded_too(table):
     fits = both(Matern(1.5).on(0) + RBF().on([1, 2]) + Linear(), *table)
     exact, ours = (np.array(list(m.predict_components(table[0][:30] + 0.1).values())) for m in fits)

@@ -5,6 +5,7 @@ step by the gradients at its ends, since an estimated loss is noisier than they 
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -47,8 +48,13 @@ class Objective:
         return loss.item(), gradient / len(self.X)
 
 
-def newton(full: Objective, sample: Objective, run: Run, tolerance: float) -> None:
-    """Both objectives have the same parameters. It ends when a step promises less than `tolerance` a row."""
+def newton(
+    full: Objective, sample: Objective, run: Run, tolerance: float, is_allowed: Callable[[], bool]
+) -> None:
+    """Both objectives have the same parameters. It ends when a step promises less than `tolerance` a row.
+
+    `is_allowed` judges the parameters as they stand, before a step is paid for.
+    """
     point, radius = full.point(), RADIUS
     curvature = _curvature(sample, point, run)
     if run.goes_on():
@@ -57,6 +63,10 @@ def newton(full: Objective, sample: Objective, run: Run, tolerance: float) -> No
         run.record([loss])
     while run.goes_on():
         step = _trusted_step(curvature, gradient, radius)
+        full.assign(point + step)
+        if math.hypot(*step) > NUDGE and not is_allowed():
+            radius = math.hypot(*step) / 2
+            continue
         promised = -(gradient + curvature @ step / 2) @ step
         if promised < tolerance:
             point, run.stopped_by = point + step, "convergence"

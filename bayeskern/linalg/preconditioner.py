@@ -16,6 +16,7 @@ CPU_ENTRIES = 2**27  # 1 GB
 DEVICE_SHARE = 0.25  # of an accelerator's memory
 CPU_CLUSTER, ACCELERATOR_CLUSTER = 512, 2048  # rows
 PIVOTS = 128  # in a block
+ROUNDING = 1e-12  # in a difference of kernel values, relative to the largest
 
 
 def affordable_rank(x: Tensor) -> int:
@@ -32,7 +33,7 @@ def pivoted_cholesky(kernel: Any, x: Tensor, noise: Tensor, rank: int, generator
     Blocks of pivots are drawn in proportion to the diagonal that is left (Chen et al. 2022).
     """
     remaining = kernel.diag(x).clone()
-    rounding = 1e-12 * remaining.max()
+    rounding = ROUNDING * remaining.max()
     factor, found = x.new_empty(min(rank, len(x)), len(x)), 0
     for start in range(0, len(factor), PIVOTS):
         # The first to finish an exponential race are a weighted sample without replacement.
@@ -46,7 +47,8 @@ def pivoted_cholesky(kernel: Any, x: Tensor, noise: Tensor, rank: int, generator
             )
         values, vectors = torch.linalg.eigh(rows[:, pivots])
         independent = values > rounding
-        block = (vectors[:, independent] / values[independent].sqrt()).mT @ rows
+        # Without the shift, small values would magnify rounding until FᵀF exceeded the kernel.
+        block = (vectors[:, independent] / (values[independent] + rounding).sqrt()).mT @ rows
         factor[found : found + len(block)] = block
         found += len(block)
         remaining = (remaining - block.square().sum(0)).clamp_min(0)
@@ -69,11 +71,12 @@ class Preconditioner:
         # At 16√n, building it costs as much as about ten products with K.
         rank = min(math.ceil(16 * math.sqrt(len(x))), affordable_rank(x))
         self.factor = pivoted_cholesky(kernel, x[self.order], noise, rank, generator)
+        rounding = ROUNDING * kernel.diag(x).max()
         # With W D Wᵀ = I and F overwritten by FWᵀ, W P Wᵀ = I + FᵀF. The last block is padded.
         self.whitening = torch.eye(size, dtype=x.dtype, device=x.device).repeat(len(groups), 1, 1)
         for rows, factor, whitening in zip(groups, self.factor.split(size, 1), self.whitening, strict=True):
             block = kernel.forward(x[rows], x[rows]).addmm(factor.mT, factor, alpha=-1)
-            block.diagonal().add_(noise)
+            block.diagonal().add_(noise + rounding)
             whitening[: len(rows), : len(rows)] = inverse = invert_lower(cholesky(block)[0])
             factor.copy_(factor @ inverse.mT)
         capacitance = self.factor @ self.factor.mT

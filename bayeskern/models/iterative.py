@@ -26,6 +26,7 @@ SAMPLE_STEPS, SAMPLE_TIME = 500, 0.25  # its own limit on steps, and its share o
 MAX_NEWTON_PARAMETERS = 256
 NEAR = 2.0  # a factor of e² from the starting value
 INDIFFERENCE = 1.0  # nats
+MAX_CONDITION = 1e14  # beyond it the noise is lost in the rounding of a product
 
 
 class IterativeGP(ExactGP):
@@ -67,12 +68,15 @@ class IterativeGP(ExactGP):
             sample_run = Run(SAMPLE_STEPS, SAMPLE_TIME * run.max_time, verbose=False)
             exact.fit(x[sample], y[sample], sample_run, batch_size)
             _leave_plateaus(exact, x[sample], y[sample], run)
+            _leave_rounding(exact, x)
         full = Objective(self, x, y)
         learned = sum(parameter.numel() for parameter in full.parameters)
         if self.weight_posterior is not None or learned > MAX_NEWTON_PARAMETERS:
             svi(self, x, y, run, len(x))
         elif learned:
-            newton(full, Objective(exact, x[sample], y[sample]), run, self.recipe.tolerance)
+            limit = max(MAX_CONDITION, _condition(self, x))
+            part = Objective(exact, x[sample], y[sample])
+            newton(full, part, run, self.recipe.tolerance, lambda: _condition(self, x) <= limit)
         else:
             run.stopped_by = "convergence"
 
@@ -104,11 +108,35 @@ def _leave_plateaus(model: ExactGP, x: Tensor, y: Tensor, run: Run) -> None:
     def loss() -> float:
         return -float(model.marginal(model.weight_draws(1)[0], x).log_prob(y))
 
-    raws = [m.raw for m in model.modules() if isinstance(m, Parameter) and m.raw is not None]
-    for value in (value for raw in raws for value in raw.view(-1) if value.abs() > NEAR and run.goes_on()):
+    values = (value for raw in _raws(model) for value in raw.view(-1))
+    for value in (value for value in values if value.abs() > NEAR and run.goes_on()):
         limit, allowed = loss() + INDIFFERENCE, float(value)
         refused = math.copysign(NEAR, allowed)
         while abs(allowed - refused) > 0.5:
             value.fill_(middle := (allowed + refused) / 2)
             allowed, refused = (middle, refused) if loss() < limit else (allowed, middle)
         value.fill_(allowed)
+
+
+@torch.no_grad()
+def _leave_rounding(model: ExactGP, x: Tensor) -> None:
+    """Go back towards the start until all the rows can be solved for, with room to spare.
+
+    On noise-free targets, a sample sends the amplitude as high as its own smaller matrix can bear.
+    """
+    for _ in range(50):
+        if _condition(model, x) < MAX_CONDITION / 10:
+            return
+        for raw in _raws(model):
+            raw *= 0.95
+
+
+@torch.no_grad()
+def _condition(model: ExactGP, x: Tensor) -> float:
+    """A bound on the condition number of K + noise."""
+    marginal = model.marginal(model.weight_draws(1)[0], x)
+    return float(marginal.kernel.diag(x).sum() / marginal.noise)
+
+
+def _raws(model: ExactGP) -> list[Tensor]:
+    return [m.raw for m in model.modules() if isinstance(m, Parameter) and m.raw is not None]
