@@ -28,6 +28,7 @@ def isolated(seed: int, device: torch.device) -> Iterator[None]:
                 torch.cuda.manual_seed(seed)
         nested, validating = is_isolated(), Distribution._validate_args
         _thread.isolated = True
+        _keep_freed_memory()
         try:
             with (
                 pyro.validation_enabled(False),
@@ -55,6 +56,15 @@ def forget_store(module: nn.Module) -> None:
     """Drop the weak references that the store leaves on parameters, which cannot be pickled."""
     for parameter in module.parameters():
         vars(parameter).pop("unconstrained", None)
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """glibc returns free memory beyond twice the largest block freed so far, up to 32 MB (see mallopt(3)).
+
+    Until it has seen a large one, a step spends up to half its time on page faults.
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8)
 
 
 def is_isolated() -> bool:

@@ -46,7 +46,15 @@ def solve_lower(factor: Tensor, right: Tensor) -> Tensor:
 
 
 def invert_lower(factor: Tensor) -> Tensor:
-    return solve_lower(factor, torch.eye(factor.shape[-1], dtype=factor.dtype, device=factor.device))
+    """By halves on a CPU, where a solve would spend most of its time on the identity's zeros."""
+    size, half = factor.shape[-1], factor.shape[-1] // 2
+    if size <= CPU_PANEL or not factor.is_cpu or factor.requires_grad:
+        return solve_lower(factor, torch.eye(size, dtype=factor.dtype, device=factor.device))
+    inverse = torch.zeros_like(factor)
+    top = inverse[..., :half, :half] = invert_lower(factor[..., :half, :half])
+    bottom = inverse[..., half:, half:] = invert_lower(factor[..., half:, half:])
+    inverse[..., half:, :half] = (bottom @ (factor[..., half:, :half] @ top)).neg_()
+    return inverse
 
 
 def inverse_(factor: Tensor) -> Tensor:
