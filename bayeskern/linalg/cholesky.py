@@ -35,10 +35,11 @@ def cholesky(matrix: Tensor) -> tuple[Tensor, float]:
 
 def ridged_cholesky(matrix: Tensor, ridge: float = RIDGE) -> Tensor:
     """The lower factor after a fixed relative jitter. It never waits for the device: failure gives NaN."""
-    scale = matrix.diagonal(dim1=-2, dim2=-1).mean(-1, keepdim=True)
-    jitter = torch.where(scale == 0, 1.0, ridge * scale)
-    factor, failed = torch.linalg.cholesky_ex(_add_to_diagonal(matrix, jitter))
-    return factor.masked_fill(failed[..., None, None] != 0, torch.nan)
+    if ridge:
+        scale = matrix.diagonal(dim1=-2, dim2=-1).mean(-1, keepdim=True)
+        matrix = _add_to_diagonal(matrix, torch.where(scale == 0, 1.0, ridge * scale))
+    factor, failed = torch.linalg.cholesky_ex(matrix)
+    return factor * torch.where(failed == 0, 1.0, torch.nan)[..., None, None].to(factor.dtype)
 
 
 def solve_lower(factor: Tensor, right: Tensor) -> Tensor:

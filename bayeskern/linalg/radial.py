@@ -26,18 +26,22 @@ class Radial(NamedTuple):
     profile: Callable[[Tensor], Tensor]
     closed_form: ClosedForm | None
 
-    def __call__(self, u: Tensor, v: Tensor) -> Tensor:
+    def __call__(self, u: Tensor, v: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
+        """Distances are always float64, as they come from a difference. A closed form goes on in `dtype`."""
         if self.closed_form is None or u.shape[1] == 1:
-            return self.profile(lifted_distance(u, v))
-        return _ClosedForm.apply(u, v, self.closed_form, torch.is_grad_enabled())
+            return self.profile(lifted_distance(u, v)).to(dtype)
+        return _ClosedForm.apply(u, v, self.closed_form, torch.is_grad_enabled(), dtype)
 
 
 class _ClosedForm(torch.autograd.Function):
     """It makes a third of autograd's passes over the matrix."""
 
     @staticmethod
-    def forward(ctx: Any, u: Tensor, v: Tensor, closed_form: ClosedForm, with_slope: bool) -> Tensor:
-        values, shape, ctx.factor = closed_form((u @ v.mT).clamp_min_(NEGLIGIBLE), with_slope)
+    def forward(
+        ctx: Any, u: Tensor, v: Tensor, closed_form: ClosedForm, with_slope: bool, dtype: torch.dtype
+    ) -> Tensor:
+        r2 = (u @ v.mT).to(dtype).clamp_min_(max(NEGLIGIBLE, torch.finfo(dtype).tiny))
+        values, shape, ctx.factor = closed_form(r2, with_slope)
         ctx.save_for_backward(u, v, shape)
         return values
 
@@ -46,4 +50,5 @@ class _ClosedForm(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         u, v, shape = ctx.saved_tensors
         slope = upstream * shape
-        return ((ctx.factor * v.mT) @ slope.mT).mT, ((ctx.factor * u.mT) @ slope).mT, None, None
+        left, right = ((ctx.factor * w.mT).to(slope.dtype) for w in (u, v))
+        return (right @ slope.mT).mT, (left @ slope).mT, None, None, None

@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from bayeskern.binding import bind, differentiable_tensors
+from bayeskern.linalg.radial import Radial
 from bayeskern.linalg.tiles import lower_tiles
 
 
@@ -17,6 +19,31 @@ class Term(NamedTuple):
     function: Callable[[Tensor, Tensor], Tensor]
     u: Tensor
     v: Tensor
+
+    def matrix(self, rows: slice, dtype: torch.dtype) -> Tensor:
+        """Some rows, without the weight."""
+        if isinstance(self.function, Radial):
+            return self.function(self.u[rows], self.v, dtype)
+        return self.function(self.u[rows], self.v).to(dtype)
+
+
+class Mixture(torch.autograd.Function):
+    """Σ weightsₖ matricesₖ, in half the passes that autograd would make."""
+
+    @staticmethod
+    def forward(ctx: Any, weights: Tensor, *matrices: Tensor) -> Tensor:
+        ctx.save_for_backward(weights, *matrices)
+        total = matrices[0] * weights[0]
+        for weight, matrix in zip(weights[1:], matrices[1:], strict=True):
+            total.addcmul_(matrix, weight)
+        return total
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, ...]:
+        (weights, *matrices), flat = ctx.saved_tensors, upstream.reshape(-1)
+        of_weights = torch.stack([matrix.reshape(-1).dot(flat) for matrix in matrices])
+        return of_weights, *(upstream * weight for weight in weights)
 
 
 def tile(terms: list[Term], rows: slice, columns: slice, out: Tensor | None = None) -> Tensor:

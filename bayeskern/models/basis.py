@@ -16,6 +16,7 @@ from bayeskern.kernels.against import against
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.kernels.sum import Sum, weighted_sum
 from bayeskern.linalg.geometry import NEGLIGIBLE, spread, varies
+from bayeskern.linalg.terms import Mixture
 from bayeskern.parameters import Parameter, fixed
 
 
@@ -35,8 +36,8 @@ class Basis(nn.Module):
         """cov(f(x), f(x))."""
         raise NotImplementedError
 
-    def mixed(self, weights: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """cov(u, u), cov(f(x), u) and var f(x) at these weights, which is all that a step needs."""
+    def mixed(self, weights: Tensor, x: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
+        """cov(u, u), cov(f(x), u) and var f(x) at these weights. The second need only be as exact as `dtype`."""
         own, cross, diagonal = (weighted_sum(weights, t) for t in (self.own(), *self.cross_and_diagonal(x)))
         return own, cross, diagonal
 
@@ -102,16 +103,16 @@ class Points(Basis):
     def prior(self, x: Tensor) -> list[Tensor]:
         return [term.forward(x, x) for term in self.terms]
 
-    def mixed(self, weights: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def mixed(self, weights: Tensor, x: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
         z = self.positions
         both = torch.cat([z, x])
-        terms = [
-            (weight, term)
-            for weight, part in zip(weights, self.terms, strict=True)
-            for term in part._terms(both, z)
-        ]
-        matrix = weighted_sum([w * t.weight for w, t in terms], (t.function(t.u, t.v) for _, t in terms))
-        own, cross = matrix.split([len(z), len(x)])
+        by_part = [list(part._terms(both, z)) for part in self.terms]
+        terms = [term for some in by_part for term in some]
+        scales = torch.stack(
+            [w * term.weight for w, some in zip(weights, by_part, strict=True) for term in some]
+        )
+        own = Mixture.apply(scales, *(term.matrix(slice(len(z)), torch.float64) for term in terms))
+        cross = Mixture.apply(scales, *(term.matrix(slice(len(z), None), dtype) for term in terms))
         return own, cross, weighted_sum(weights, (term.diag(x) for term in self.terms))
 
     def prepared(self) -> Callable[[Tensor], Any]:

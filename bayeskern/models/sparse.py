@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from bayeskern.inference.batches import rows_in_time, standing_for_all
+from bayeskern.inference.isolation import is_isolated
 from bayeskern.inference.run import Run
 from bayeskern.inference.schedule import Recipe
 from bayeskern.kernels.sum import Sum, weighted_sum
@@ -36,7 +37,7 @@ class SparseGP(ShallowModel):
         self.evidence = Evidence(likelihood.n_outputs, basis.size, likelihood.unit)
 
     def _generate(self, x: Tensor, y: Tensor | None, scale: float) -> Update | None:
-        own, rows = self._prior(self._prior_weights(), x)
+        own, rows = self._prior(self._prior_weights(), x, self.dtype if is_isolated() else torch.float64)
         mean, variance, update = self.evidence.model(
             "whitened_values", own, rows, self.likelihood, scale, self.dtype
         )
@@ -79,13 +80,13 @@ class SparseGP(ShallowModel):
 
         def batches() -> Iterator[tuple[Rows, Tensor, float]]:
             for some, targets, scale in standing_for_all(x, y, self.batch_size, rows):
-                yield self._prior(weights, some)[1], targets, scale
+                yield self._prior(weights, some, torch.float64)[1], targets, scale
 
         self.evidence.fit(self.likelihood, self._own(weights), batches, passes)
 
     def _own(self, weights: Tensor) -> Tensor:
         return weighted_sum(weights, self.basis.own())
 
-    def _prior(self, weights: Tensor, x: Tensor) -> tuple[Tensor, Rows]:
-        own, cross, diagonal = self.basis.mixed(weights, x)
+    def _prior(self, weights: Tensor, x: Tensor, dtype: torch.dtype) -> tuple[Tensor, Rows]:
+        own, cross, diagonal = self.basis.mixed(weights, x, dtype)
         return own, Rows(cross, diagonal, self.mean(x))

@@ -33,14 +33,14 @@ class Whitened(NamedTuple):
 
     @classmethod
     def of(cls, factor: Tensor, shift: Tensor, precision: Tensor, least_variance: float) -> "Whitened":
-        total = precision.to(torch.float64, copy=True)
+        total = precision.clone()
         total.diagonal(dim1=-2, dim2=-1).add_(1)
         inverse_factor, root = invert_lower(factor), invert_lower(ridged_cholesky(total, ridge=0))
-        loc = ((shift[:, None] @ root.mT) @ root)[:, 0]
-        squares = torch.linalg.vector_norm(root).square() + (loc.square() - 1).sum()
-        divergence = squares / 2 - root.diagonal(dim1=-2, dim2=-1).log().sum()
-        whitening, root = inverse_factor.to(precision.dtype), root.to(precision.dtype)
-        gain = whitening - root.mT @ (root @ whitening)
+        loc = ((shift.to(root.dtype)[:, None] @ root.mT) @ root)[:, 0].double()
+        covariance, whitening = root.mT @ root, inverse_factor.to(root.dtype)
+        variances, scales = (m.diagonal(dim1=-2, dim2=-1).double() for m in (covariance, root))
+        divergence = ((variances + loc.square() - 1) / 2 - scales.log()).sum()
+        gain = torch.baddbmm(whitening, covariance, whitening.expand_as(covariance), alpha=-1)
         return cls(inverse_factor, whitening, shift, precision, loc, gain, divergence, least_variance)
 
     def marginals(self, cross: Tensor, diagonal: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -92,7 +92,7 @@ class Marginals(torch.autograd.Function):
         dtype, gain = projection.dtype, q.gain
         statistics.add(projection, a, b)
         beta = q.loc @ q.inverse_factor
-        of_cross = explained.mul(-2 * b.mT[:, :, None].to(dtype))
+        of_cross = explained.mul_(-2 * b.mT[:, :, None].to(dtype))
         of_cross = (of_cross.sum(0) if len(gain) > 1 else of_cross[0]).addmm_(a.to(dtype), beta.to(dtype))
 
         middle = statistics.curvature / 2 if statistics.curves_down else _weighted_gram(projection, b)
@@ -100,7 +100,7 @@ class Marginals(torch.autograd.Function):
         pull = ((statistics.slope - kappa * q.loc).to(dtype)[:, None] @ gain)[:, 0] + kappa / 2 * beta
         of_own = (gain.flatten(0, 1).mT @ (middle @ gain).flatten(0, 1)).double().addmm_(pull.mT, beta)
         of_own.diagonal().add_(RIDGE * of_own.diagonal().mean())
-        return of_own, of_cross.double(), b.sum(1), None, None, None
+        return of_own, of_cross, b.sum(1), None, None, None
 
 
 def _weighted_gram(projection: Tensor, weights: Tensor) -> Tensor:
