@@ -45,7 +45,7 @@ def assert_steps_on_meta(estimator, X, y):
         with HostCopies() as copies:
             bound = elbo(program, X, y, 80)
             bound.loss().backward()
-            program.natural_step(bound.returned, pace)
+            program.natural_step(bound.returned, pace, False)
     assert bound.loss().is_meta
     assert all(parameter.grad.is_meta for group in program.relative_rates().values() for parameter in group)
     assert not copies.found

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
 from bayeskern.estimators import inputs, settings
+from bayeskern.estimators.agreement import agree
 from bayeskern.estimators.base import Estimator
 from bayeskern.estimators.warm_start import Structure, continued, fingerprint
 from bayeskern.inference.isolation import isolated
@@ -30,13 +31,15 @@ from bayeskern.models.means import ModuleMean, make_mean
 from bayeskern.models.posterior import Posterior, Widened
 from bayeskern.parameters import Parameter
 from bayeskern.table import SAMPLE_ROWS, Column, Table, float_copy, moved
+from bayeskern.workers import Team, Workers, together
 
 MAX_STEPS = 50_000
 CHUNK = 1024
 GPU_WIDTH = 2**16  # a GPU takes several chunks at once, if their matrices are this wide together
 SUMMARY_DRAWS = 8192
 STREAMING = ("sparse", "features", "inducing")  # these see a batch at a time, and keep no rows
-RUN_ARGUMENTS = ("max_steps", "max_time", "batch_size", "device", "random_state", "warm_start", "verbose")
+LIMITS = ("max_steps", "max_time", "batch_size")
+RUN_ARGUMENTS = (*LIMITS, "device", "random_state", "warm_start", "distributed", "verbose")
 
 
 @dataclass
@@ -65,6 +68,7 @@ class BayesianEstimator(Estimator):
     max_time: float | None
     batch_size: int | None
     warm_start: bool
+    distributed: bool | str
     mean: Any = "constant"
     model_: Model
     fit_report_: FitReport
@@ -90,6 +94,10 @@ class BayesianEstimator(Estimator):
         raise NotImplementedError
 
     def _fit(self, X: Any, y: Any, seed: int) -> None:
+        with together(settings.choice("distributed", self.distributed, ["auto", False])) as members:
+            self._fit_with(members, X, y, members.agreed(seed))
+
+    def _fit_with(self, members: Team, X: Any, y: Any, seed: int) -> None:
         device = settings.device(self.device)
         max_steps = settings.count("max_steps", self.max_steps, minimum=0, default=MAX_STEPS)
         limits = max_steps, settings.seconds("max_time", self.max_time), self.verbose
@@ -100,9 +108,12 @@ class BayesianEstimator(Estimator):
         with isolated(seed, device), closing(Run(*limits)) as run:
             table = inputs.training_table(self, X)
             y = inputs.target_vector(self, y, len(table.values))
-            kernel: Any = Sum.of(self._kernel(table.columns))._resolved(table.columns).to(device).eval()
+            kernel: Any = Sum.of(self._kernel(table.columns))
             likelihood = self._likelihood(y).to(device)
             targets, self._columns = self._targets(y).to(device), table.described
+            if isinstance(members, Workers):
+                agree(members, self, table, targets, [kernel, self.mean], device)
+            kernel = kernel._resolved(table.columns).to(device).eval()
             some = table.sample(np.random.default_rng(seed)) if len(y) > SAMPLE_ROWS else slice(None)
             sample = float_copy(table.values[some], device)
             with torch.no_grad():
@@ -127,6 +138,7 @@ class BayesianEstimator(Estimator):
             else:
                 model.fit(x, targets, run, batch_size)
             model.zero_grad()
+            members.adopt(model.state())  # they differ by rounding
             with torch.no_grad():
                 self._keep(model, x, targets)
                 self._mean_diagonals = model.kernel.mean_diagonals(sample)
@@ -134,6 +146,7 @@ class BayesianEstimator(Estimator):
             details |= self._posterior.solver_report
             if guard.excess_variance:
                 self._posterior = Widened(self._posterior, guard.excess_variance)
+            members.agreed(None)  # the fit succeeds in every process, or in none
             self.fit_report_ = run.report(inference=inference, **details, **guard._asdict())
 
     def _starting_model(

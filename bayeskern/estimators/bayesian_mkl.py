@@ -69,6 +69,7 @@ class BayesianMKLRegressor(_BayesianMKL, BayesianRegressor):
         device: Any = "auto",
         random_state: Any = None,
         warm_start: bool = False,
+        distributed: bool | str = "auto",
         verbose: bool | str = "auto",
     ) -> None:
         self._store(locals())
@@ -93,6 +94,7 @@ class BayesianMKLClassifier(_BayesianMKL, BayesianClassifier):
         device: Any = "auto",
         random_state: Any = None,
         warm_start: bool = False,
+        distributed: bool | str = "auto",
         verbose: bool | str = "auto",
     ) -> None:
         self._store(locals())

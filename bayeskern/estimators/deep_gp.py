@@ -80,6 +80,7 @@ class DeepGPRegressor(_DeepGP, BayesianRegressor):
         device: Any = "auto",
         random_state: Any = None,
         warm_start: bool = False,
+        distributed: bool | str = "auto",
         verbose: bool | str = "auto",
     ) -> None:
         self._store(locals())
@@ -105,6 +106,7 @@ class DeepGPClassifier(_DeepGP, BayesianClassifier):
         device: Any = "auto",
         random_state: Any = None,
         warm_start: bool = False,
+        distributed: bool | str = "auto",
         verbose: bool | str = "auto",
     ) -> None:
         self._store(locals())

@@ -36,6 +36,7 @@ class GPRegressor(_GP, BayesianRegressor):
         device: `"auto"` uses CUDA when there is one.
         random_state: an integer makes the fit repeatable.
         warm_start: whether `fit` starts from the last fit's parameters. Give it all the rows so far.
+        distributed: `"auto"` shares the fit among the processes of a `torchrun` job; `False` fits alone.
         verbose: whether to show progress; `"auto"` does on a terminal or in a notebook.
     """
 
@@ -56,6 +57,7 @@ class GPRegressor(_GP, BayesianRegressor):
         device: Any = "auto",
         random_state: Any = None,
         warm_start: bool = False,
+        distributed: bool | str = "auto",
         verbose: bool | str = "auto",
     ) -> None:
         self._store(locals())
@@ -86,6 +88,7 @@ class GPClassifier(_GP, BayesianClassifier):
         device: Any = "auto",
         random_state: Any = None,
         warm_start: bool = False,
+        distributed: bool | str = "auto",
         verbose: bool | str = "auto",
     ) -> None:
         self._store(locals())

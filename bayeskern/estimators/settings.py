@@ -1,6 +1,7 @@
 """Checks of constructor arguments, which scikit-learn's conventions put off until `fit`."""
 
 import math
+import os
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
@@ -73,6 +74,8 @@ def kernel(value: Any) -> Kernel:
 def device(value: Any) -> torch.device:
     if value == "auto":
         value = "cuda" if torch.cuda.is_available() else "cpu"
+        if value == "cuda" and "LOCAL_RANK" in os.environ:  # torchrun's number for this process on its host
+            value = f"cuda:{int(os.environ['LOCAL_RANK']) % torch.cuda.device_count()}"
     try:
         chosen = torch.device(value)
     except (RuntimeError, TypeError):

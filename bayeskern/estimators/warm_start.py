@@ -26,6 +26,10 @@ class Structure:
     varying: list[bool]  # for each column, and then for the target
 
 
+def spelling(argument: Any) -> str:
+    return re.sub(r" at 0x\w+", "", repr(argument))
+
+
 def fingerprint(argument: Any) -> str:
     """Its spelling and a few values from each of its tensors: the same for a copy, in any process."""
     if isinstance(argument, Mapping):
@@ -34,7 +38,7 @@ def fingerprint(argument: Any) -> str:
         return str([fingerprint(part) for part in argument])
     tensors = [*argument.parameters(), *argument.buffers()] if isinstance(argument, nn.Module) else []
     flat = [t.reshape(-1) for t in tensors if not nn.parameter.is_lazy(t) and not t.is_sparse]
-    return re.sub(r" at 0x\w+", "", repr(argument)) + str([t[:: 1 + len(t) // 8].tolist() for t in flat])
+    return spelling(argument) + str([t[:: 1 + len(t) // 8].tolist() for t in flat])
 
 
 def continued(last: Model, then: Structure, now: Structure, table: Table, sample: Tensor) -> Model:

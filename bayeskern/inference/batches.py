@@ -12,20 +12,23 @@ from torch import Tensor
 
 from bayeskern.inference.run import Run
 from bayeskern.table import SAMPLE_ROWS, float_copy
+from bayeskern.workers import Workers, team
 
 OVERTIME = 0.2  # the part of `max_time` that a closing pass may add
 
 
-def minibatches(X: Tensor, y: Tensor, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+def minibatches(X: Tensor, y: Tensor, size: int, splits: bool = True) -> Iterator[tuple[Tensor, Tensor]]:
     """Endless epochs of near-equal batches of at most `size` rows. Their lengths differ by one at most.
 
     The table is cut into stretches, and a batch takes a random row from each. So no list of all the rows is
-    shuffled, and every batch spans a sorted table.
+    shuffled, and every batch spans a sorted table. Of several processes, each gets its share of a batch.
     """
     if size >= len(X):
-        X = float_copy(X)
+        own = team().deal(len(X), splits)
+        whole_table = float_copy(X[own]), y[own]
         while True:
-            yield X, y
+            team().deal(len(X), splits)
+            yield whole_table
     count = math.ceil(len(X) / size)  # of batches in an epoch, and of rows in a stretch
     starts = torch.arange(0, len(X), count, device=X.device)
     whole, left_over = divmod(len(X), count)
@@ -34,6 +37,7 @@ def minibatches(X: Tensor, y: Tensor, size: int) -> Iterator[tuple[Tensor, Tenso
         shifts[whole:] = 0  # then the host knows which batches get a row of the short last stretch
         for place in map(int, torch.randperm(count).numpy()):
             batch = (starts + (shifts + place) % count)[: whole + (place < left_over)]
+            batch = batch[team().deal(len(batch), splits)]
             yield float_copy(X[batch]), y[batch]
 
 
@@ -42,13 +46,22 @@ def standing_for_all(X: Tensor, y: Tensor, size: int, rows: int) -> Iterator[tup
 
     Fewer rows than the table has are a random sample, and more are whole repeats of it.
     """
+    members = team()
+    for some, targets, scale in _covering(X, y, size, rows):
+        if isinstance(members, Workers):
+            scale *= members.share.weight * members.share.batch / len(some)
+        yield some, targets, scale
+
+
+def _covering(X: Tensor, y: Tensor, size: int, rows: int) -> Iterator[tuple[Tensor, Tensor, float]]:
     repeats, epoch = rows // len(X), math.ceil(len(X) / size)
     if not repeats:
         count = math.ceil(epoch * rows / len(X))
         yield from ((*batch, epoch / count) for batch in islice(minibatches(X, y, size), count))
     for _ in range(repeats):
         for at in range(0, len(X), size):
-            yield float_copy(X[at : at + size]), y[at : at + size], 1 / repeats
+            own = team().deal(min(size, len(X) - at))
+            yield float_copy(X[at : at + size][own]), y[at : at + size][own], 1 / repeats
 
 
 def rows_in_time(run: Run, batch_size: int, wanted: int) -> int:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from bayeskern.inference.elbo import Program, elbo
 from bayeskern.inference.run import Run
 from bayeskern.parameters import Parameter
+from bayeskern.workers import team
 
 REACH = 20.0  # a positive value stays within a factor of e²⁰ of its start
 
@@ -38,6 +39,7 @@ def lbfgs(program: Program, X: Tensor, y: Tensor, run: Run) -> None:
         try:
             loss = elbo(program, X, y, rows).loss()
             gradient = _flatten(torch.autograd.grad(loss, parameters, materialize_grads=True))
+            loss, gradient = team().agreed((loss.detach().cpu(), gradient))
             if not (loss.isfinite() and np.isfinite(gradient).all()):
                 raise torch.linalg.LinAlgError(
                     "The loss or its gradient is not finite. "

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from bayeskern.inference.elbo import Program, elbo
 from bayeskern.inference.run import Run
+from bayeskern.workers import team
 
 NUDGE = 1e-3  # for finite differences; parameters are on a unit scale
 RADIUS, MAX_RADIUS = 1.0, 2.0
@@ -41,6 +42,7 @@ class Objective:
         self.assign(point)
         loss = elbo(self.program, self.X, self.y, len(self.X)).loss()
         gradient = _flatten(list(torch.autograd.grad(loss, self.parameters, materialize_grads=True)))
+        loss, gradient = team().agreed((loss.detach().cpu(), gradient))
         if not (loss.isfinite() and np.isfinite(gradient).all()):
             raise torch.linalg.LinAlgError(
                 "The loss or its gradient is not finite. Test the kernel with bayeskern.testing.check_kernel."

@@ -2,13 +2,14 @@
 
 import math
 import sys
-import time
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from sklearn.utils import Bunch
 from tqdm.auto import tqdm
+
+from bayeskern.workers import team
 
 
 class FitReport(Bunch):
@@ -42,14 +43,14 @@ class Run:
         self.stopped_by: str | None = None
         self.is_guarded = False  # then a fit takes small steps from one start, so that it can stop early
         self.held_out_loss: Callable[[], float] | None = None  # for each row; if set, it decides when to stop
-        self._start = time.perf_counter()
+        self._start = team().now()
         if verbose == "auto":
             verbose = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-        self._bar = tqdm(desc="fit", unit=" steps", leave=False) if verbose else None
+        self._bar = tqdm(desc="fit", unit=" steps", leave=False) if verbose and team().rank == 0 else None
 
     @property
     def seconds(self) -> float:
-        return time.perf_counter() - self._start
+        return team().now() - self._start
 
     @property
     def spent(self) -> float:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -11,10 +11,12 @@ from torch.optim.adam import adam
 from bayeskern.inference.capture import Captured
 from bayeskern.inference.elbo import Program, elbo
 from bayeskern.inference.schedule import Recipe
+from bayeskern.workers import Workers, team
 
 
 class Trainable(Program, Protocol):
     recipe: Recipe
+    splits_rows: bool
 
     def parameters(self) -> Iterator[nn.Parameter]: ...
 
@@ -22,7 +24,20 @@ class Trainable(Program, Protocol):
 
     def relative_rates(self) -> dict[float, list[nn.Parameter]]: ...
 
-    def natural_step(self, returned: Any, pace: Tensor) -> None: ...
+    def statistics(self, returned: Any) -> list[Tensor]: ...
+
+    def natural_step(self, returned: Any, pace: Tensor, is_whole_table: bool) -> None: ...
+
+
+class Evaluation(NamedTuple):
+    """Of a batch of so many rows. Its gradients are left on the parameters."""
+
+    loss: Tensor
+    returned: Any  # by the model
+    batch: int
+
+
+Evaluate = Callable[[Tensor, Tensor], Evaluation]
 
 
 class Step:
@@ -34,7 +49,10 @@ class Step:
         )
         learned = [parameter for parameter in program.parameters() if parameter.requires_grad]
         self._pace, self._weight = (torch.ones((), dtype=torch.float64, device=device) for _ in range(2))
-        update = partial(_update, program, optimiser, learned, rows, self._pace, self._weight)
+        evaluate: Evaluate = partial(_evaluate, program, learned, rows, self._weight)
+        if isinstance(members := team(), Workers):
+            evaluate, capture = _Pooled(evaluate, program, members), False
+        update = partial(_update, program, optimiser, evaluate, rows, self._pace)
         self._update: Callable[[Tensor, Tensor], Tensor] = (
             Captured(update) if device.type == "cuda" and capture else update
         )
@@ -72,22 +90,69 @@ class _Adam:
                 adam(values, gradients, means, squares, [], counts, lr=rate * pace, **settings)
 
 
-def _update(
+class _Pooled:
+    """A batch's evaluation from those of its shares, in one message.
+
+    Each share estimates the whole loss, so their weighted mean counts the divergence and the priors once.
+    """
+
+    def __init__(self, evaluate: Evaluate, program: Trainable, workers: Workers) -> None:
+        self._evaluate, self._program, self._workers = evaluate, program, workers
+        self._by_adam = [parameter for group in program.relative_rates().values() for parameter in group]
+        self._length = 0  # of the message, which a process must send even if its evaluation fails
+
+    def __call__(self, X: Tensor, y: Tensor) -> Evaluation:
+        workers, failures = self._workers, X.new_zeros((), dtype=torch.float64)
+        try:
+            loss, returned, _ = self._evaluate(X, y)
+        except torch.linalg.LinAlgError:
+            self._agree_on_length([])
+            workers.add_up([failures.add_(1), X.new_zeros(self._length)])
+        else:
+            sums = [loss, *map(_gradient, self._by_adam), *self._program.statistics(returned)]
+            self._agree_on_length(sums)
+            workers.add_up([failures, *sums], workers.share.weight)
+        if failures:
+            # One that stopped halfway has drawn fewer numbers.
+            generators: Any = torch.cuda if X.is_cuda else torch
+            place = [X.device] if X.is_cuda else []
+            generators.set_rng_state(workers.agreed(generators.get_rng_state(*place)), *place)
+            raise torch.linalg.LinAlgError("A factorisation failed in one of the processes.")
+        return Evaluation(loss, returned, workers.share.batch)
+
+    def _agree_on_length(self, sums: list[Tensor]) -> None:
+        self._length = self._length or max(self._workers.gathered(sum(map(Tensor.numel, sums))))
+
+
+def _gradient(parameter: nn.Parameter) -> Tensor:
+    """Some shares may not reach a parameter that others do."""
+    if parameter.grad is None:
+        parameter.grad = torch.zeros_like(parameter)
+    return parameter.grad
+
+
+def _evaluate(
     program: Trainable,
-    optimiser: _Adam,
     learned: list[nn.Parameter],
     rows: int,
-    pace: Tensor,
     divergence_weight: Tensor,
     X: Tensor,
     y: Tensor,
-) -> Tensor:
+) -> Evaluation:
     bound = elbo(program, X, y, rows)
     for parameter in learned:
         parameter.grad = None
     if (loss := bound.loss(divergence_weight)).requires_grad:
         loss.backward(inputs=learned)
     with torch.no_grad():
-        program.natural_step(bound.returned, pace)
+        return Evaluation(bound.loss(), bound.returned, len(X))
+
+
+def _update(
+    program: Trainable, optimiser: _Adam, evaluate: Evaluate, rows: int, pace: Tensor, X: Tensor, y: Tensor
+) -> Tensor:
+    loss, returned, batch = evaluate(X, y)
+    with torch.no_grad():
+        program.natural_step(returned, pace, batch == rows)
         optimiser.step(pace.float())
-        return bound.loss()
+    return loss

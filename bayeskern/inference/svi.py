@@ -17,7 +17,7 @@ MAX_ROLLBACKS = 4
 def svi(program: Trainable, X: Tensor, y: Tensor, run: Run, batch_size: int) -> None:
     rows = len(X)
     schedule = (Schedule if run.held_out_loss is None else HeldOutSchedule)(program.recipe, run, rows)
-    batches = minibatches(X, y, batch_size)
+    batches = minibatches(X, y, batch_size, program.splits_rows)
     step = Step(program, rows, X.device)
     # The state at the start of the last block whose losses were all finite.
     sound = snapshot(program)

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.linalg import vecdot
 
+from bayeskern.workers import team
+
 Operator = Callable[[Tensor], Tensor]
 
 
@@ -57,7 +59,7 @@ def conjugate_gradients(
         direction = preconditioned + momenta[-1] * direction
         solved = (energy <= energy_goal) & (residual.square().sum(0) <= square_goal)
         definite = curvature.isfinite() & ((curvature > 0) | ~active)
-        converged, sound = torch.stack([solved.all(), definite.all()]).tolist()
+        converged, sound = team().agreed(torch.stack([solved.all(), definite.all()]).tolist())
         if not sound:
             raise torch.linalg.LinAlgError(
                 "Conjugate gradients broke down: the kernel is not finite and positive semi-definite on "

@@ -11,24 +11,35 @@ from bayeskern.binding import differentiable_tensors
 from bayeskern.linalg.fusion import fused_product
 from bayeskern.linalg.terms import Term, pull_back, tile
 from bayeskern.linalg.tiles import lower_tiles, row_count
+from bayeskern.workers import Team, team
 
 
 @torch.no_grad()
 def product(kernel: Any, x: Tensor, vectors: Tensor) -> Tensor:
-    """k(x, x) @ vectors, without gradients. What is not fused is evaluated on one triangle only."""
+    """k(x, x) @ vectors, without gradients. What is not fused is evaluated on one triangle only.
+
+    The processes of a fit share the columns of a fused term, and the tiles of the others.
+    """
+    members = team()
+    own = members.part(len(x))
     rows_first = vectors.mT.contiguous()  # BLAS is twice as fast with the short side first
     total, plain = torch.zeros_like(rows_first), []
     for term in kernel._terms(x, x):
-        if (fused := fused_product(term, vectors)) is None:
+        if (fused := fused_product(term._replace(v=term.v[own]), vectors[own])) is None:
             plain.append(term)
         else:
             total += fused.mT
-    for rows, columns in lower_tiles(len(x), x.device) if plain else ():
+    for rows, columns in lower_tiles(len(x), x.device)[_turns(members)] if plain else ():
         values = tile(plain, rows, columns)
         total[:, columns].addmm_(rows_first[:, rows], values)
         if rows != columns:
             total[:, rows].addmm_(rows_first[:, columns], values.mT)
+    members.add_up([total])
     return total.mT.contiguous()
+
+
+def _turns(members: Team) -> slice:
+    return slice(members.rank, None, members.size)
 
 
 def cross_product(terms: Iterable[Term], vectors: Tensor) -> Tensor:
@@ -52,7 +63,7 @@ def bilinear(kernel: Any, x: Tensor, left: Tensor, right: Tensor) -> Tensor:
 class _Bilinear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, kernel: Any, x: Tensor, left: Tensor, right: Tensor, *_: Tensor) -> Tensor:
-        ctx.kernel = kernel
+        ctx.kernel, ctx.members = kernel, team()  # the backward pass may run in another thread
         ctx.save_for_backward(x, left, right)
         return (left * product(kernel, x, right)).sum()
 
@@ -61,5 +72,10 @@ class _Bilinear(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         x, left, right = ctx.saved_tensors
         a, b = torch.cat([left, right], 1) * upstream / 2, torch.cat([right, left], 1)
-        _, *gradients = pull_back(ctx.kernel, x, lambda rows, columns: a[rows] @ b[columns].mT)
+        _, *found = pull_back(
+            ctx.kernel, x, lambda rows, columns: a[rows] @ b[columns].mT, _turns(ctx.members)
+        )
+        pairs = zip(differentiable_tensors(ctx.kernel), found, strict=True)
+        gradients = [torch.zeros_like(tensor) if gradient is None else gradient for tensor, gradient in pairs]
+        ctx.members.add_up(gradients)
         return None, None, None, None, *gradients

@@ -56,16 +56,19 @@ def tile(terms: list[Term], rows: slice, columns: slice, out: Tensor | None = No
 
 
 @torch.enable_grad()
-def pull_back(kernel: Any, x: Tensor, slope: Callable[[slice, slice], Tensor]) -> list[Tensor | None]:
+def pull_back(
+    kernel: Any, x: Tensor, slope: Callable[[slice, slice], Tensor], share: slice = slice(None)
+) -> list[Tensor | None]:
     """The gradient of Σ S ∘ k(x, x), for x and then for each of `differentiable_tensors(kernel)`.
 
-    S is symmetric, and `slope` gives its tiles. One tile of one term is in memory at a time.
+    S is symmetric, and `slope` gives its tiles. One tile of one term is in memory at a time. Only a `share`
+    of the list of tiles is summed.
     """
     originals = differentiable_tensors(kernel)
     leaves = [tensor.detach().requires_grad_(tensor.requires_grad) for tensor in (x, *originals)]
     terms = list(bind(kernel, zip(originals, leaves[1:], strict=True))._terms(leaves[0], leaves[0]))
     cuts = _Cuts()
-    for rows, columns in lower_tiles(len(x), x.device):
+    for rows, columns in lower_tiles(len(x), x.device)[share]:
         with torch.no_grad():
             slopes = slope(columns, rows).reshape(-1)
         mirrored = 1.0 if rows == columns else 2.0

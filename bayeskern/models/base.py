@@ -32,6 +32,7 @@ class Model(nn.Module):
 
     recipe: Recipe
     batch_size: int
+    splits_rows = True  # whether the likelihood is a sum over rows, which processes can share
 
     def __init__(
         self,
@@ -73,7 +74,11 @@ class Model(nn.Module):
     def fit(self, x: Tensor, y: Tensor, run: Run, batch_size: int | None) -> None:
         svi(self, x, y, run, batch_size or self.batch_size)
 
-    def natural_step(self, returned: Any, pace: Tensor) -> None:
+    def statistics(self, returned: Any) -> list[Tensor]:
+        """The sums over rows that `natural_step` reads."""
+        return []
+
+    def natural_step(self, returned: Any, pace: Tensor, is_whole_table: bool) -> None:
         """Update what Adam does not, from the value that `model` returned."""
 
     def state(self) -> list[Tensor]:

@@ -147,7 +147,7 @@ class InducingDeepGP(Model):
         anchors, values = self.anchors(), [getattr(v, "drawn_from", v) for v in draws]
         rows = self._last_rows(anchors, values, x, self.dtype)
         mean, variance, update = self.evidence.model(
-            f"whitened_values.{len(self.hidden)}", anchors[-1].own, rows, self.likelihood, scale, self.dtype
+            f"whitened_values.{len(self.hidden)}", anchors[-1].own, rows, self.likelihood, self.dtype
         )
         self._observe(y, mean, variance, scale)
         return update
@@ -157,7 +157,10 @@ class InducingDeepGP(Model):
             pyro.sample(f"whitened_values.{depth}", q.to_event(1)).drawn_from = q
         self.evidence.guide(f"whitened_values.{len(self.hidden)}", lambda: self.anchors()[-1].own)
 
-    def natural_step(self, returned: Update, pace: Tensor) -> None:
+    def statistics(self, returned: Update) -> list[Tensor]:
+        return returned.statistics.sums
+
+    def natural_step(self, returned: Update, pace: Tensor, is_whole_table: bool) -> None:
         self.evidence.update(returned.q, returned.statistics, 0.25 * pace.sqrt())
 
     def state(self) -> list[Tensor]:

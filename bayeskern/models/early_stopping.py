@@ -16,6 +16,7 @@ from bayeskern.inference.svi import restore, snapshot
 from bayeskern.models.base import Model
 from bayeskern.models.likelihoods import Gaussian, Likelihood
 from bayeskern.parameters import Parameter
+from bayeskern.workers import team
 
 HARMLESS_WEIGHTS = 20  # no more than a kernel's own lengthscales
 ROWS_FOR_EACH_WEIGHT = 10  # from which a network needs no guard
@@ -117,4 +118,4 @@ def _absorbed(likelihood: Likelihood, excess: float) -> float:
 
 @torch.no_grad()
 def _loss(likelihood: Likelihood, means: Tensor, variances: Tensor, y: Tensor) -> float:
-    return -float(likelihood.predictive(means, variances).log_prob(y).mean())
+    return team().agreed(-float(likelihood.predictive(means, variances).log_prob(y).mean()))

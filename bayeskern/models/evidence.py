@@ -19,6 +19,7 @@ from bayeskern.linalg.cholesky import invert_lower, ridged_cholesky
 from bayeskern.models.likelihoods import Likelihood
 from bayeskern.models.posterior import Conditional
 from bayeskern.models.whitened import Marginals, Statistics, Whitened
+from bayeskern.workers import team
 
 
 class Rows(NamedTuple):
@@ -34,7 +35,6 @@ class Update(NamedTuple):
 
     q: Whitened
     statistics: Statistics
-    scale: float
 
 
 class Evidence(nn.Module):
@@ -55,7 +55,7 @@ class Evidence(nn.Module):
         self.register_buffer("precision", torch.zeros(outputs, size, size, dtype=torch.float64))
 
     def model(
-        self, name: str, own: Tensor, rows: Rows, likelihood: Likelihood, scale: float, dtype: torch.dtype
+        self, name: str, own: Tensor, rows: Rows, likelihood: Likelihood, dtype: torch.dtype
     ) -> tuple[Tensor, Tensor, Update | None]:
         """The means and variances of f, given the site v, where u = Lv and LLᵀ is `own`.
 
@@ -66,7 +66,7 @@ class Evidence(nn.Module):
             q, statistics = self._posterior(own, dtype), Statistics(likelihood.curves_down)
             mean, variance, divergence = Marginals.apply(own, *rows[:2], q, statistics, self.shift)
             pyro.factor("divergence", -divergence)
-            return rows.offset + mean, variance, Update(q, statistics, scale)
+            return rows.offset + mean, variance, Update(q, statistics)
         v = pyro.sample(name, StandardNormal(torch.zeros_like(self.shift)).to_event(1))
         # A draw from our guide brings its distribution, and is integrated out. Any other is used as it is.
         conditional = getattr(v, "drawn_from", None) or Conditional(ridged_cholesky(own), v)
@@ -115,6 +115,7 @@ class Evidence(nn.Module):
                     moments = (rows.offset + mean).requires_grad_(), variance.requires_grad_()
                     fit = scale * likelihood.expected_log_prob(y, *moments).sum()
                 total.add(projection, *(-slope for slope in torch.autograd.grad(fit, moments)))
+            team().add_up(total.sums)
             self.update(q, total, rate)
 
     @torch.no_grad()

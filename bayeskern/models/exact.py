@@ -23,6 +23,7 @@ from bayeskern.parameters import Parameter
 class ExactGP(ShallowModel):
     likelihood: Gaussian
     recipe = Recipe(rate=0.1, window=50, tolerance=1e-3)
+    splits_rows = False
 
     def _generate(self, x: Tensor, y: Tensor | None, scale: float) -> None:
         if scale != 1:

@@ -19,6 +19,7 @@ from bayeskern.models.iterative_posterior import IterativePosterior
 from bayeskern.models.likelihoods import Likelihood
 from bayeskern.models.weights import WeightPosterior
 from bayeskern.parameters import Parameter
+from bayeskern.workers import team
 
 CPU_SAMPLE, ACCELERATOR_SAMPLE = 1500, 6000  # rows
 CLUSTER = 25  # neighbouring rows in the sample
@@ -106,7 +107,7 @@ def _leave_plateaus(model: ExactGP, x: Tensor, y: Tensor, run: Run) -> None:
     """
 
     def loss() -> float:
-        return -float(model.marginal(model.weight_draws(1)[0], x).log_prob(y))
+        return team().agreed(-float(model.marginal(model.weight_draws(1)[0], x).log_prob(y)))
 
     values = (value for raw in _raws(model) for value in raw.view(-1))
     for value in (value for value in values if value.abs() > NEAR and run.goes_on()):

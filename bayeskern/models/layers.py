@@ -11,6 +11,7 @@ from bayeskern.kernels.composition import later_layer
 from bayeskern.kernels.dot_product import Linear
 from bayeskern.kernels.sum import Sum
 from bayeskern.linalg.geometry import spread
+from bayeskern.workers import team
 
 PREDICTION_DRAWS = 64
 
@@ -44,4 +45,4 @@ def later_kernel(kernel: Sum) -> Any:
 
 def sampled(mean: Tensor, variance: Tensor) -> Tensor:
     """Independent draws. The variance may be zero, as when every ReLU of a row is off."""
-    return mean.addcmul((variance + 1e-12).sqrt(), torch.randn_like(mean))
+    return mean.addcmul((variance + 1e-12).sqrt(), team().noise_like(mean))

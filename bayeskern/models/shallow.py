@@ -14,6 +14,7 @@ from bayeskern.models.base import Model
 from bayeskern.models.likelihoods import Gaussian
 from bayeskern.parameters import Parameter
 from bayeskern.table import float_copy, spread_positions
+from bayeskern.workers import team
 
 SHRINKAGES = (4, 16, 64, 256)
 TRIAL_ROWS = 4096
@@ -53,7 +54,7 @@ class ShallowModel(Model):
         super().fit(x, y, run, batch_size)
 
     def _trial_loss(self, x: Tensor, y: Tensor) -> float:
-        return float(elbo(self, x, y, len(x)).loss())
+        return team().agreed(float(elbo(self, x, y, len(x)).loss()))
 
     @torch.no_grad()
     def _take_shorter_start(self, start: list[Tensor], x: Tensor, y: Tensor) -> bool:

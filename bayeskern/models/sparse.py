@@ -39,7 +39,7 @@ class SparseGP(ShallowModel):
     def _generate(self, x: Tensor, y: Tensor | None, scale: float) -> Update | None:
         own, rows = self._prior(self._prior_weights(), x, self.dtype if is_isolated() else torch.float64)
         mean, variance, update = self.evidence.model(
-            "whitened_values", own, rows, self.likelihood, scale, self.dtype
+            "whitened_values", own, rows, self.likelihood, self.dtype
         )
         self._observe(y, mean, variance, scale)
         return update
@@ -53,8 +53,11 @@ class SparseGP(ShallowModel):
         jitter = RIDGE / (1 + RIDGE) * float(factor.square().sum()) / len(factor)
         return self.evidence.conditional(factor)._replace(jitter=jitter)
 
-    def natural_step(self, returned: Update, pace: Tensor) -> None:
-        rate = 0.5 if returned.scale == 1 else 0.25
+    def statistics(self, returned: Update) -> list[Tensor]:
+        return returned.statistics.sums
+
+    def natural_step(self, returned: Update, pace: Tensor, is_whole_table: bool) -> None:
+        rate = 0.5 if is_whole_table else 0.25
         self.evidence.update(returned.q, returned.statistics, rate * pace.sqrt())
 
     def state(self) -> list[Tensor]:

@@ -62,6 +62,10 @@ class Statistics:
         self.slope: Any = None
         self.curvature: Any = None
 
+    @property
+    def sums(self) -> list[Tensor]:
+        return [self.slope, self.curvature]
+
     def add(self, projection: Tensor, of_mean: Tensor, of_variance: Tensor) -> None:
         slope = -(of_mean.mT.to(projection.dtype) @ projection).double()
         curvature = _weighted_gram(projection, 2 * of_variance.clamp_min(0))

@@ -1,0 +1,48 @@
+"""Before several processes share a fit: whether they were given the same problem."""
+
+import zlib
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from bayeskern.estimators.warm_start import spelling
+from bayeskern.table import Table, blocks, float_copy
+from bayeskern.workers import Workers
+
+OWN_ARGUMENTS = ("device", "random_state", "verbose")  # which may differ between processes
+
+
+def agree(
+    workers: Workers, estimator: Any, table: Table, targets: Tensor, modules: list[Any], device: torch.device
+) -> None:
+    """The modules take rank 0's values, since each process has drawn its own weights for any network."""
+    given = nn.ModuleList(module for module in modules if isinstance(module, nn.Module))
+    tensors = [t for t in (*given.parameters(), *given.buffers()) if not nn.parameter.is_lazy(t)]
+    tensors = [tensor for tensor in tensors if tensor.layout == torch.strided]
+    arguments = estimator.get_params(deep=False)
+    # The codes of objects are drawn afresh in each process.
+    plain = [position for position, c in enumerate(table.columns) if c.levels != ()]
+    last = estimator.model_.state() if estimator.warm_start and estimator.__sklearn_is_fitted__() else []
+    workers.require_same(
+        {
+            "the estimator": type(estimator).__name__,
+            **{f"the argument {k!r}": spelling(v) for k, v in arguments.items() if k not in OWN_ARGUMENTS},
+            "the shapes of the kernel's or the mean's tensors": [(t.shape, t.dtype) for t in tensors],
+            "the kind of device": device.type,
+            "the version of torch": str(torch.__version__),
+            "the shape of X": (len(table.values), [column.name for column in table.columns]),
+            "the values of X": _checksum(block[:, plain] for _, block in blocks(table.values)),
+            "y": (_checksum(block for _, block in blocks(targets)), str(getattr(estimator, "classes_", ""))),
+            "the fit that warm_start goes on from": _checksum(last),
+        }
+    )
+    workers.adopt(tensors)
+
+
+def _checksum(tensors: Iterable[Tensor]) -> int:
+    total = 0
+    for tensor in tensors:
+        total = zlib.crc32(float_copy(tensor.detach(), torch.device("cpu")).numpy().tobytes(), total)
+    return total
