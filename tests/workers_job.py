@@ -58,7 +58,7 @@ CASES = {
 def fitted(model, X=X):
     """Even on this table, the iterative model has several tiles and goes beyond its sample."""
     with mock.patch.object(iterative, "CPU_SAMPLE", 50), mock.patch.object(tiles, "CPU_TILE", 40):
-        return model.fit(X, Y if is_regressor(model) else Y > 0)
+        return model.fit(X, Y if is_regressor(model) else np.where(Y > 0, "up", "down").astype(object))
 
 
 def lists():

@@ -4,18 +4,20 @@ import zlib
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from bayeskern.estimators.warm_start import spelling
-from bayeskern.table import Table, blocks, float_copy
+from bayeskern.table import Table, blocks
 from bayeskern.workers import Workers
 
 OWN_ARGUMENTS = ("device", "random_state", "verbose")  # which may differ between processes
 
 
 def agree(
-    workers: Workers, estimator: Any, table: Table, targets: Tensor, modules: list[Any], device: torch.device
+    workers: Workers, estimator: Any, table: Table, y: np.ndarray, modules: list[Any], device: torch.device
 ) -> None:
     """The modules take rank 0's values, since each process has drawn its own weights for any network."""
     given = nn.ModuleList(module for module in modules if isinstance(module, nn.Module))
@@ -33,16 +35,18 @@ def agree(
             "the kind of device": device.type,
             "the version of torch": str(torch.__version__),
             "the shape of X": (len(table.values), [column.name for column in table.columns]),
-            "the values of X": _checksum(block[:, plain] for _, block in blocks(table.values)),
-            "y": (_checksum(block for _, block in blocks(targets)), str(getattr(estimator, "classes_", ""))),
-            "the fit that warm_start goes on from": _checksum(last),
+            "the values of X": _checksum(
+                block[:, plain].double().numpy() for _, block in blocks(table.values)
+            ),
+            "y": _checksum(block for _, block in blocks(y)),
+            "the fit that warm_start goes on from": _checksum(t.numpy(force=True) for t in last),
         }
     )
     workers.adopt(tensors)
 
 
-def _checksum(tensors: Iterable[Tensor]) -> int:
+def _checksum(arrays: Iterable[np.ndarray]) -> int:
     total = 0
-    for tensor in tensors:
-        total = zlib.crc32(float_copy(tensor.detach(), torch.device("cpu")).numpy().tobytes(), total)
+    for array in arrays:
+        total = zlib.crc32((pd.util.hash_array(array) if array.dtype == object else array).tobytes(), total)
     return total

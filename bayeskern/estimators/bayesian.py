@@ -109,11 +109,11 @@ class BayesianEstimator(Estimator):
             table = inputs.training_table(self, X)
             y = inputs.target_vector(self, y, len(table.values))
             kernel: Any = Sum.of(self._kernel(table.columns))
+            if isinstance(members, Workers):
+                agree(members, self, table, y, [kernel, self.mean], device)
+            kernel = kernel._resolved(table.columns).to(device).eval()
             likelihood = self._likelihood(y).to(device)
             targets, self._columns = self._targets(y).to(device), table.described
-            if isinstance(members, Workers):
-                agree(members, self, table, targets, [kernel, self.mean], device)
-            kernel = kernel._resolved(table.columns).to(device).eval()
             some = table.sample(np.random.default_rng(seed)) if len(y) > SAMPLE_ROWS else slice(None)
             sample = float_copy(table.values[some], device)
             with torch.no_grad():
