@@ -18,9 +18,9 @@ def problem(rows, terms, device):
     return x, y, [2.0 + term / 4 for term in range(terms)]
 
 
-def ours(x, y, lengthscales):
+def ours(x, y, lengthscales, inference="exact"):
     kernel = sum(1.0 * bk.kernels.RBF([lengthscale] * COLUMNS) for lengthscale in lengthscales)
-    settings = {"inference": "exact", "noise_variance": NOISE, "mean": "zero", "device": x.device}
+    settings = {"inference": inference, "noise_variance": NOISE, "mean": "zero", "device": x.device}
     model = bk.GPRegressor(kernel, max_steps=0, **settings).fit(x[:100], y[:100]).model_
 
     def step():

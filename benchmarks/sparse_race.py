@@ -1,7 +1,7 @@
 """How soon a sparse GP reaches the held-out log density that GPyTorch's has after a minute.
 
 Both have a Matérn 5/2 kernel with a lengthscale for each column, 256 inducing points and batches of 1,024.
-GPyTorch runs twice, by Adam alone and with natural gradients. Our time is that of a whole `fit` on raw columns.
+GPyTorch runs twice, by Adam alone and with natural gradients. Our time is a whole `fit` on raw columns.
 """
 
 import time

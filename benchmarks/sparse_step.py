@@ -1,6 +1,6 @@
 """One update of a sparse GP (256 inducing points, batch 1,024, 8 columns), beside GPyTorch's.
 
-Ours includes its natural-gradient step. GPyTorch's is its quickest, by Adam alone.
+Ours includes its natural-gradient step. The ratio is to GPyTorch's quickest, by Adam alone.
 """
 
 import torch
@@ -29,13 +29,20 @@ def updates(name, dtype, device):
     our_kernel, their_kernel = KERNELS[name]
     settings = {"inference": "sparse", "n_inducing": INDUCING, "dtype": dtype, "device": device}
     ours = Step(bk.GPRegressor(our_kernel(), max_steps=1, **settings).fit(x, y).model_, ROWS, x.device)
-    theirs = peers.stepper(peers.Sparse(x.to(dtype), their_kernel(COLUMNS), INDUCING), ROWS)
+    theirs, natural = (
+        peers.stepper(peers.Sparse(x.to(dtype), their_kernel(COLUMNS), INDUCING, natural=natural), ROWS)
+        for natural in (False, True)
+    )
 
     def on(update, dtype):
         batches = list(zip(x.to(dtype).split(BATCH), y.to(dtype).split(BATCH), strict=True))[:TURN]
         return lambda: [update(*batch) for batch in batches]
 
-    return {"bayeskern": on(ours, torch.float64), "GPyTorch": on(theirs, dtype)}
+    return {
+        "bayeskern": on(ours, torch.float64),
+        "GPyTorch": on(theirs, dtype),
+        "GPyTorch, natural gradients": on(natural, dtype),
+    }
 
 
 def compare(name, dtype, device, repeats):

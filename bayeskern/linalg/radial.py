@@ -1,6 +1,7 @@
 """The function of a stationary term: a profile of the distances between rows from `lifted`."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -22,7 +23,8 @@ ClosedForm = Callable[[Tensor, bool], Sloped]
 """Of r², which it may overwrite, and of whether the derivative is wanted. It has no parameters."""
 
 
-class Radial(NamedTuple):
+@dataclass
+class Radial:
     profile: Callable[[Tensor], Tensor]
     closed_form: ClosedForm | None
 

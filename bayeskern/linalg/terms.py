@@ -95,5 +95,4 @@ class _Cuts:
 
     def backward(self) -> None:
         reached = [(block, leaf.grad) for block, leaf in self._leaves.values() if leaf.grad is not None]
-        if reached:
-            torch.autograd.backward(*zip(*reached, strict=True))
+        torch.autograd.backward([block for block, _ in reached], [slope for _, slope in reached])

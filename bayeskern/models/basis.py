@@ -37,7 +37,7 @@ class Basis(nn.Module):
         raise NotImplementedError
 
     def mixed(self, weights: Tensor, x: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
-        """cov(u, u), cov(f(x), u) and var f(x) at these weights. The second need only be as exact as `dtype`."""
+        """cov(u, u), cov(f(x), u) and var f(x) at these weights. The second may be rounded to `dtype`."""
         own, cross, diagonal = (weighted_sum(weights, t) for t in (self.own(), *self.cross_and_diagonal(x)))
         return own, cross, diagonal
 

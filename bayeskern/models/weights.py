@@ -142,7 +142,7 @@ class _HalfCauchy(dist.HalfCauchy):
 
     def __init__(self, scale: Tensor) -> None:
         cauchy, fold = dist.Cauchy(torch.zeros_like(scale), scale), dist.transforms.AbsTransform()
-        torch.distributions.TransformedDistribution.__init__(self, cauchy, fold)  # type: ignore[arg-type]
+        torch.distributions.TransformedDistribution.__init__(self, cauchy, fold)
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> Distribution:
         return _HalfCauchy(self.scale.expand(batch_shape))
