@@ -129,6 +129,12 @@ def test_processes_that_were_given_different_problems_say_so(ranks, name, cause)
         assert results[name].startswith(f"ValueError: Ranks 0 and 1 differ in {cause}.")
 
 
+def test_a_precomputed_matrix_is_compared_and_not_overwritten(ranks):
+    for results in ranks:
+        assert results["gram kept"]
+        assert results["other gram"].startswith("ValueError: Ranks 0 and 1 differ in a precomputed matrix.")
+
+
 def test_an_error_in_one_process_fails_the_fit_in_all_and_leaves_them_usable(ranks):
     assert ranks[1]["raised"] == "ArithmeticError: mine"
     assert LOST in ranks[0]["raised"]

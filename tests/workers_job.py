@@ -16,7 +16,7 @@ from sklearn.base import is_regressor
 from torch import nn
 
 import bayeskern as bk
-from bayeskern.kernels import RBF
+from bayeskern.kernels import RBF, Precomputed
 from bayeskern.linalg import tiles
 from bayeskern.models import iterative
 
@@ -137,6 +137,9 @@ def together(folder):
     results["other X"] = message(fitted, CASES["sparse"](), changed)
     results["other y"] = message(CASES["sparse"]().fit, X, Y + RANK)
     results["other argument"] = message(fitted, CASES["sparse"]().set_params(n_inducing=8 + RANK))
+    gram = RBF(1.0 + RANK).gram(X)
+    results["other gram"] = message(bk.GPRegressor(Precomputed(gram)).fit, np.arange(len(X))[:, None], Y)
+    results["gram kept"] = np.array_equal(gram, RBF(1.0 + RANK).gram(X))
     results["raised"] = message(meddled, raising(ArithmeticError("mine")))
     dist.barrier()  # so the process that raised has lived on
     results["afterwards"] = fitted(CASES["sparse"]())

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from bayeskern.estimators.warm_start import spelling
+from bayeskern.kernels.discrete import Precomputed
 from bayeskern.table import Table, blocks
 from bayeskern.workers import Workers
 
@@ -22,7 +23,9 @@ def agree(
     """The modules take rank 0's values, since each process has drawn its own weights for any network."""
     given = nn.ModuleList(module for module in modules if isinstance(module, nn.Module))
     tensors = [t for t in (*given.parameters(), *given.buffers()) if not nn.parameter.is_lazy(t)]
-    tensors = [tensor for tensor in tensors if tensor.layout == torch.strided]
+    # A precomputed matrix is data, and the user's own memory: it is compared, and never overwritten.
+    grams = [module.matrix for module in given.modules() if isinstance(module, Precomputed)]
+    tensors = [t for t in tensors if t.layout == torch.strided and not any(t is gram for gram in grams)]
     arguments = estimator.get_params(deep=False)
     # The codes of objects are drawn afresh in each process.
     plain = [position for position, c in enumerate(table.columns) if c.levels != ()]
@@ -39,6 +42,7 @@ def agree(
                 block[:, plain].double().numpy() for _, block in blocks(table.values)
             ),
             "y": _checksum(block for _, block in blocks(y)),
+            "a precomputed matrix": _checksum(b.numpy(force=True) for g in grams for _, b in blocks(g)),
             "the fit that warm_start goes on from": _checksum(t.numpy(force=True) for t in last),
         }
     )
