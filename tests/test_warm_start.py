@@ -125,6 +125,20 @@ def test_changed_layers_and_networks_are_refused(wave):
         model.set_params(warm_start=True).fit(*wave)
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (lambda x: x.sin(), lambda x: x.tanh()),
+        (lambda x: x**2, lambda x: x**3),
+        (torch.nn.Sequential(torch.nn.Tanh()), torch.nn.Sequential(torch.nn.Sigmoid())),
+    ],
+)
+def test_a_warp_that_changes_under_the_same_name_is_refused(old, new, wave):
+    model = bk.GPRegressor(RBF().warp(old), warm_start=True, max_steps=2).fit(*wave).fit(*wave)
+    with pytest.raises(ValueError, match="argument 'kernel' has changed"):
+        model.set_params(kernel=RBF().warp(new)).fit(*wave)
+
+
 def test_an_interrupted_refit_changes_nothing(wave, monkeypatch):
     model = small("mkl-sparse").set_params(warm_start=True).fit(*wave)
     before = copy.deepcopy(model.model_.state_dict())

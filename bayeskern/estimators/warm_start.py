@@ -4,6 +4,7 @@ import copy
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any, NoReturn
 
 from torch import Tensor, nn
@@ -31,14 +32,24 @@ def spelling(argument: Any) -> str:
 
 
 def fingerprint(argument: Any) -> str:
-    """Its spelling and a few values from each of its tensors: the same for a copy, in any process."""
+    """Its spelling, its parts and a few values from each tensor: the same for a copy, in any process."""
     if isinstance(argument, Mapping):
         argument = list(argument.items())
     if isinstance(argument, list | tuple):
         return str([fingerprint(part) for part in argument])
-    tensors = [*argument.parameters(), *argument.buffers()] if isinstance(argument, nn.Module) else []
+    if not isinstance(argument, nn.Module):
+        return spelling(argument)
+    tensors = [*argument.parameters(), *argument.buffers()]
     flat = [t.reshape(-1) for t in tensors if not nn.parameter.is_lazy(t) and not t.is_sparse]
-    return spelling(argument) + str([t[:: 1 + len(t) // 8].tolist() for t in flat])
+    return spelling([argument, _parts(argument), [t[:: 1 + len(t) // 8].tolist() for t in flat]])
+
+
+def _parts(module: nn.Module) -> list[Any]:
+    """A kernel spells its warp by name alone, which all lambdas share, and so do all `Sequential`s."""
+    values = (value for part in module.modules() for value in vars(part).values())
+    codes = [value.__code__ for value in values if isinstance(value, FunctionType)]
+    kinds = [type(part).__name__ for part in module.modules()]
+    return [kinds, [(code.co_code, code.co_names, code.co_consts) for code in codes]]
 
 
 def continued(last: Model, then: Structure, now: Structure, table: Table, sample: Tensor) -> Model:
