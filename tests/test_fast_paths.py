@@ -67,6 +67,18 @@ def test_tiles_give_the_whole_matrixs_products_and_gradients(kernel, monkeypatch
     torch.testing.assert_close(gradients(3 * fast, leaves), gradients(3 * plain, leaves))
 
 
+@pytest.mark.parametrize("nu", [0.5, 1.5, 2.5, 4.5])
+def test_matern_has_the_right_second_derivatives(nu):
+    x, z = torch.randn(2, 4, 3, dtype=torch.float64)
+    kernel = Matern(nu)
+    once, again = (
+        torch.autograd.grad(kernel(x.requires_grad_(), z).sum(), x, create_graph=more)
+        for more in (False, True)
+    )
+    torch.testing.assert_close(once, again)
+    assert torch.autograd.gradgradcheck(lambda x: kernel(x, z), x)
+
+
 @pytest.mark.parametrize("size", [1, 5, 23])
 def test_the_inverse_in_place(size, monkeypatch):
     monkeypatch.setattr(cholesky, "CPU_PANEL", 5)

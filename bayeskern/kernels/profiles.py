@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from bayeskern.linalg.radial import Sloped
 
@@ -34,13 +33,19 @@ class MaternProfile(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, r2: Tensor, nu: float) -> Tensor:
         values, shape, ctx.factor = matern(nu, r2, ctx.needs_input_grad[0])
-        ctx.save_for_backward(shape)
+        ctx.nu = nu
+        ctx.save_for_backward(r2, shape)
         return values
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
-        return (upstream * ctx.saved_tensors[0]).mul_(ctx.factor), None
+        (r2, shape), nu = ctx.saved_tensors, ctx.nu
+        if torch.is_grad_enabled():  # for a second derivative, which would take the saved shape as constant
+            if nu < 1:
+                shape = MaternProfile.apply(r2, nu) * r2.rsqrt()
+            else:
+                shape = MaternProfile.apply(r2 * (nu / (nu - 1)), nu - 1)
+        return (upstream * shape).mul_(ctx.factor), None
 
 
 def _matern_polynomial(r: Tensor, nu: float, p: int) -> Tensor:
