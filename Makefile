@@ -9,7 +9,7 @@ demo: .venv/installed
 	$(BIN)/python -m bayeskern.demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 2
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 test-cuda: .venv/installed-dev
 	$(BIN)/pytest -m cuda

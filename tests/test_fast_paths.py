@@ -79,6 +79,26 @@ def test_matern_has_the_right_second_derivatives(nu):
     assert torch.autograd.gradgradcheck(lambda x: kernel(x, z), x)
 
 
+def test_matvec_has_the_right_second_derivatives():
+    x, z, vectors = torch.randn(3, 4, 3, dtype=torch.float64)
+    fast, plain = (
+        torch.autograd.functional.hessian(f, x)
+        for f in (lambda x: RBF().matvec(x, z, vectors).sum(), lambda x: (RBF()(x, z) @ vectors).sum())
+    )
+    torch.testing.assert_close(fast, plain)
+
+
+def test_float32_gradients_survive_rows_that_are_far_apart():
+    x = torch.randn(200, 2, dtype=torch.float64)
+    x[::2, 0] += 1e4
+    kernel = RBF([1.0, 1.0])
+    single, double = (
+        gradients(next(kernel._terms(x, x)).matrix(slice(None), dtype).sum(), list(kernel.parameters()))
+        for dtype in (torch.float32, torch.float64)
+    )
+    torch.testing.assert_close(single, double, rtol=1e-4, atol=0)
+
+
 @pytest.mark.parametrize("size", [1, 5, 23])
 def test_the_inverse_in_place(size, monkeypatch):
     monkeypatch.setattr(cholesky, "CPU_PANEL", 5)

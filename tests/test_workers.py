@@ -17,6 +17,8 @@ from workers_job import CASES, X, fitted, lists, on_objects
 
 from bayeskern.workers import Workers
 
+pytestmark = pytest.mark.xdist_group("workers")  # so that the shared job runs once
+
 JOB = [workers_job.__file__]
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 ENVIRONMENT = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": LOOPBACK}

@@ -75,7 +75,9 @@ class Kernel(Configurable):
 
     def matvec(self, x: Tensor, z: Tensor, vectors: Tensor) -> Tensor:
         """k(x, z) @ vectors for plain matrices, a block of rows at a time."""
-        return cross_product(self._terms(x, z), vectors)
+        # Terms may have only a first derivative.
+        terms = Kernel._terms(self, x, z) if torch.is_grad_enabled() else self._terms(x, z)
+        return cross_product(terms, vectors)
 
     def features(self, x: Tensor) -> Tensor | None:
         """A finite φ with φ(x)·φ(z) = k(x, z) exactly, if there is one."""

@@ -51,6 +51,5 @@ class _ClosedForm(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         u, v, shape = ctx.saved_tensors
-        slope = upstream * shape
-        left, right = ((ctx.factor * w.mT).to(slope.dtype) for w in (u, v))
-        return (right @ slope.mT).mT, (left @ slope).mT, None, None, None
+        slope = (upstream * shape).to(u.dtype)  # the lifted rows cancel, so their products need every digit
+        return ((ctx.factor * v.mT) @ slope.mT).mT, ((ctx.factor * u.mT) @ slope).mT, None, None, None

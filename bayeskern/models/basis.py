@@ -28,22 +28,17 @@ class Basis(nn.Module):
         """cov(u, u)."""
         raise NotImplementedError
 
-    def cross_and_diagonal(self, x: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-        """cov(f(x), u) and var f(x)."""
-        raise NotImplementedError
-
     def prior(self, x: Tensor) -> list[Tensor]:
         """cov(f(x), f(x))."""
         raise NotImplementedError
 
     def mixed(self, weights: Tensor, x: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
         """cov(u, u), cov(f(x), u) and var f(x) at these weights. The second may be rounded to `dtype`."""
-        own, cross, diagonal = (weighted_sum(weights, t) for t in (self.own(), *self.cross_and_diagonal(x)))
-        return own, cross, diagonal
+        raise NotImplementedError
 
     def prepared(self) -> Callable[[Tensor], Any]:
-        """`cross_and_diagonal` for many calls, once the parameters are final."""
-        return self.cross_and_diagonal
+        """x → each term's cov(f(x), u) and var f(x), once the parameters are final."""
+        raise NotImplementedError
 
 
 class Points(Basis):
@@ -96,10 +91,6 @@ class Points(Basis):
     def own(self) -> list[Tensor]:
         return self.prior(self.positions)
 
-    def cross_and_diagonal(self, x: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-        z = self.positions
-        return [term.forward(x, z) for term in self.terms], [term.diag(x) for term in self.terms]
-
     def prior(self, x: Tensor) -> list[Tensor]:
         return [term.forward(x, x) for term in self.terms]
 
@@ -148,6 +139,13 @@ class Features(Basis):
 
     def prior(self, x: Tensor) -> list[Tensor]:
         return [phi @ phi.mT for phi in (feature_map.forward(x) for feature_map in self.maps)]
+
+    def mixed(self, weights: Tensor, x: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
+        own, cross, diagonal = (weighted_sum(weights, t) for t in (self.own(), *self.cross_and_diagonal(x)))
+        return own, cross, diagonal
+
+    def prepared(self) -> Callable[[Tensor], Any]:
+        return self.cross_and_diagonal
 
     def _side_by_side(self, blocks: Sequence[Tensor]) -> list[Tensor]:
         return [
