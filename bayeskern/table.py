@@ -8,7 +8,7 @@ its own each time that it is read.
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from hashlib import blake2b
 from numbers import Integral, Real
 from types import SimpleNamespace
@@ -113,7 +113,7 @@ def view_table(X: Any) -> Table:
         if not _is_viewable(X):
             values = check_array(X, dtype=np.float64, order="C", ensure_all_finite=False, input_name="X")
             values = values if _is_viewable(values) else np.array(values)
-        columns = tuple(Column(position) for position in range(values.shape[1]))
+        columns = _unnamed_columns(values.shape[1])
     elif X.empty:
         raise ValueError(f"X has shape {X.shape}; at least one row and one column are needed.")
     else:
@@ -171,6 +171,11 @@ def _extremes(values: np.ndarray) -> np.ndarray:
         low = np.where(values[least, columns] < values[low, columns], least, low)
         high = np.where(values[greatest, columns] > values[high, columns], greatest, high)
     return np.concatenate([low, high])
+
+
+@lru_cache(maxsize=8)  # making them is a twentieth of one row's prediction
+def _unnamed_columns(count: int) -> tuple[Column, ...]:
+    return tuple(map(Column, range(count)))
 
 
 def _is_viewable(X: Any) -> bool:

@@ -33,9 +33,9 @@ def epoch(step, x, y):
 CURVES = {  # how to make a pass, the powers of two that times 1,024 are the rows, and the line's style
     "exact": (lambda x, y: exact_step.ours(x, y, [2.0]), range(4), "C0o-"),
     "exact, GPyTorch": (lambda x, y: exact_step.theirs(x, y, [2.0]), range(3), "C0x--"),
-    "iterative": (lambda x, y: exact_step.ours(x, y, [2.0], "iterative"), range(1, 6), "C1o-"),
-    "sparse": (our_epoch, range(0, 9, 2), "C2o-"),
-    "sparse, GPyTorch": (their_epoch, range(0, 9, 2), "C2x--"),
+    "iterative": (lambda x, y: exact_step.ours(x, y, [2.0], "iterative"), range(1, 5), "C1o-"),
+    "sparse": (our_epoch, range(0, 8, 2), "C2o-"),
+    "sparse, GPyTorch": (their_epoch, range(0, 8, 2), "C2x--"),
 }
 
 
@@ -43,7 +43,7 @@ def measure(make, rows, device):
     x, y, _ = exact_step.problem(rows, 1, device)
     one_pass = make(x, y)
     peak = common.peak_bytes(one_pass, device)  # also warms up
-    return min(common.median_seconds({"": one_pass}, 0)[""] for _ in range(1 + 2 * (rows < 5000))), peak / 1e6
+    return min(common.median_seconds({"": one_pass}, 0)[""] for _ in range(1 + 2 * (rows < 3000))), peak / 1e6
 
 
 if __name__ == "__main__":

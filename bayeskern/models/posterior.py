@@ -167,11 +167,11 @@ class ShallowPosterior(Posterior):
     def _cross_and_diagonal(self) -> Callable[[Tensor], Any]:
         return self.basis.prepared()
 
-    def _build_draws(self) -> list[tuple[Tensor, Predictor]]:
+    def _build_draws(self) -> list[tuple[tuple[Tensor, ...], Predictor]]:
         # As many as fit in about 400 MB. The larger the table, the less the draws' predictions differ.
         affordable = 2**25 // ((1 + self.model.likelihood.n_outputs) * self.basis.size**2)
         draws = self.model.weight_draws(min(max(affordable, 8), 64))
-        return [(weights, Predictor(self.model.conditional(weights, *self.data))) for weights in draws]
+        return [(w.unbind(), Predictor(self.model.conditional(w, *self.data))) for w in draws]
 
     def including(self, columns: Sequence[Column]) -> Posterior:
         if (basis := including(self.basis, columns)) is self.basis:
@@ -186,7 +186,7 @@ class ShallowPosterior(Posterior):
 
     def means(self, x: Tensor) -> Tensor:
         """Each term meets the coefficients of all draws in one product."""
-        weights = torch.stack([weights for weights, _ in self.draws])
+        weights = torch.stack([torch.stack(weights) for weights, _ in self.draws])
         alphas = torch.stack([predictor.alpha for _, predictor in self.draws], 1)
         terms = (cross @ alphas.flatten(1) for cross in self._cross_and_diagonal(x)[0])
         means = weighted_sum(weights.mT[..., None], (term.view(len(x), len(weights), -1) for term in terms))
