@@ -14,7 +14,7 @@ def constant(numbers: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
     return _cached(tuple(array.flat), array.shape, dtype, device)
 
 
-@functools.cache  # unbounded, as a CUDA graph may still read any of them
+@functools.lru_cache(maxsize=4096)
 def _cached(
     numbers: tuple[Any, ...], shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
 ) -> Tensor:

@@ -17,6 +17,7 @@ from torch.overrides import TorchFunctionMode
 import bayeskern as bk
 from bayeskern.inference.elbo import elbo
 from bayeskern.inference.isolation import isolated
+from bayeskern.inference.step import Step
 from bayeskern.kernels import RBF, ArcCosine, Categorical, Linear, Matern, Periodic
 
 
@@ -95,46 +96,19 @@ def test_auto_uses_cuda_and_leaves_its_generator_alone(model, data):
 
 
 @pytest.mark.cuda
-def test_a_captured_fit_is_the_eager_one(model, data, monkeypatch):
-    model.set_params(max_steps=40, batch_size=30)  # two sizes of batch
-    captured = clone(model).fit(*data).fit_report_
-    monkeypatch.setattr(
-        "bayeskern.inference.step.Captured.__call__", lambda self, *rows: self._function(*rows)
-    )
-    eager = model.fit(*data).fit_report_
-    is_svi = captured.inference != "iterative" and (captured.inference != "exact" or "kernels" in vars(model))
-    assert (captured.cuda_graph, eager.cuda_graph) == (is_svi, False)
-    np.testing.assert_allclose(captured.losses, eager.losses, rtol=1e-3, atol=1e-2)
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("inference", ["sparse", "features"])
-def test_priors_columns_and_categories_are_captured(inference, wave):
-    kernel, *data = mixed(wave)
-    assert bk.GPRegressor(kernel, inference=inference, max_steps=10).fit(*data).fit_report_.cuda_graph
-
-
-class ReadsBack(RBF):
-    def profile(self, r2):
-        return super().profile(r2) if r2.isfinite().all() else r2
-
-
-class WaitsUnseen(RBF):
-    """Fails only once the capture has begun."""
-
-    def profile(self, r2):
-        torch.cuda.synchronize()
-        return super().profile(r2)
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("kernel", [ReadsBack(), WaitsUnseen()], ids=repr)
-def test_a_kernel_that_cannot_be_captured_still_fits(kernel, wave):
-    settings = {"inference": "sparse", "n_inducing": 16, "max_steps": 30, "batch_size": 40, "random_state": 0}
-    eager, captured = (bk.GPRegressor(k, **settings).fit(*wave).fit_report_ for k in (kernel, RBF()))
-    torch.cuda.empty_cache()
-    assert (eager.cuda_graph, captured.cuda_graph) == (False, True)
-    np.testing.assert_allclose(eager.losses, captured.losses, rtol=1e-6)
+def test_a_minibatch_step_never_waits_for_the_device(model, data):
+    if model.set_params(max_steps=0).fit(*data).fit_report_.inference in ("exact", "iterative"):
+        pytest.skip("a factorisation's flag or a solver's residual is read back")
+    X, y = model.to_tensors(*data)
+    with isolated(0, X.device):
+        step = Step(model.model_, len(X), X.device)
+        step(X, y)  # fills caches
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            loss = step(X, y)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    assert loss.isfinite()
 
 
 @pytest.mark.cuda

@@ -13,7 +13,7 @@ import bayeskern as bk
 from bayeskern.inference.elbo import elbo
 from bayeskern.inference.isolation import isolated
 from bayeskern.kernels import RBF, ArcCosine, Linear, Matern, Periodic, RationalQuadratic, Stationary
-from bayeskern.linalg import cholesky, fusion, marginal, products
+from bayeskern.linalg import cholesky, marginal, products
 
 CPU = torch.device("cpu")
 
@@ -31,13 +31,6 @@ class Flatter(RBF):
 class Shifted(Matern):
     def forward(self, x, z):
         return 1 + super().forward(x, z)
-
-
-class Bessel(Stationary):
-    """Uses an operation that is not transcribed."""
-
-    def profile(self, r2):
-        return torch.special.i0e(r2)
 
 
 STATIONARY = [RBF([1.0, 2.0, 3.0]), Periodic(2.0), RationalQuadratic(2.0, 0.7), Cauchy(), Flatter()]
@@ -131,56 +124,9 @@ def test_float32_reaches_the_loss_of_float64(inference, noise, device, rng):
     assert single.losses[-20:].mean() < double.losses[-20:].mean() + (0.01 if noise else 0.3) * len(X)
 
 
-class TorchAsTriton:
-    """Stands in for `triton.language` and its `libdevice`."""
-
-    load, maximum, minimum = staticmethod(lambda value: value), torch.clamp_min, torch.clamp_max
-
-    def __init__(self, constants=None):
-        self.constants = constants
-
-    def __add__(self, position):
-        return self.constants[position]
-
-    def __getattr__(self, name):
-        return getattr(torch, name)
-
-
-@pytest.mark.parametrize("kernel", STATIONARY, ids=repr)
-def test_a_transcribed_profile_is_the_profile(kernel):
-    r2 = 9 * torch.rand(50, dtype=torch.float64)
-    source, constants = fusion.transcribe(kernel.profile, r2)
-    scope = {"tl": TorchAsTriton(), "libdevice": TorchAsTriton()}
-    exec(source, scope)
-    torch.testing.assert_close(scope["profile"](r2, TorchAsTriton(constants)), kernel.profile(r2).detach())
-
-
-@pytest.mark.parametrize(
-    "profile",
-    [
-        Bessel().profile,
-        lambda r2: r2 / r2.max(),
-        lambda r2: r2[:1].exp(),
-        lambda r2: r2.div(2, rounding_mode="floor"),
-    ],
-)
-def test_a_profile_that_cannot_be_transcribed_is_refused(profile):
-    with pytest.raises(NotImplementedError):
-        fusion.transcribe(profile, torch.ones(1))
-
-
 @pytest.mark.cuda
-@pytest.mark.parametrize(
-    ("kernel", "columns", "vectors"),
-    [*((kernel, 3, 5) for kernel in [*KERNELS, Bessel()]), (RBF(), 1, 1), (Matern(2.5, 5.0), 40, 70)],
-    ids=repr,
-)
-def test_fused_products_are_the_plain_ones(kernel, columns, vectors):
+@pytest.mark.parametrize("kernel", KERNELS, ids=repr)
+def test_products_on_a_gpu_are_the_matrix_times_the_vectors(kernel):
     kernel = copy.deepcopy(kernel).cuda()
-    x, right = (torch.randn(4111, width, dtype=torch.float64, device="cuda") for width in (columns, vectors))
-    with torch.no_grad():
-        matrix = kernel(x)
-        torch.testing.assert_close(products.product(kernel, x, right), matrix @ right)
-        torch.testing.assert_close(kernel.matvec(x, x[:77], right[:77]), matrix[:, :77] @ right[:77])
-        fused = [fusion.fused_product(term, right) is not None for term in kernel._terms(x, x)]
-    assert any(fused) != isinstance(kernel, Shifted | Bessel)
+    x, right = (torch.randn(4111, width, dtype=torch.float64, device="cuda") for width in (3, 5))
+    torch.testing.assert_close(products.product(kernel, x, right), kernel(x).detach() @ right)

@@ -163,4 +163,3 @@ def test_two_processes_on_a_gpu_fit_the_model_of_one(tmp_path):
         assert [process.returncode for process in processes] == [0, 0], errors
     for name, model in loaded(tmp_path)[1].items():
         assert_same(model, fitted(CASES[name]().set_params(device="cuda")))
-        assert not model.fit_report_.cuda_graph

@@ -39,7 +39,6 @@ class Run:
         self.max_steps, self.max_time = max_steps, max_time or math.inf
         self.steps = self.rollbacks = 0
         self.losses: list[float] = []
-        self.cuda_graph = False
         self.stopped_by: str | None = None
         self.is_guarded = False  # then a fit takes small steps from one start, so that it can stop early
         self.held_out_loss: Callable[[], float] | None = None  # for each row; if set, it decides when to stop
@@ -76,7 +75,6 @@ class Run:
             seconds=self.seconds,
             losses=np.array(self.losses),
             rollbacks=self.rollbacks,
-            cuda_graph=self.cuda_graph,
             **details,
         )
 

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
-from bayeskern.inference.capture import Captured
 from bayeskern.inference.elbo import Program, elbo
 from bayeskern.inference.schedule import Recipe
 from bayeskern.workers import Workers, team
@@ -41,31 +40,28 @@ Evaluate = Callable[[Tensor, Tensor], Evaluation]
 
 
 class Step:
-    """One fused optimiser. What varies between steps is kept in tensors, where a CUDA graph finds it."""
+    """Adam's update and the natural gradient's, from one evaluation."""
 
-    def __init__(self, program: Trainable, rows: int, device: torch.device, capture: bool = True) -> None:
-        optimiser = _Adam(
+    def __init__(self, program: Trainable, rows: int, device: torch.device) -> None:
+        self._program, self._rows = program, rows
+        self._optimiser = _Adam(
             {factor * program.recipe.rate: group for factor, group in program.relative_rates().items()}
         )
         learned = [parameter for parameter in program.parameters() if parameter.requires_grad]
         self._pace, self._weight = (torch.ones((), dtype=torch.float64, device=device) for _ in range(2))
-        evaluate: Evaluate = partial(_evaluate, program, learned, rows, self._weight)
+        self._evaluate: Evaluate = partial(_evaluate, program, learned, rows, self._weight)
         if isinstance(members := team(), Workers):
-            evaluate, capture = _Pooled(evaluate, program, members), False
-        update = partial(_update, program, optimiser, evaluate, rows, self._pace)
-        self._update: Callable[[Tensor, Tensor], Tensor] = (
-            Captured(update) if device.type == "cuda" and capture else update
-        )
+            self._evaluate = _Pooled(self._evaluate, program, members)
 
     def __call__(self, X: Tensor, y: Tensor, pace: float = 1.0, divergence_weight: float = 1.0) -> Tensor:
         """The loss before the update, at the divergence's full weight. It stays on the device."""
         self._pace.fill_(pace)
         self._weight.fill_(divergence_weight)
-        return self._update(X, y)
-
-    @property
-    def is_captured(self) -> bool:
-        return isinstance(self._update, Captured) and bool(self._update.graphs)
+        loss, returned, batch = self._evaluate(X, y)
+        with torch.no_grad():
+            self._program.natural_step(returned, self._pace, batch == self._rows)
+            self._optimiser.step(self._pace.float())
+        return loss
 
 
 class _Adam:
@@ -146,13 +142,3 @@ def _evaluate(
         loss.backward(inputs=learned)
     with torch.no_grad():
         return Evaluation(bound.loss(), bound.returned, len(X))
-
-
-def _update(
-    program: Trainable, optimiser: _Adam, evaluate: Evaluate, rows: int, pace: Tensor, X: Tensor, y: Tensor
-) -> Tensor:
-    loss, returned, batch = evaluate(X, y)
-    with torch.no_grad():
-        program.natural_step(returned, pace, batch == rows)
-        optimiser.step(pace.float())
-    return loss

@@ -40,7 +40,6 @@ def svi(program: Trainable, X: Tensor, y: Tensor, run: Run, batch_size: int) -> 
         if math.isfinite(sum(losses) + checksum):
             sound = start
             run.record(losses)
-            run.cuda_graph = step.is_captured
             if schedule.has_converged():
                 run.stopped_by = "convergence"
             continue
@@ -51,7 +50,7 @@ def svi(program: Trainable, X: Tensor, y: Tensor, run: Run, batch_size: int) -> 
                 "bayeskern.testing.check_kernel, and check the values you gave; dtype='float64' may help."
             )
         restore(program, sound)
-        step = Step(program, rows, X.device, capture=False)  # only then can it add jitter, or name a fault
+        step = Step(program, rows, X.device)
         if run.rollbacks > MAX_ROLLBACKS:
             run.stopped_by = "a loss that was not finite"
 

@@ -36,11 +36,7 @@ def noisy_cholesky(kernel: Any, x: Tensor, noise: Tensor) -> tuple[Tensor, float
 
     _, status = torch.linalg.cholesky_ex(fill(), out=(matrix, x.new_empty((), dtype=torch.int32)))
     failed = (status != 0) | ~matrix.diagonal().isfinite().all()
-    if x.is_meta or (x.is_cuda and torch.cuda.is_current_stream_capturing()):
-        # Nothing can be read back here. A NaN makes the fit take these steps again, uncaptured.
-        matrix.diagonal().masked_fill_(failed, torch.nan)
-        return matrix, 0.0
-    return cholesky(fill()) if failed else (matrix, 0.0)
+    return cholesky(fill()) if not x.is_meta and failed else (matrix, 0.0)
 
 
 class _LogMarginal(torch.autograd.Function):

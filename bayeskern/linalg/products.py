@@ -8,7 +8,6 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from bayeskern.binding import differentiable_tensors
-from bayeskern.linalg.fusion import fused_product
 from bayeskern.linalg.terms import Term, pull_back, tile
 from bayeskern.linalg.tiles import lower_tiles, row_count
 from bayeskern.workers import Team, team
@@ -16,21 +15,12 @@ from bayeskern.workers import Team, team
 
 @torch.no_grad()
 def product(kernel: Any, x: Tensor, vectors: Tensor) -> Tensor:
-    """k(x, x) @ vectors, without gradients. What is not fused is evaluated on one triangle only.
-
-    The processes of a fit share the columns of a fused term, and the tiles of the others.
-    """
-    members = team()
-    own = members.part(len(x))
+    """k(x, x) @ vectors, without gradients, from the tiles of one triangle. Processes share the tiles."""
+    members, terms = team(), list(kernel._terms(x, x))
     rows_first = vectors.mT.contiguous()  # BLAS is twice as fast with the short side first
-    total, plain = torch.zeros_like(rows_first), []
-    for term in kernel._terms(x, x):
-        if (fused := fused_product(term._replace(v=term.v[own]), vectors[own])) is None:
-            plain.append(term)
-        else:
-            total += fused.mT
-    for rows, columns in lower_tiles(len(x), x.device)[_turns(members)] if plain else ():
-        values = tile(plain, rows, columns)
+    total = torch.zeros_like(rows_first)
+    for rows, columns in lower_tiles(len(x), x.device)[_turns(members)]:
+        values = tile(terms, rows, columns)
         total[:, columns].addmm_(rows_first[:, rows], values)
         if rows != columns:
             total[:, rows].addmm_(rows_first[:, columns], values.mT)
@@ -46,8 +36,6 @@ def cross_product(terms: Iterable[Term], vectors: Tensor) -> Tensor:
     """The terms' sum times `vectors`, a block of rows at a time."""
 
     def of(term: Term) -> Tensor:
-        if not torch.is_grad_enabled() and (fused := fused_product(term, vectors)) is not None:
-            return fused
         blocks = term.u.split(row_count(len(term.v), term.u.device))
         return term.weight * torch.cat([term.function(block, term.v) @ vectors for block in blocks])
 

@@ -138,7 +138,7 @@ class WeightPosterior(nn.Module):
 
 
 class _HalfCauchy(dist.HalfCauchy):
-    """The stock constructor copies a zero to the device, which a CUDA graph cannot hold."""
+    """The stock constructor copies a zero to the device, which would make every step wait."""
 
     def __init__(self, scale: Tensor) -> None:
         cauchy, fold = dist.Cauchy(torch.zeros_like(scale), scale), dist.transforms.AbsTransform()
