@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 NEEDS_DATA = $(if $(DATA),,$(error name the folder of data sets: make $@ DATA=DIR))
 
-.PHONY: demo test test-cuda lint bench tables
+.PHONY: demo test cuda lint speed bench tables
 
 demo: .venv/installed
 	$(BIN)/python -m bayeskern.demo
@@ -11,8 +11,13 @@ demo: .venv/installed
 test: .venv/installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
-test-cuda: .venv/installed-dev
+cuda: .venv/installed-dev .venv/installed-bench
 	$(BIN)/pytest -m cuda
+	$(BIN)/python benchmarks/sparse_step.py --device cuda
+	$(BIN)/python benchmarks/deep_step.py --device cuda
+	$(BIN)/python benchmarks/exact_step.py --device cuda --cases 16000x1
+	$(BIN)/python benchmarks/prediction.py --device cuda
+	$(BIN)/python benchmarks/iterative.py --device cuda --rows 250000 --max-time 600 --sparse-time 60
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -20,9 +25,21 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+speed: .venv/installed-bench
+	$(NEEDS_DATA)
+	$(BIN)/python benchmarks/growth.py
+	$(BIN)/python benchmarks/exact_step.py
+	$(BIN)/python benchmarks/sparse_step.py
+	$(BIN)/python benchmarks/sparse_race.py --data "$(DATA)"
+	$(BIN)/python benchmarks/deep_step.py
+	$(BIN)/python benchmarks/prediction.py
+	$(BIN)/python benchmarks/iterative.py --data "$(DATA)"
+	$(BIN)/python benchmarks/streaming.py tables --data "$(DATA)"
+	$(BIN)/python benchmarks/streaming.py scaling --models deep --seconds 300
+	$(BIN)/python benchmarks/streaming.py scaling --models sparse features "Bayesian MKL" --seconds 10
+
 bench: .venv/installed-bench
 	$(NEEDS_DATA)
-	$(BIN)/python benchmarks/exact_step.py
 	$(BIN)/python benchmarks/deep_gp.py --data "$(DATA)"
 	$(BIN)/python benchmarks/mkl_speed.py --data "$(DATA)"
 	$(BIN)/python benchmarks/mkl_memory.py
