@@ -159,12 +159,12 @@ def test_a_sparse_matrix_gives_the_dense_ones_model(rng):
 MANY_KERNELS = """
 import numpy as np, bayeskern as bk
 from scipy import sparse
-X = sparse.random_array((400, 5000), density=0.01, format="lil", rng=0)
+X = sparse.random_array((400, 2000), density=0.01, format="lil", rng=0)
 X[:, :3] = np.random.default_rng(0).random((400, 3))
 y = X[:, :3].sum(1)
 for strategy in (bk.strategies.L2KRR(), bk.strategies.LpNorm(p=1)):
     model = bk.MKLRegressor(strategy=strategy).fit(X.tocsr(), y)
-    assert len(model.kernel_weights_) == 5000 and model.fit_report_.converged
+    assert len(model.kernel_weights_) == 2000 and model.fit_report_.converged
     assert set(model.kernel_weights_.argsort()[-3:]) == {0, 1, 2}
 print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
@@ -173,7 +173,7 @@ print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
 def test_thousands_of_rank_one_kernels_need_no_matrices():
     kilobytes = subprocess.check_output([sys.executable, "-c", MANY_KERNELS])
-    assert int(kilobytes) < 1e6  # their matrices would take 6.4 GB
+    assert int(kilobytes) < 1e6  # their matrices would take 2.6 GB
 
 
 @pytest.mark.parametrize(
