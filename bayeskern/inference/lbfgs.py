@@ -7,53 +7,42 @@ import torch
 from scipy.optimize import OptimizeResult, minimize
 from torch import Tensor, nn
 
-from bayeskern.inference.elbo import Program, elbo
+from bayeskern.inference.elbo import Program
+from bayeskern.inference.objective import Objective
 from bayeskern.inference.run import Run
 from bayeskern.parameters import Parameter
-from bayeskern.workers import team
 
 REACH = 20.0  # a positive value stays within a factor of e²⁰ of its start
 
 
 def lbfgs(program: Program, X: Tensor, y: Tensor, run: Run) -> None:
     assert isinstance(program, nn.Module)
-    parameters = [parameter for parameter in program.parameters() if parameter.requires_grad]
+    evaluate = Objective(program, X, y)
+    parameters = evaluate.parameters
     if not run.goes_on():
         return
     if not parameters:
         run.stopped_by = "convergence"
         return
     rows, sizes = len(X), [parameter.numel() for parameter in parameters]
-    best_loss, best = math.inf, _flatten(parameters)
-
-    def assign(vector: np.ndarray) -> None:
-        for parameter, block in zip(parameters, torch.tensor(vector).split(sizes), strict=True):
-            parameter.detach().copy_(block.view_as(parameter))
+    best_loss, best = math.inf, evaluate.point()
 
     def objective(vector: np.ndarray) -> tuple[float, np.ndarray]:
         """The loss for each row, from its starting value, so that tolerances mean the same in any units."""
         nonlocal best_loss, best
         if run.losses and not run.goes_on():
             raise StopIteration
-        assign(vector)
         try:
-            loss = elbo(program, X, y, rows).loss()
-            gradient = _flatten(torch.autograd.grad(loss, parameters, materialize_grads=True))
-            loss, gradient = team().agreed((loss.detach().cpu(), gradient))
-            if not (loss.isfinite() and np.isfinite(gradient).all()):
-                raise torch.linalg.LinAlgError(
-                    "The loss or its gradient is not finite. "
-                    "Test the kernel with bayeskern.testing.check_kernel."
-                )
+            loss, gradient = evaluate(vector)
         except torch.linalg.LinAlgError:
             if not run.losses:
                 raise
             run.rollbacks += 1
             return 1.0, np.zeros_like(vector)  # worse than the start, so the line search steps back
-        run.record([loss.item()])
+        run.record([loss])
         if run.losses[-1] < best_loss:
             best_loss, best = run.losses[-1], vector.copy()
-        return (run.losses[-1] - run.losses[0]) / rows, gradient / rows
+        return (run.losses[-1] - run.losses[0]) / rows, gradient
 
     def count(intermediate_result: OptimizeResult) -> None:
         run.steps += 1
@@ -76,8 +65,4 @@ def lbfgs(program: Program, X: Tensor, y: Tensor, run: Run) -> None:
         run.stopped_by = "convergence" if at_optimum else "a failed line search"
     except StopIteration:
         pass
-    assign(best)
-
-
-def _flatten(tensors: "list[nn.Parameter] | tuple[Tensor, ...]") -> np.ndarray:
-    return torch.cat([tensor.detach().reshape(-1).double() for tensor in tensors]).cpu().numpy()
+    evaluate.assign(best)

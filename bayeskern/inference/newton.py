@@ -10,44 +10,14 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from scipy.optimize import brentq
-from torch import Tensor, nn
 
-from bayeskern.inference.elbo import Program, elbo
+from bayeskern.inference.objective import Objective
 from bayeskern.inference.run import Run
-from bayeskern.workers import team
 
 NUDGE = 1e-3  # for finite differences; parameters are on a unit scale
 RADIUS, MAX_RADIUS = 1.0, 2.0
 LEAST_CURVATURE = 1e-3
 RESERVE = 3  # steps' worth of time: the next one, and what follows the fit
-
-
-class Objective:
-    """The loss, and its gradient for each row, as a function of one vector of all that is learned."""
-
-    def __init__(self, program: Program, X: Tensor, y: Tensor) -> None:
-        assert isinstance(program, nn.Module)
-        self.program, self.X, self.y = program, X, y
-        self.parameters = [parameter for parameter in program.parameters() if parameter.requires_grad]
-
-    def point(self) -> np.ndarray:
-        return _flatten(self.parameters)
-
-    def assign(self, point: np.ndarray) -> None:
-        blocks = torch.tensor(point).split([parameter.numel() for parameter in self.parameters])
-        for parameter, block in zip(self.parameters, blocks, strict=True):
-            parameter.detach().copy_(block.view_as(parameter))
-
-    def __call__(self, point: np.ndarray) -> tuple[float, np.ndarray]:
-        self.assign(point)
-        loss = elbo(self.program, self.X, self.y, len(self.X)).loss()
-        gradient = _flatten(list(torch.autograd.grad(loss, self.parameters, materialize_grads=True)))
-        loss, gradient = team().agreed((loss.detach().cpu(), gradient))
-        if not (loss.isfinite() and np.isfinite(gradient).all()):
-            raise torch.linalg.LinAlgError(
-                "The loss or its gradient is not finite. Test the kernel with bayeskern.testing.check_kernel."
-            )
-        return loss.item(), gradient / len(self.X)
 
 
 def newton(
@@ -122,7 +92,3 @@ def _bfgs(curvature: np.ndarray, step: np.ndarray, change: np.ndarray) -> np.nda
         + np.outer(change, change) / (step @ change)
         - np.outer(expected, expected) / (step @ expected)
     )
-
-
-def _flatten(tensors: "list[nn.Parameter] | list[Tensor]") -> np.ndarray:
-    return torch.cat([tensor.detach().reshape(-1).double() for tensor in tensors]).cpu().numpy()

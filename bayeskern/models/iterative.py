@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from bayeskern.inference.newton import Objective, newton
+from bayeskern.inference.newton import newton
+from bayeskern.inference.objective import Objective
 from bayeskern.inference.run import Run
 from bayeskern.inference.schedule import Recipe
 from bayeskern.inference.svi import svi
