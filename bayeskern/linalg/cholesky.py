@@ -16,11 +16,7 @@ def cholesky(matrix: Tensor) -> tuple[Tensor, float]:
     factor, failed = torch.linalg.cholesky_ex(matrix)
     if not failed and factor.diagonal().isfinite().all():
         return factor, 0.0
-    if not matrix.tril().isfinite().all():
-        raise torch.linalg.LinAlgError(
-            "The kernel gave NaN or infinite values. Test it with bayeskern.testing.check_kernel; "
-            "if its values overflow, use .normalize()."
-        )
+    require_finite(matrix.tril())
     scale = float(matrix.diagonal().mean()) or 1.0
     for jitter in JITTERS:
         factor, failed = torch.linalg.cholesky_ex(_add_to_diagonal(matrix, jitter * scale))
@@ -31,6 +27,14 @@ def cholesky(matrix: Tensor) -> tuple[Tensor, float]:
         "Test it with bayeskern.testing.check_kernel. If it is a precomputed matrix that was rounded, "
         "keep more digits, or add a little to its diagonal."
     )
+
+
+def require_finite(values: Tensor) -> None:
+    if not values.isfinite().all():
+        raise torch.linalg.LinAlgError(
+            "The kernel gave NaN or infinite values. Test it with bayeskern.testing.check_kernel; "
+            "if its values overflow, use .normalize()."
+        )
 
 
 def ridged_cholesky(matrix: Tensor, ridge: float = RIDGE) -> Tensor:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from bayeskern.linalg.cholesky import cholesky, invert_lower, solve_lower
+from bayeskern.linalg.cholesky import cholesky, invert_lower, require_finite, solve_lower
 from bayeskern.linalg.neighbours import clusters
 
 CPU_ENTRIES = 2**27  # 1 GB
@@ -40,11 +40,7 @@ def pivoted_cholesky(kernel: Any, x: Tensor, noise: Tensor, rank: int, generator
         times = torch.empty(len(x), dtype=x.dtype).exponential_(generator=generator).to(x.device)
         pivots = (remaining / times).topk(min(PIVOTS, len(factor) - start)).indices
         rows = kernel.forward(x[pivots], x).addmm(factor[:found, pivots].mT, factor[:found], alpha=-1)
-        if not rows.isfinite().all():
-            raise torch.linalg.LinAlgError(
-                "The kernel gave NaN or infinite values. Test it with bayeskern.testing.check_kernel; "
-                "if its values overflow, use .normalize()."
-            )
+        require_finite(rows)
         values, vectors = torch.linalg.eigh(rows[:, pivots])
         independent = values > rounding
         # Without the shift, small values would magnify rounding until FᵀF exceeded the kernel.
