@@ -82,7 +82,7 @@ class Bare(nn.Module):
 def ours(kernel, x, y):
     settings = {"hidden": (WIDTH,), "n_features": FEATURES, "dtype": "float32", "device": x.device}
     model = bk.DeepGPRegressor(getattr(bk.kernels, kernel)(), max_steps=0, **settings).fit(x, y).model_
-    return Step(model, ROWS, x.device)
+    return Step(model, ROWS)
 
 
 def floor(kernel, device):

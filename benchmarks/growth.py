@@ -19,7 +19,7 @@ INDUCING, BATCH = 256, 1024
 def our_epoch(x, y):
     settings = {"inference": "sparse", "n_inducing": INDUCING, "max_steps": 0, "device": x.device}
     model = bk.GPRegressor(bk.kernels.RBF(), **settings).fit(x[:2000], y[:2000]).model_
-    return epoch(Step(model, len(x), x.device), x, y)
+    return epoch(Step(model, len(x)), x, y)
 
 
 def their_epoch(x, y):

@@ -28,7 +28,7 @@ def updates(name, dtype, device):
     y = x[:, 0].sin() + 0.3 * torch.randn_like(x[:, 0])
     our_kernel, their_kernel = KERNELS[name]
     settings = {"inference": "sparse", "n_inducing": INDUCING, "dtype": dtype, "device": device}
-    ours = Step(bk.GPRegressor(our_kernel(), max_steps=1, **settings).fit(x, y).model_, ROWS, x.device)
+    ours = Step(bk.GPRegressor(our_kernel(), max_steps=1, **settings).fit(x, y).model_, ROWS)
     theirs, natural = (
         peers.stepper(peers.Sparse(x.to(dtype), their_kernel(COLUMNS), INDUCING, natural=natural), ROWS)
         for natural in (False, True)

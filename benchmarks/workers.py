@@ -33,7 +33,7 @@ def stepper(estimator, x, y, batch, is_shared):
     model = estimator.fit(x[:4096], y[:4096]).model_
     context = nullcontext if is_shared else partial(together, False)
     with context():
-        step, batches = Step(model, ROWS, x.device), minibatches(x, y, batch)
+        step, batches = Step(model, ROWS), minibatches(x, y, batch)
 
     def turn():
         with isolated(0, x.device), context():

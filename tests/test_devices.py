@@ -40,13 +40,12 @@ class HostCopies(TorchFunctionMode):
 def assert_steps_on_meta(estimator, X, y):
     program = estimator.set_params(max_steps=0, device="cpu").fit(X, y).model_.to("meta")
     X, y = (tensor.to("meta") for tensor in estimator.to_tensors(X, y))
-    pace = X.new_ones(())
     with isolated(0, torch.device("cpu")):
         elbo(program, X, y, 80)  # fills caches
         with HostCopies() as copies:
             bound = elbo(program, X, y, 80)
             bound.loss().backward()
-            program.natural_step(bound.returned, pace, False)
+            program.natural_step(bound.returned, 1.0, False)
     assert bound.loss().is_meta
     assert all(parameter.grad.is_meta for group in program.relative_rates().values() for parameter in group)
     assert not copies.found
@@ -101,7 +100,7 @@ def test_a_minibatch_step_never_waits_for_the_device(model, data):
         pytest.skip("a factorisation's flag or a solver's residual is read back")
     X, y = model.to_tensors(*data)
     with isolated(0, X.device):
-        step = Step(model.model_, len(X), X.device)
+        step = Step(model.model_, len(X))
         step(X, y)  # fills caches
         torch.cuda.set_sync_debug_mode("error")
         try:

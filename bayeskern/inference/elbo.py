@@ -18,7 +18,7 @@ class Elbo(NamedTuple):
     divergence: Tensor | float
     returned: Any  # by the model
 
-    def loss(self, divergence_weight: Tensor | float = 1.0) -> Tensor:
+    def loss(self, divergence_weight: float = 1.0) -> Tensor:
         return divergence_weight * self.divergence - self.fit
 
 

@@ -25,7 +25,7 @@ class Trainable(Program, Protocol):
 
     def statistics(self, returned: Any) -> list[Tensor]: ...
 
-    def natural_step(self, returned: Any, pace: Tensor, is_whole_table: bool) -> None: ...
+    def natural_step(self, returned: Any, pace: float, is_whole_table: bool) -> None: ...
 
 
 class Evaluation(NamedTuple):
@@ -36,31 +36,28 @@ class Evaluation(NamedTuple):
     batch: int
 
 
-Evaluate = Callable[[Tensor, Tensor], Evaluation]
+Evaluate = Callable[[Tensor, Tensor, float], Evaluation]
 
 
 class Step:
     """Adam's update and the natural gradient's, from one evaluation."""
 
-    def __init__(self, program: Trainable, rows: int, device: torch.device) -> None:
+    def __init__(self, program: Trainable, rows: int) -> None:
         self._program, self._rows = program, rows
         self._optimiser = _Adam(
             {factor * program.recipe.rate: group for factor, group in program.relative_rates().items()}
         )
         learned = [parameter for parameter in program.parameters() if parameter.requires_grad]
-        self._pace, self._weight = (torch.ones((), dtype=torch.float64, device=device) for _ in range(2))
-        self._evaluate: Evaluate = partial(_evaluate, program, learned, rows, self._weight)
+        self._evaluate: Evaluate = partial(_evaluate, program, learned, rows)
         if isinstance(members := team(), Workers):
             self._evaluate = _Pooled(self._evaluate, program, members)
 
     def __call__(self, X: Tensor, y: Tensor, pace: float = 1.0, divergence_weight: float = 1.0) -> Tensor:
         """The loss before the update, at the divergence's full weight. It stays on the device."""
-        self._pace.fill_(pace)
-        self._weight.fill_(divergence_weight)
-        loss, returned, batch = self._evaluate(X, y)
+        loss, returned, batch = self._evaluate(X, y, divergence_weight)
         with torch.no_grad():
-            self._program.natural_step(returned, self._pace, batch == self._rows)
-            self._optimiser.step(self._pace.float())
+            self._program.natural_step(returned, pace, batch == self._rows)
+            self._optimiser.step(pace)
         return loss
 
 
@@ -76,7 +73,7 @@ class _Adam:
             for rate, group in by_rate.items()
         }
 
-    def step(self, pace: Tensor) -> None:
+    def step(self, pace: float) -> None:
         # Gradients are in nats. A smaller eps turns their rounding into steps, which depend on the units.
         settings: Any = {"beta1": 0.9, "beta2": 0.99, "eps": 1e-4, "weight_decay": 0.0, "fused": True}
         settings |= {"amsgrad": False, "maximize": False}
@@ -97,10 +94,10 @@ class _Pooled:
         self._by_adam = [parameter for group in program.relative_rates().values() for parameter in group]
         self._length = 0  # of the message, which a process must send even if its evaluation fails
 
-    def __call__(self, X: Tensor, y: Tensor) -> Evaluation:
+    def __call__(self, X: Tensor, y: Tensor, divergence_weight: float) -> Evaluation:
         workers, failures = self._workers, X.new_zeros((), dtype=torch.float64)
         try:
-            loss, returned, _ = self._evaluate(X, y)
+            loss, returned, _ = self._evaluate(X, y, divergence_weight)
         except torch.linalg.LinAlgError:
             self._agree_on_length([])
             workers.add_up([failures.add_(1), X.new_zeros(self._length)])
@@ -128,12 +125,7 @@ def _gradient(parameter: nn.Parameter) -> Tensor:
 
 
 def _evaluate(
-    program: Trainable,
-    learned: list[nn.Parameter],
-    rows: int,
-    divergence_weight: Tensor,
-    X: Tensor,
-    y: Tensor,
+    program: Trainable, learned: list[nn.Parameter], rows: int, X: Tensor, y: Tensor, divergence_weight: float
 ) -> Evaluation:
     bound = elbo(program, X, y, rows)
     for parameter in learned:

@@ -18,7 +18,7 @@ def svi(program: Trainable, X: Tensor, y: Tensor, run: Run, batch_size: int) -> 
     rows = len(X)
     schedule = (Schedule if run.held_out_loss is None else HeldOutSchedule)(program.recipe, run, rows)
     batches = minibatches(X, y, batch_size, program.splits_rows)
-    step = Step(program, rows, X.device)
+    step = Step(program, rows)
     # The state at the start of the last block whose losses were all finite.
     sound = snapshot(program)
     while run.goes_on():
@@ -50,7 +50,7 @@ def svi(program: Trainable, X: Tensor, y: Tensor, run: Run, batch_size: int) -> 
                 "bayeskern.testing.check_kernel, and check the values you gave; dtype='float64' may help."
             )
         restore(program, sound)
-        step = Step(program, rows, X.device)
+        step = Step(program, rows)
         if run.rollbacks > MAX_ROLLBACKS:
             run.stopped_by = "a loss that was not finite"
 

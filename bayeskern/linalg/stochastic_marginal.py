@@ -15,7 +15,7 @@ from bayeskern.linalg.conjugate_gradients import conjugate_gradients
 from bayeskern.linalg.preconditioner import Preconditioner
 from bayeskern.linalg.products import bilinear, product
 
-PROBES = 15  # with r, 16 columns
+PROBES = 15
 PROBE_TOLERANCE = 0.05  # its error is then well below the scatter of the probes
 MAX_ITERATIONS = 1000
 

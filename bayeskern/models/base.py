@@ -78,7 +78,7 @@ class Model(nn.Module):
         """The sums over rows that `natural_step` reads."""
         return []
 
-    def natural_step(self, returned: Any, pace: Tensor, is_whole_table: bool) -> None:
+    def natural_step(self, returned: Any, pace: float, is_whole_table: bool) -> None:
         """Update what Adam does not, from the value that `model` returned."""
 
     def state(self) -> list[Tensor]:

@@ -160,8 +160,8 @@ class InducingDeepGP(Model):
     def statistics(self, returned: Update) -> list[Tensor]:
         return returned.statistics.sums
 
-    def natural_step(self, returned: Update, pace: Tensor, is_whole_table: bool) -> None:
-        self.evidence.update(returned.q, returned.statistics, 0.25 * pace.sqrt())
+    def natural_step(self, returned: Update, pace: float, is_whole_table: bool) -> None:
+        self.evidence.update(returned.q, returned.statistics, 0.25 * pace**0.5)
 
     def state(self) -> list[Tensor]:
         return [*self.parameters(), self.evidence.precision]

@@ -87,7 +87,7 @@ class Evidence(nn.Module):
         return Conditional(factor, ((shift[:, None] @ root) @ root.mT)[:, 0], root)
 
     @torch.no_grad()
-    def update(self, q: Whitened, statistics: Statistics, rate: Tensor | float) -> None:
+    def update(self, q: Whitened, statistics: Statistics, rate: float) -> None:
         """A natural-gradient step (Khan & Lin 2017). At rate 1 with Gaussian noise it lands on the best q."""
         slope, curvature = statistics.slope, statistics.curvature
         # A margin for rounding, which could otherwise leave the precision with a negative direction.

@@ -56,9 +56,9 @@ class SparseGP(ShallowModel):
     def statistics(self, returned: Update) -> list[Tensor]:
         return returned.statistics.sums
 
-    def natural_step(self, returned: Update, pace: Tensor, is_whole_table: bool) -> None:
+    def natural_step(self, returned: Update, pace: float, is_whole_table: bool) -> None:
         rate = 0.5 if is_whole_table else 0.25
-        self.evidence.update(returned.q, returned.statistics, rate * pace.sqrt())
+        self.evidence.update(returned.q, returned.statistics, rate * pace**0.5)
 
     def state(self) -> list[Tensor]:
         return [*self.parameters(), self.evidence.precision]
