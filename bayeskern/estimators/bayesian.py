@@ -1,4 +1,4 @@
-"""The fit that all Bayesian estimators share, and what they report about their kernel."""
+"""The fit that all Bayesian estimators share."""
 
 import copy
 from collections.abc import Callable
@@ -7,14 +7,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
 from bayeskern.estimators import inputs, settings
 from bayeskern.estimators.agreement import agree
-from bayeskern.estimators.base import Estimator
+from bayeskern.estimators.summary import SUMMARY_DRAWS, Summarised
 from bayeskern.estimators.warm_start import Structure, continued, fingerprint
 from bayeskern.inference.isolation import isolated
 from bayeskern.inference.run import FitReport, Run
@@ -36,7 +35,6 @@ from bayeskern.workers import Team, Workers, together
 MAX_STEPS = 50_000
 CHUNK = 1024
 GPU_WIDTH = 2**16  # a GPU takes several chunks at once, if their matrices are this wide together
-SUMMARY_DRAWS = 8192
 STREAMING = ("sparse", "features", "inducing")  # these see a batch at a time, and keep no rows
 LIMITS = ("max_steps", "max_time", "batch_size")
 RUN_ARGUMENTS = (*LIMITS, "device", "random_state", "warm_start", "distributed", "verbose")
@@ -61,7 +59,7 @@ class Task:
     last: Model | None = None
 
 
-class BayesianEstimator(Estimator):
+class BayesianEstimator(Summarised):
     """A model family supplies the kernel and the model; a regressor or classifier, the likelihood."""
 
     max_steps: int | None
@@ -141,7 +139,7 @@ class BayesianEstimator(Estimator):
             members.adopt(model.state())  # they differ by rounding
             with torch.no_grad():
                 self._keep(model, x, targets)
-                self._mean_diagonals = model.kernel.mean_diagonals(sample)
+                self._keep_for_summary(sample)
             details = {"jitter": self._posterior.jitter, "noise_floor": likelihood.floor_reached}
             details |= self._posterior.solver_report
             if guard.excess_variance:
@@ -175,20 +173,6 @@ class BayesianEstimator(Estimator):
             kernel = kernel.with_weights(map(Parameter, draws.mean(0)))
         self.kernel_, self.kernel_names_ = kernel, model.kernel.names
         self.kernel_weights_ = draws.mean(0).cpu().numpy()
-
-    def summary(self, level: float = 0.95) -> pd.DataFrame:
-        """Each kernel's weight, and its share of the prior variance (weight × mean training diagonal).
-
-        For Bayesian MKL both are posterior means, and `low` and `high` bound the share's credible interval.
-        """
-        check_is_fitted(self)
-        tail = (1 - settings.level(level)) / 2
-        variances = self._posterior.model.weight_draws(SUMMARY_DRAWS) * self._mean_diagonals
-        shares = (variances / variances.sum(1, keepdim=True).clamp_min(1e-300)).cpu().numpy()
-        columns = {"weight": self.kernel_weights_, "share": shares.mean(0)}
-        if len(shares) > 1:
-            columns["low"], columns["high"] = np.quantile(shares, [tail, 1 - tail], axis=0)
-        return pd.DataFrame(columns, index=pd.Index(self.kernel_names_, name="kernel"))
 
     def predict_components(self, X: Any) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """Each kernel's part of the latent function: name → (mean, deviation).
