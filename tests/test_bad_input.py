@@ -23,7 +23,7 @@ def spoiled(values, value):
         (FRAME, pd.array(spoiled(y, None), dtype="Float64"), "y has a missing value.*row 4"),
         (FRAME, spoiled(y, np.inf), "y contains infinity"),
         (FRAME, y[:-1], "30 rows, but y has 29"),
-        (FRAME, np.c_[y, y], "1d array"),
+        (FRAME, np.zeros((30, 2, 2)), "1d array|dim 3"),
         (FRAME.assign(age=spoiled(y, -np.inf)), y, "infinity in column 'age', first at row 4"),
         (FRAME.assign(city=spoiled(FRAME.city, None)), y, "missing value.*'city'.*row 4"),
         (FRAME.assign(age=[f"{i},5" for i in range(30)]), y, "'age' holds numbers as text"),

@@ -208,7 +208,9 @@ def test_the_true_residual_is_reported_and_a_poor_one_warns(table, monkeypatch):
     monkeypatch.setattr(stochastic_marginal, "MAX_ITERATIONS", 2)
     with pytest.warns(ConvergenceWarning, match="relative residual .* after 2 iterations"):
         model.fit(X, y)
-    residual = y - model.predict(X) - model.noise_variance_ * model._posterior.alphas[0].numpy(force=True)
+    residual = (
+        y - model.predict(X) - model.noise_variance_ * model._posterior.alphas[0, :, 0].numpy(force=True)
+    )
     assert model.fit_report_.residual == pytest.approx(np.linalg.norm(residual) / np.linalg.norm(y), rel=1e-3)
 
 

@@ -18,7 +18,13 @@ OWN_ARGUMENTS = ("device", "random_state", "verbose")  # which may differ betwee
 
 
 def agree(
-    workers: Workers, estimator: Any, table: Table, y: np.ndarray, modules: list[Any], device: torch.device
+    workers: Workers,
+    estimator: Any,
+    table: Table,
+    y: np.ndarray,
+    known: torch.Tensor | None,
+    modules: list[Any],
+    device: torch.device,
 ) -> None:
     """The modules take rank 0's values, since each process has drawn its own weights for any network."""
     given = nn.ModuleList(module for module in modules if isinstance(module, nn.Module))
@@ -41,7 +47,8 @@ def agree(
             "the values of X": _checksum(
                 block[:, plain].double().numpy() for _, block in blocks(table.values)
             ),
-            "y": _checksum(block for _, block in blocks(y)),
+            "y": _checksum(block.ravel() for _, block in blocks(y)),
+            "noise_variance": _checksum([] if known is None else [known.numpy()]),
             "a precomputed matrix": _checksum(b.numpy(force=True) for g in grams for _, b in blocks(g)),
             "the fit that warm_start goes on from": _checksum(t.numpy(force=True) for t in last),
         }

@@ -3,6 +3,8 @@
 import copy
 import io
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 import torch
@@ -24,17 +26,23 @@ class Estimator(BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit to a table as it is: no scaling or encoding is needed. A failed fit changes nothing."""
+        with self._all_or_nothing() as (worker, seed):
+            worker._fit(X, y, seed)
+        return self
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[tuple[Self, int]]:
+        """A private copy to fit, and a seed. If the fit succeeds, this estimator takes the copy's state."""
         worker = copy.copy(self)
         worker.__dict__.update(copy.deepcopy(self.get_params(deep=False)))
-        worker._fit(X, y, settings.seed(getattr(self, "random_state", 0)))
+        yield worker, settings.seed(getattr(self, "random_state", 0))
         worker.__dict__.update(self.get_params(deep=False))
         self.__dict__ = worker.__dict__
         report = getattr(self, "fit_report_", None)
         if report and not report.converged and getattr(self, report.stopped_by, None) is None:
             warnings.warn(
-                f"{report} Predictions may be poor; see fit_report_.", ConvergenceWarning, stacklevel=2
+                f"{report} Predictions may be poor; see fit_report_.", ConvergenceWarning, stacklevel=4
             )
-        return self
 
     def _fit(self, X: Any, y: Any, seed: int) -> None:
         """Fit a private copy of the estimator, and set its `kernel_` and, if it iterates, `fit_report_`."""

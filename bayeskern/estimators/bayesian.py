@@ -25,7 +25,7 @@ from bayeskern.linalg.cholesky import cholesky
 from bayeskern.linalg.geometry import varies
 from bayeskern.models.base import Model
 from bayeskern.models.early_stopping import Guard, can_overfit, fit_with_early_stopping
-from bayeskern.models.likelihoods import Gaussian, Likelihood
+from bayeskern.models.likelihoods import Likelihood, with_known_noise
 from bayeskern.models.means import ModuleMean, make_mean
 from bayeskern.models.posterior import Posterior, Widened
 from bayeskern.parameters import Parameter
@@ -44,8 +44,8 @@ RUN_ARGUMENTS = (*LIMITS, "device", "random_state", "warm_start", "distributed",
 class Task:
     """What a model is built from. The kernel is a private copy, resolved but not yet started.
 
-    `x` and `y` are a float64 sample of the table's `rows`, or all of a small table. In a warm start, `last`
-    is a copy of the last fit's model, and the likelihood and the mean are its own.
+    `x` and `y` are a float64 sample of the table's `rows`, or all of a small table; `y` carries any known
+    noise. In a warm start, `last` is a copy of the last fit's model, and the likelihood and mean are its own.
     """
 
     x: Tensor
@@ -85,33 +85,46 @@ class BayesianEstimator(Summarised):
         """The same, for a warm start."""
         return self.fit_report_.inference, last
 
-    def _likelihood(self, y: np.ndarray) -> Likelihood:
+    def _target_array(self, y: Any, rows: int) -> np.ndarray:
+        return inputs.target_vector(self, y, rows)
+
+    def _known_noise(self, y: np.ndarray, given: Any) -> Tensor | None:
+        """Each training row's variance, from the argument of `fit` or of the constructor."""
+        return None
+
+    def _shaping_arguments(self, y: np.ndarray) -> dict[str, Any]:
+        """Those that a warm start must find unchanged."""
+        return {
+            name: getattr(self, name) for name in self._get_param_names() if name not in self._free_arguments
+        }
+
+    def _likelihood(self, y: np.ndarray, known: Tensor | None) -> Likelihood:
         raise NotImplementedError
 
     def _targets(self, y: np.ndarray) -> Tensor:
         raise NotImplementedError
 
-    def _fit(self, X: Any, y: Any, seed: int) -> None:
+    def _fit(self, X: Any, y: Any, seed: int, noise_variance: Any = None) -> None:
         with together(settings.choice("distributed", self.distributed, ["auto", False])) as members:
-            self._fit_with(members, X, y, members.agreed(seed))
+            self._fit_with(members, X, y, members.agreed(seed), noise_variance)
 
-    def _fit_with(self, members: Team, X: Any, y: Any, seed: int) -> None:
+    def _fit_with(self, members: Team, X: Any, y: Any, seed: int, noise_variance: Any) -> None:
         device = settings.device(self.device)
         max_steps = settings.count("max_steps", self.max_steps, minimum=0, default=MAX_STEPS)
         limits = max_steps, settings.seconds("max_time", self.max_time), self.verbose
         batch_size = settings.count("batch_size", self.batch_size)
         is_warm = settings.flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
-        shaping = (name for name in self._get_param_names() if name not in self._free_arguments)
-        arguments = {name: fingerprint(getattr(self, name)) for name in shaping}
         with isolated(seed, device), closing(Run(*limits)) as run:
             table = inputs.training_table(self, X)
-            y = inputs.target_vector(self, y, len(table.values))
+            y = self._target_array(y, len(table.values))
+            known = self._known_noise(y, noise_variance)
+            arguments = {name: fingerprint(value) for name, value in self._shaping_arguments(y).items()}
             kernel: Any = Sum.of(self._kernel(table.columns))
             if isinstance(members, Workers):
-                agree(members, self, table, y, [kernel, self.mean], device)
+                agree(members, self, table, y, known, [kernel, self.mean], device)
             kernel = kernel._resolved(table.columns).to(device).eval()
-            likelihood = self._likelihood(y).to(device)
-            targets, self._columns = self._targets(y).to(device), table.described
+            likelihood = self._likelihood(y, known).to(device)
+            targets, self._columns = with_known_noise(self._targets(y), known).to(device), table.described
             some = table.sample(np.random.default_rng(seed)) if len(y) > SAMPLE_ROWS else slice(None)
             sample = float_copy(table.values[some], device)
             with torch.no_grad():
@@ -123,7 +136,7 @@ class BayesianEstimator(Summarised):
                 task = Task(sample, targets[some], len(y), kernel, likelihood, mean, variance, sampler)
                 inference, model = self._starting_model(task, table, arguments, is_warm)
                 likelihood = model.likelihood
-                if inference != "exact" and isinstance(likelihood, Gaussian):
+                if inference != "exact":
                     likelihood.require_noise()
                 model.to(device)
                 few = sample[:: -(-len(sample) // 256)]
@@ -151,12 +164,14 @@ class BayesianEstimator(Summarised):
         self, task: Task, table: Table, arguments: dict[str, str], is_warm: bool
     ) -> tuple[str, Model]:
         classes = np.asarray(getattr(self, "classes_", [])).tolist()
-        varying = varies(torch.column_stack([task.x, task.y])).tolist()
-        now = Structure(arguments, self._columns, classes, varying)
+        y, _ = task.likelihood.targets_and_noise(task.x, task.y)
+        varying = varies(torch.column_stack([task.x, y])).tolist()
+        now = Structure(arguments, self._columns, classes, varying, knows_noise=task.y.ndim == 3)
         if not is_warm:
             self._structure = now
             return self._build(task)
         last = continued(self.model_, self._structure, now, table, task.x)
+        last.likelihood.follow(task.likelihood)
         return self._resume(replace(task, likelihood=last.likelihood, mean=last.mean, last=last), last)
 
     def _keep(self, model: Model, x: Tensor, y: Tensor) -> None:
@@ -183,7 +198,8 @@ class BayesianEstimator(Summarised):
         posterior, rows = self._read(X)
 
         def parts(x: Tensor) -> list[Tensor]:
-            moments = [mixture_moments(*term) for term in posterior.components(x)]
+            rescaled = posterior.model.likelihood.rescaled
+            moments = [rescaled(*mixture_moments(*term)) for term in posterior.components(x)]
             return [part.squeeze(1) for mean, variance in moments for part in (mean, variance.sqrt())]
 
         arrays = self._in_chunks(parts, rows)
@@ -219,7 +235,7 @@ class BayesianEstimator(Summarised):
         return self._posterior.including(table.columns), table.values
 
     def _targets_for(self, x: Tensor, y: Any) -> Tensor:
-        return self._targets(inputs.target_vector(self, y, len(x)))
+        return self._targets(self._target_array(y, len(x)))
 
     def _in_chunks(self, function: Callable[..., Any], rows: Tensor, *others: Tensor) -> list[np.ndarray]:
         """Apply a function of rows in bounded memory, and join its results on the CPU."""

@@ -16,7 +16,7 @@ from bayeskern.models.likelihoods import Bernoulli, Likelihood, Softmax
 class BayesianClassifier(ClassifierMixin, BayesianEstimator):
     likelihood: str
 
-    def _likelihood(self, y: np.ndarray) -> Likelihood:
+    def _likelihood(self, y: np.ndarray, known: Tensor | None) -> Likelihood:
         settings.choice("likelihood", self.likelihood, ["auto", "bernoulli", "softmax"])
         self.classes_ = inputs.classes_of(y)
         if self.likelihood != "softmax" and len(self.classes_) == 2:
@@ -48,4 +48,4 @@ class BayesianClassifier(ClassifierMixin, BayesianEstimator):
     def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = 0) -> np.ndarray:
         """Joint samples of the labels, of shape (rows, n_samples)."""
         posterior, rows = self._read(X)
-        return self.classes_[joint.samples(posterior, rows, n_samples, random_state)]
+        return self.classes_[joint.samples(posterior, rows, n_samples, random_state, posterior.noise)]

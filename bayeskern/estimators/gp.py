@@ -23,11 +23,12 @@ class GPRegressor(_GP, BayesianRegressor):
     Args:
         kernel: a kernel or its name; by default Matérn 5/2 with a lengthscale for each column.
         inference: `"exact"`, `"iterative"` (the exact GP without storing its matrix), `"sparse"` or
-            `"features"`. `"auto"` is exact up to 3,000 rows, then sparse.
+            `"features"`. `"auto"` is exact for Gaussian noise up to 3,000 rows, and otherwise sparse.
         n_inducing: for `"sparse"`; by default 128, or 256 above 1,000 rows.
         n_features: for `"features"`; by default 256.
-        likelihood: `"auto"` or `"gaussian"`.
+        likelihood: `"gaussian"` (or `"auto"`), `"student_t"` for outliers, or `"poisson"` for counts.
         noise_variance: its starting value, `fixed(v)` or a `Parameter`; by default a tenth of y's variance.
+            An array gives each row's known variance, as in `fit`. For `"student_t"` it is a squared scale.
         mean: `"constant"` (learned), `"zero"`, or a torch module of the raw columns.
         max_steps: a limit on optimiser steps; 0 keeps the starting values.
         max_time: a limit in seconds.

@@ -56,26 +56,52 @@ def without_nan(predictions: np.ndarray) -> np.ndarray:
     return predictions
 
 
-def target_vector(estimator: Any, y: Any, rows: int) -> np.ndarray:
+def target_vector(estimator: Any, y: Any, rows: int, several: bool = False) -> np.ndarray:
+    """With `several`, two or more columns stay a matrix, and one is a vector without a warning."""
     if y is None:
         raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
     y = y.numpy(force=True) if isinstance(y, Tensor) else y
-    y = column_or_1d(y.to_numpy() if isinstance(y, pd.Series | pd.DataFrame) else y, warn=True)
+    y = y.to_numpy() if isinstance(y, pd.Series | pd.DataFrame) else y
+    if several and (matrix := np.asarray(y)).ndim == 2 and matrix.shape[1] > 1:
+        y = matrix
+    else:
+        y = column_or_1d(y, warn=not several)
     if len(y) != rows:
         raise ValueError(f"X has {rows} rows, but y has {len(y)}: inconsistent numbers of samples.")
     if (missing := pd.isna(y)).any():
-        raise ValueError(
-            f"The target y has a missing value (NaN), first at row {missing.argmax()}. Drop those rows."
-        )
+        row = np.argwhere(missing)[0, 0]
+        raise ValueError(f"The target y has a missing value (NaN), first at row {row}. Drop those rows.")
     return y
 
 
 def numeric_target(y: np.ndarray) -> Tensor:
-    if y.dtype.kind in "mM" or pd.api.types.infer_dtype(y) == "string":
-        raise ValueError(
-            f"A regressor needs a numeric target y; got {y[0]!r}. Convert it, or use a classifier."
-        )
+    for column in y.T if y.ndim == 2 else [y]:
+        if column.dtype.kind in "mM" or pd.api.types.infer_dtype(column) == "string":
+            raise ValueError(
+                f"A regressor needs a numeric target y; got {column[0]!r}. Convert it, or use a classifier."
+            )
     return torch.from_numpy(check_array(y, ensure_2d=False, dtype=np.float64, copy=True, input_name="y"))
+
+
+def row_variances(given: Any, rows: int, columns: int) -> Tensor:
+    """Known noise variances, of shape (rows, columns). One number, or one for each row, is repeated."""
+    try:
+        values = np.array(given.numpy(force=True) if isinstance(given, Tensor) else given, dtype=np.float64)
+    except (TypeError, ValueError):
+        raise ValueError(f"noise_variance must hold numbers, one for each row; got {given!r}.") from None
+    if values.shape not in ((), (rows,), (rows, 1), (rows, columns)):
+        raise ValueError(
+            f"noise_variance has shape {values.shape}, but X has {rows} rows: give one variance for each row"
+            + (f", or shape {(rows, columns)}" if columns > 1 else "")
+            + ". Cross-validation can slice them only as an argument of fit, through its `params`."
+        )
+    values = np.broadcast_to(values.reshape(-1, 1) if values.ndim < 2 else values, (rows, columns)).copy()
+    if (wrong := ~np.isfinite(values) | (values < 0)).any():
+        raise ValueError(
+            f"noise_variance must be finite and nonnegative; got {values[wrong][0]} at row "
+            f"{np.argwhere(wrong)[0, 0]}."
+        )
+    return torch.from_numpy(values)
 
 
 def classes_of(y: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Predictions that couple rows: the covariance, and joint samples."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,38 +13,45 @@ from bayeskern.models.posterior import Posterior
 from bayeskern.table import float_copy
 
 MAX_ROWS = 10_000
+Noise = Callable[[Tensor, Tensor], Tensor | None]  # of rows and their latent means; None leaves it out
 
 
 @torch.no_grad()
-def mean_and_covariance(posterior: Posterior, x: Tensor) -> tuple[Tensor, Tensor]:
-    """Of the first latent function."""
-    x = _all_at_once(posterior, x)
-    means, total = [], x.new_zeros(len(x), len(x))
+def mean_and_covariance(posterior: Posterior, x: Tensor, noise_of: Noise) -> tuple[Tensor, Tensor]:
+    """A regressor's, of shapes (rows, outputs) and (rows, rows, outputs)."""
+    x, likelihood = _all_at_once(posterior, x), posterior.model.likelihood
+    latent, responses, total = [], [], x.new_zeros(likelihood.n_outputs, len(x), len(x))
     for mean, covariance in posterior.joint(x):
-        means.append(mean[:, 0])
-        total += covariance[0]
-    centre = torch.stack(means).mean(0)
-    deviations = torch.stack(means) - centre
+        response, covariance = likelihood.joint_response(mean, covariance.movedim(0, 2))
+        latent.append(mean)
+        responses.append(response)
+        total += covariance.movedim(2, 0)
+    means = torch.stack(responses)
+    deviations = (means - means.mean(0)).movedim(2, 0)
     total = (total + deviations.mT @ deviations) / len(means)
-    total.diagonal().clamp_min_(0)
-    return centre, (total + total.mT) / 2
+    variances = total.diagonal(dim1=1, dim2=2).clamp_min_(0)
+    if (noise := noise_of(x, torch.stack(latent))) is not None:
+        variances += likelihood.residual_variance(means, noise).expand_as(means).mean(0).mT
+    return means.mean(0), ((total + total.mT) / 2).movedim(0, 2)
 
 
 @torch.no_grad()
 def samples(
-    posterior: Posterior, x: Tensor, n_samples: int, random_state: Any, noise: bool = True
+    posterior: Posterior, x: Tensor, n_samples: int, random_state: Any, noise_of: Noise
 ) -> np.ndarray:
-    """Shape (rows, n_samples): targets, or without `noise` the first latent function."""
-    x = _all_at_once(posterior, x)
+    """Shape (rows, n_samples), or (rows, outputs, n_samples) for several target columns."""
+    x, likelihood = _all_at_once(posterior, x), posterior.model.likelihood
     generator = np.random.default_rng(settings.seed(random_state))
     owners = generator.integers(len(posterior.draws), size=settings.count("n_samples", n_samples, default=1))
-    likelihood = posterior.model.likelihood
-    shape = 2, len(owners), len(x), likelihood.n_outputs
-    f, observation_noise = torch.from_numpy(generator.standard_normal(shape)).to(x.device)
+    f = torch.from_numpy(generator.standard_normal((len(owners), len(x), likelihood.n_outputs))).to(x.device)
+    latent = []
     for draw, (mean, covariance) in enumerate(posterior.joint(x)):
+        latent.append(mean)
         if (own := np.flatnonzero(owners == draw)).size:
             f[own] = mean + torch.einsum("cij,sjc->sic", symmetric_root(covariance), f[own])
-    return (likelihood.sample(f, observation_noise) if noise else f[..., 0]).T.cpu().numpy()
+    if (noise := noise_of(x, means := torch.stack(latent))) is not None:
+        noise = noise.expand_as(means)[owners]
+    return likelihood.sample(f, noise, generator).movedim(0, 2).squeeze(1).cpu().numpy()
 
 
 def _all_at_once(posterior: Posterior, x: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ import warnings
 from typing import Any
 
 import torch
+from sklearn.base import is_regressor
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
@@ -25,6 +26,7 @@ MAX_EXACT_ROWS = 20_000  # three matrices of this size take 10 GB
 
 class ShallowEstimator(BayesianEstimator):
     inference: str
+    likelihood: str
     n_inducing: int | None
     n_features: int | None
     dtype: Any
@@ -71,15 +73,19 @@ class ShallowEstimator(BayesianEstimator):
     def _choose_inference(self, task: Task) -> str:
         inference = settings.choice("inference", self.inference, INFERENCES)
         rows, conjugate = task.rows, task.likelihood.conjugate
+        size = rows * task.likelihood.n_outputs**0.5  # of one matrix as large as those of all target columns
         if inference == "auto":
-            inference = "exact" if conjugate and rows <= self._exact_rows else "sparse"
+            is_small = rows <= self._exact_rows and size <= 2 * self._exact_rows
+            inference = "exact" if conjugate and is_small else "sparse"
         if inference in ("exact", "iterative") and not conjugate:
+            job = f"fit likelihood={self.likelihood!r}" if is_regressor(self) else "classify"
             raise ValueError(
-                f"inference={inference!r} needs Gaussian noise, so it cannot classify. Use 'sparse'."
+                f"inference={inference!r} needs Gaussian noise, so it cannot {job}. Use 'sparse'."
             )
-        if inference == "exact" and rows > MAX_EXACT_ROWS:
+        if inference == "exact" and size > MAX_EXACT_ROWS:
+            limit = int(MAX_EXACT_ROWS * rows / size)
             raise ValueError(
-                f"inference='exact' takes at most {MAX_EXACT_ROWS:,} rows; X has {rows:,}. "
+                f"inference='exact' takes at most {limit:,} rows; X has {rows:,}. "
                 "Use 'sparse', or 'iterative' for the same model without its matrix."
             )
         return inference
@@ -99,4 +105,4 @@ class ShallowEstimator(BayesianEstimator):
         if isinstance(posterior, IterativePosterior) and model.weight_posterior is None:
             self.log_marginal_likelihood_ = posterior.log_densities[0]  # saves a second solve
         elif isinstance(model, ExactGP):
-            self.log_marginal_likelihood_ = float(model.marginal(self.kernel_.weights, x).log_prob(y))
+            self.log_marginal_likelihood_ = float(model.log_marginal(self.kernel_.weights, x, y))

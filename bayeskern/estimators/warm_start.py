@@ -24,7 +24,8 @@ class Structure:
     arguments: dict[str, str]  # the fingerprints of those that shape the model
     columns: tuple[Column, ...]
     classes: list[Any]
-    varying: list[bool]  # for each column, and then for the target
+    varying: list[bool]  # for each column, and then for each of y's
+    knows_noise: bool
 
 
 def spelling(argument: Any) -> str:
@@ -76,6 +77,11 @@ def _require_same(then: Structure, now: Structure) -> None:
     for old, new in zip(then.columns, now.columns, strict=True):
         if (old.levels is None) != (new.levels is None):
             _refuse(f"column {new.name!r} has changed between numbers and categories")
+    if len(then.varying) != len(now.varying):
+        before, after = (len(each.varying) - len(names) for each in (then, now))
+        _refuse(f"y had {before} columns, and now has {after}")
+    if then.knows_noise != now.knows_noise:
+        _refuse("only one of the two fits has a noise_variance for each row")
     if then.classes != now.classes:
         _refuse(f"it had the classes {then.classes}, and y has {now.classes}")
 
@@ -90,7 +96,7 @@ def _require_nothing_new(model: Model, then: Structure, now: Structure) -> None:
             _refuse(f"column {new.name!r} has the new category {spellings[min(unseen)]!r}")
         if (position, False) in use and now.varying[position] > then.varying[position]:
             _refuse(f"column {new.name!r} was constant then, and now varies")
-    if now.varying[-1] > then.varying[-1]:
+    if any(now.varying[at] > then.varying[at] for at in range(len(now.columns), len(now.varying))):
         _refuse("y was constant then, and now varies")
 
 

@@ -48,7 +48,7 @@ def pivoted_cholesky(kernel: Any, x: Tensor, noise: Tensor, rank: int, generator
         factor[found : found + len(block)] = block
         found += len(block)
         remaining = (remaining - block.square().sum(0)).clamp_min(0)
-        if not len(block) or remaining.sum() < noise:
+        if not len(block) or remaining.sum() < noise.min():
             break
     return factor[:found]
 
@@ -72,7 +72,7 @@ class Preconditioner:
         self.whitening = torch.eye(size, dtype=x.dtype, device=x.device).repeat(len(groups), 1, 1)
         for rows, factor, whitening in zip(groups, self.factor.split(size, 1), self.whitening, strict=True):
             block = kernel.forward(x[rows], x[rows]).addmm(factor.mT, factor, alpha=-1)
-            block.diagonal().add_(noise + rounding)
+            block.diagonal().add_(noise.expand(len(x))[rows] + rounding)
             whitening[: len(rows), : len(rows)] = inverse = invert_lower(cholesky(block)[0])
             factor.copy_(factor @ inverse.mT)
         capacitance = self.factor @ self.factor.mT

@@ -26,6 +26,7 @@ class MarginalSolve:
     def __init__(
         self, kernel: Any, x: Tensor, noise: Tensor, residual: Tensor, seed: int, tolerance: float
     ) -> None:
+        noise = noise.expand(len(x))
         self.kernel, self.x, self.noise, self.residual = kernel, x, noise, residual
         with torch.no_grad():
             preconditioner = Preconditioner(kernel, x, noise, torch.Generator().manual_seed(seed))
@@ -48,7 +49,7 @@ class MarginalSolve:
         # ∂/∂A = ½(ααᵀ − A⁻¹) ≈ ½ left rightᵀ, and this is a function with that gradient.
         left = torch.column_stack([self.alpha, -self._solved_probes / PROBES])
         right = torch.column_stack([self.alpha, self._whitened_probes])
-        form = bilinear(self.kernel, self.x, left, right) + self.noise * (left * right).sum()
+        form = bilinear(self.kernel, self.x, left, right) + self.noise @ vecdot(left, right)
         surrogate = form / 2 - self.alpha @ self.residual
         return value + (surrogate - surrogate.detach())
 
@@ -59,4 +60,4 @@ class MarginalSolve:
         return float(error / vector_norm(self.residual)) if error else 0.0
 
     def _multiply(self, vectors: Tensor) -> Tensor:
-        return product(self.kernel, self.x, vectors) + self.noise * vectors
+        return product(self.kernel, self.x, vectors) + self.noise[:, None] * vectors

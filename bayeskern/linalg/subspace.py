@@ -37,17 +37,17 @@ class Subspace:
     """
 
     def __init__(self, kernel: Any, x: Tensor, noise: Tensor, rank: int, seed: int) -> None:
-        self.x, self.noise = x, noise
+        self.x, self.noise = x, noise.expand(len(x))
         factor = pivoted_cholesky(kernel, x, noise, rank, torch.Generator().manual_seed(seed))
         basis = torch.linalg.qr(factor.mT if len(factor) else torch.ones_like(x[:, :1])).Q.contiguous()
         del factor
-        images = product(kernel, x, basis).addcmul_(noise, basis)
+        images = product(kernel, x, basis).addcmul_(self.noise[:, None], basis)
         root, _ = cholesky(basis.mT @ images)
         self.directions = solve_lower(root, basis.mT).mT.contiguous()
         del basis
         self.images = solve_lower(root, images.mT).mT.contiguous()
         # It keeps out neighbours that S already spans, for which only rounding is left.
-        self._ridge = 1e-8 * noise + 1e-14 * kernel.diag(x).sum()
+        self._ridge = 1e-8 * noise.min() + 1e-14 * kernel.diag(x).sum()
         self._block = CPU_BLOCK if x.device.type == "cpu" else ACCELERATOR_BLOCK
 
     def variances(self, kernel: Any, part: Any, new: Tensor) -> Tensor:
@@ -60,7 +60,7 @@ class Subspace:
         halves = []  # of VᵀAV − VᵀC − CᵀV
         for rows, (shared, own, neighbours, _) in blocks:
             weights = (shared @ self.directions.mT).scatter_add_(1, neighbours, own).mT.contiguous()
-            image = product(kernel, self.x, weights) + self.noise * weights
+            image = product(kernel, self.x, weights) + self.noise[:, None] * weights
             gap = image / 2 - kernel.forward(rows, self.x).mT
             along = self.directions.mT @ gap
             halves.append(
@@ -87,7 +87,7 @@ class Subspace:
         """Condition on the neighbours' targets, given Sᵀy."""
         near, images = self.x[neighbours], self.images[neighbours]
         covariance = kernel.forward(near, near).baddbmm(images, images.mT, alpha=-1)
-        covariance.diagonal(dim1=1, dim2=2).add_(self.noise + self._ridge)
+        covariance.diagonal(dim1=1, dim2=2).add_(self.noise[neighbours] + self._ridge)
         cross = cross - (images @ shared[..., None])[..., 0]
         root, failed = torch.linalg.cholesky_ex(covariance)
         # Where the noise is lost in rounding, the bound holds without the neighbours.

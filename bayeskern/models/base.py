@@ -114,10 +114,11 @@ class Model(nn.Module):
             self.kernel.weights if self.weight_posterior is None else self.weight_posterior.guide(self.kernel)
         )
 
-    def _observe(self, y: Tensor | None, mean: Tensor, variance: Tensor, scale: float) -> None:
+    def _observe(self, x: Tensor, y: Tensor | None, mean: Tensor, variance: Tensor, scale: float) -> None:
+        y, noise = self.likelihood.targets_and_noise(x, y)
         with poutine.scale(scale=scale):
             variance = variance.clamp_min(torch.finfo(variance.dtype).tiny)
-            pyro.sample("y", Observed(self.likelihood, mean, variance), obs=y)
+            pyro.sample("y", Observed(self.likelihood, mean, variance, noise), obs=y)
 
     def _prior_sites(self) -> list[tuple[str, Any]]:
         if self._sites is None:

@@ -72,7 +72,9 @@ class DeepGP(Model):
             self.frequencies = MeanField(drawn, noise, max_scale=len(x) ** -0.25).to(dtype)
         size = sum(len(field.loc) for field in (self.weights, self.frequencies) if field is not None)
         # The divergence creeps down for long after predictions settle, by an amount that grows with its size.
-        self.recipe = Recipe(rate=0.03, window=250, tolerance=2e-3, least_gain=size / 200, warm_up=500)
+        self.recipe = Recipe(
+            rate=0.03, window=250, tolerance=2e-3 * likelihood.slack, least_gain=size / 200, warm_up=500
+        )
 
     def _generate(self, x: Tensor, y: Tensor | None, scale: float) -> None:
         frequencies = None if self.frequencies is None else self.frequencies.model("frequencies")
@@ -90,7 +92,7 @@ class DeepGP(Model):
             f_mean, f_variance = ProductMoments.apply(phi, *of_weights)
             if layer is not layers[-1]:
                 inputs = torch.cat([sampled(f_mean, f_variance), passed], 1)
-        self._observe(y, self.mean(x) + f_mean, f_variance.double(), scale)
+        self._observe(x, y, self.mean(x) + f_mean, f_variance.double(), scale)
 
     def _amplitudes(self) -> Tensor:
         """√μₖ for each entry of each W, which is far cheaper to scale than the features [√μₖ φₖ] are."""

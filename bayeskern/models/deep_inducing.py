@@ -23,7 +23,7 @@ from bayeskern.linalg.cholesky import RIDGE, ridged_cholesky, solve_lower
 from bayeskern.linalg.geometry import spread, varies
 from bayeskern.models.base import Model
 from bayeskern.models.basis import Points
-from bayeskern.models.evidence import Evidence, Rows, StandardNormal, Update
+from bayeskern.models.evidence import Batch, Evidence, Rows, StandardNormal, Update
 from bayeskern.models.layers import PREDICTION_DRAWS, PassedInputs, later_kernel, sampled
 from bayeskern.models.likelihoods import Likelihood
 from bayeskern.models.posterior import Moments, Posterior, stacked
@@ -125,7 +125,7 @@ class InducingDeepGP(Model):
             self.last_kernel = unstarted.started(inputs, own_variance)
         self.evidence = Evidence(likelihood.n_outputs, self.basis.size, likelihood.unit)
         self.seed = int(sampler.generator.integers(2**63))
-        self.recipe = Recipe(rate=0.06, window=50, tolerance=2e-3, least_gain=1.0)
+        self.recipe = Recipe(rate=0.06, window=50, tolerance=2e-3 * likelihood.slack, least_gain=1.0)
 
     def anchors(self) -> list[Anchor]:
         """Later points are offsets from the image of the earlier ones, so they keep up with the rows."""
@@ -149,7 +149,7 @@ class InducingDeepGP(Model):
         mean, variance, update = self.evidence.model(
             f"whitened_values.{len(self.hidden)}", anchors[-1].own, rows, self.likelihood, self.dtype
         )
-        self._observe(y, mean, variance, scale)
+        self._observe(x, y, mean, variance, scale)
         return update
 
     def _approximate(self) -> None:
@@ -167,7 +167,7 @@ class InducingDeepGP(Model):
         return [*self.parameters(), self.evidence.precision]
 
     def fit(self, x: Tensor, y: Tensor, run: Run, batch_size: int | None) -> None:
-        self._condition(x, y, min(len(x), START_ROWS), passes=3)
+        self._condition(x, y, min(len(x), START_ROWS), passes=3, afresh=True)
         super().fit(x, y, run, batch_size)
         # A small table is repeated, to average over its rows' hidden values.
         repeats = min(max(2 * START_ROWS // len(x), 1), 16) if self.hidden else 1
@@ -178,15 +178,15 @@ class InducingDeepGP(Model):
         return InducingPosterior(self)
 
     @torch.no_grad()
-    def _condition(self, x: Tensor, y: Tensor, rows: int, passes: int) -> None:
+    def _condition(self, x: Tensor, y: Tensor, rows: int, passes: int, afresh: bool = False) -> None:
         """Fit the last layer to so many of these rows at the present parameters."""
         anchors, values = self.anchors(), [layer.q() for layer in self.hidden]
 
-        def batches() -> Iterator[tuple[Rows, Tensor, float]]:
+        def batches() -> Iterator[Batch]:
             for some, targets, scale in standing_for_all(x, y, self.batch_size, rows):
-                yield self._last_rows(anchors, values, some, torch.float64), targets, scale
+                yield self._last_rows(anchors, values, some, torch.float64), some, targets, scale
 
-        self.evidence.fit(self.likelihood, anchors[-1].own, batches, passes)
+        self.evidence.fit(self.likelihood, anchors[-1].own, batches, passes, afresh)
 
     def _last_rows(self, anchors: list[Anchor], values: list[Any], x: Tensor, dtype: torch.dtype) -> Rows:
         inputs = x

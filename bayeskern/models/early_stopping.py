@@ -14,7 +14,8 @@ from torch import Tensor
 from bayeskern.inference.run import Run
 from bayeskern.inference.svi import restore, snapshot
 from bayeskern.models.base import Model
-from bayeskern.models.likelihoods import Gaussian, Likelihood
+from bayeskern.models.likelihoods import Likelihood
+from bayeskern.models.likelihoods.base import by_column
 from bayeskern.parameters import Parameter
 from bayeskern.workers import team
 
@@ -58,7 +59,8 @@ def fit_with_early_stopping(model: Model, x: Tensor, y: Tensor, run: Run, batch_
             model.fit(*fold.training, rerun, batch_size)
             predictions.append(fold.predictions(model))
     restore(model, best)
-    excess = _absorbed(model.likelihood, _excess_variance(model.likelihood, predictions))
+    # As noise, it also smooths the mean.
+    excess = model.likelihood.absorb(_excess_variance(model.likelihood, predictions))
     model.fit(x, y, Run(max_steps=0, max_time=None, verbose=False), batch_size)
     return Guard(size, excess)
 
@@ -69,14 +71,17 @@ class _Fold:
         self.x, self.y = x[order[:size]], y[order[:size]]
 
     @torch.no_grad()
-    def predictions(self, model: Model) -> tuple[Tensor, Tensor, Tensor]:
-        """The latent means and variances at the held-out rows, and their targets."""
-        return *model.posterior(*self.training).marginals(self.x), self.y
+    def predictions(self, model: Model) -> tuple[Tensor, ...]:
+        """The latent means and variances at the held-out rows, their noise and their targets."""
+        means, variances = model.posterior(*self.training).marginals(self.x)
+        y, noise = model.likelihood.targets_and_noise(self.x, self.y)
+        noise = means.new_zeros(()) if noise is None else by_column(noise)
+        return means, variances, noise.expand_as(means).clone(), y
 
 
 def _shuffled(x: Tensor, y: Tensor) -> Tensor:
     """Copies of a row stay together, or the network would have seen the held-out ones."""
-    distinct, groups = torch.column_stack([x, y]).unique(dim=0, return_inverse=True)
+    distinct, groups = torch.column_stack([x, y.reshape(len(y), -1)]).unique(dim=0, return_inverse=True)
     if len(distinct) < FOLDS**2:  # then copies are what new rows will be too
         return torch.randperm(len(x), device=x.device)
     return torch.randperm(len(distinct), device=x.device)[groups].argsort(stable=True)
@@ -99,23 +104,14 @@ def _train_until_best(model: Model, fold: _Fold, run: Run, batch_size: int | Non
     return best_step
 
 
-def _excess_variance(likelihood: Likelihood, predictions: list[tuple[Tensor, Tensor, Tensor]]) -> float:
+def _excess_variance(likelihood: Likelihood, predictions: list[tuple[Tensor, ...]]) -> float:
     """The addition to the latent variances that best explains the held-out targets."""
-    means, variances, targets = zip(*predictions, strict=True)
-    mean, variance, y = torch.cat(means, 1), torch.cat(variances, 1), torch.cat(targets)
+    *latent, targets = zip(*predictions, strict=True)
+    (mean, variance, noise), y = (torch.cat(folds, 1) for folds in latent), torch.cat(targets)
     candidates = [0.0, *(likelihood.unit**2 * torch.logspace(-6, 3, 145)).tolist()]
-    return min(candidates, key=lambda excess: _loss(likelihood, mean, variance + excess, y))
-
-
-def _absorbed(likelihood: Likelihood, excess: float) -> float:
-    """What is left of it once a learned noise has taken it up, which also smooths the mean."""
-    if not isinstance(likelihood, Gaussian) or (noise := likelihood.noise_variance).raw is None:
-        return excess
-    before = float(noise.value.detach())
-    noise.raw.detach().add_(math.log1p(excess / (before - noise.floor or math.inf)))
-    return excess if noise.value == before else 0.0
+    return min(candidates, key=lambda excess: _loss(likelihood, mean, variance + excess, noise, y))
 
 
 @torch.no_grad()
-def _loss(likelihood: Likelihood, means: Tensor, variances: Tensor, y: Tensor) -> float:
-    return team().agreed(-float(likelihood.predictive(means, variances).log_prob(y).mean()))
+def _loss(likelihood: Likelihood, means: Tensor, variances: Tensor, noise: Tensor, y: Tensor) -> float:
+    return team().agreed(-float(likelihood.predictive(means, variances, noise).log_prob(y).mean()))

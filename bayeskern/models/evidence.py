@@ -30,6 +30,9 @@ class Rows(NamedTuple):
     offset: Tensor  # E f
 
 
+Batch = tuple[Rows, Tensor, Tensor, float]  # with its x, its y and the scale at which it counts
+
+
 class Update(NamedTuple):
     """What a natural-gradient step needs. The backward pass fills in the statistics."""
 
@@ -102,18 +105,26 @@ class Evidence(nn.Module):
         self,
         likelihood: Likelihood,
         own: Tensor,
-        batches: Callable[[], Iterable[tuple[Rows, Tensor, float]]],
+        batches: Callable[[], Iterable[Batch]],
         passes: int,
+        afresh: bool,
     ) -> None:
-        """Damped steps on all of some batches of rows, targets and scale. Gaussian noise needs one step."""
+        """Damped steps on all of some batches. Gaussian noise needs one step.
+
+        `afresh` says that q may be far from these rows.
+        """
         passes, rate = (1, 1.0) if likelihood.conjugate else (passes, 0.5)
-        for _ in range(passes):
+        steps = passes * [(likelihood.expected_log_prob, rate)]
+        if afresh and likelihood.stand_in is not None:
+            steps.insert(0, (likelihood.stand_in, 1.0))
+        for log_prob, rate in steps:
             q, total = self._posterior(own, torch.float64), Statistics(curves_down=False)
-            for rows, y, scale in batches():
+            for rows, x, y, scale in batches():
+                targets, noise = likelihood.targets_and_noise(x, y)
                 projection, _, mean, variance = q.marginals(rows.cross, rows.diagonal)
                 with torch.enable_grad():
                     moments = (rows.offset + mean).requires_grad_(), variance.requires_grad_()
-                    fit = scale * likelihood.expected_log_prob(y, *moments).sum()
+                    fit = scale * log_prob(targets, *moments, noise).sum()
                 total.add(projection, *(-slope for slope in torch.autograd.grad(fit, moments)))
             team().add_up(total.sums)
             self.update(q, total, rate)

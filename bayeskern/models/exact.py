@@ -15,7 +15,7 @@ from bayeskern.linalg.cholesky import solve_lower
 from bayeskern.linalg.marginal import log_marginal, noisy_cholesky
 from bayeskern.models.basis import Points
 from bayeskern.models.likelihoods import Gaussian
-from bayeskern.models.posterior import Conditional, ShallowPosterior
+from bayeskern.models.posterior import Conditional, Predictor, SeparatePredictors, ShallowPosterior
 from bayeskern.models.shallow import ShallowModel
 from bayeskern.parameters import Parameter
 
@@ -28,19 +28,35 @@ class ExactGP(ShallowModel):
     def _generate(self, x: Tensor, y: Tensor | None, scale: float) -> None:
         if scale != 1:
             raise ValueError("The exact likelihood does not split into minibatches; use inference='sparse'.")
-        pyro.sample("y", self.marginal(self._prior_weights(), x), obs=y)
+        y, noise = self.likelihood.targets_and_noise(x, y)
+        pyro.sample("y", self._joint(self._prior_weights(), x, noise), obs=y)
 
     def _approximate(self) -> None:
         self._guide_weights()
 
-    def marginal(self, weights: Tensor, x: Tensor) -> "Marginal":
-        kernel = self.kernel.with_weights(map(Parameter.bound_to, weights))
-        return Marginal(kernel, x, self.mean(x)[:, 0], self.likelihood.noise_variance.value)
+    def log_marginal(self, weights: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        y, noise = self.likelihood.targets_and_noise(x, y)
+        return self._joint(weights, x, noise).log_prob(y)
 
-    def conditional(self, weights: Tensor, x: Tensor, y: Tensor) -> Conditional:
-        marginal = self.marginal(weights, x)
-        factor, jitter = noisy_cholesky(marginal.kernel, x, marginal.noise)
-        return Conditional(factor, solve_lower(factor, (y - marginal.loc)[:, None]).mT, jitter=jitter)
+    def columns(self, weights: Tensor, x: Tensor, y: Tensor) -> list[tuple[Any, Tensor]]:
+        """Each target column's marginal and values, in the units of f."""
+        y, noise = self.likelihood.targets_and_noise(x, y)
+        joint = self._joint(weights, x, noise)
+        return joint.paired_with(y) if isinstance(joint, Columns) else [(joint, y)]
+
+    def predictor(self, weights: Tensor, x: Tensor, y: Tensor) -> Predictor | SeparatePredictors:
+        parts = [Predictor(marginal.conditional(values)) for marginal, values in self.columns(weights, x, y)]
+        return parts[0] if len(parts) == 1 else SeparatePredictors(parts)
+
+    def _joint(self, weights: Tensor, x: Tensor, noise: Tensor) -> "Marginal | Columns":
+        kernel, mean = self.kernel.with_weights(map(Parameter.bound_to, weights)), self.mean(x)
+        if (scales := self.likelihood.scales) is None:
+            return self._marginal(kernel, x, mean[:, 0], noise)
+        pairs = zip(mean.mT, (noise / scales.square()).mT, strict=True)
+        return Columns([self._marginal(kernel, x, loc, own.squeeze(0)) for loc, own in pairs], scales)
+
+    def _marginal(self, kernel: Kernel, x: Tensor, loc: Tensor, noise: Tensor) -> "Marginal":
+        return Marginal(kernel, x, loc, noise)
 
     def _optimise(self, x: Tensor, y: Tensor, run: Run, batch_size: int | None) -> None:
         if self.weight_posterior is None and not run.is_guarded:
@@ -67,7 +83,34 @@ class Marginal(TorchDistribution):
             self._validate_sample(value)
         return log_marginal(self.kernel, self.x, self.noise, (value - self.loc)[:, None])
 
+    def conditional(self, value: Tensor) -> Conditional:
+        factor, jitter = noisy_cholesky(self.kernel, self.x, self.noise)
+        return Conditional(factor, solve_lower(factor, (value - self.loc)[:, None]).mT, jitter=jitter)
+
     def sample(self, sample_shape: Any = ()) -> Tensor:
         factor, _ = noisy_cholesky(self.kernel, self.x, self.noise)
         noise = torch.randn(*sample_shape, len(self.x), dtype=factor.dtype, device=factor.device)
         return self.loc.detach() + noise @ factor.mT
+
+
+class Columns(TorchDistribution):
+    """Independent target columns, each a multiple of its marginal."""
+
+    arg_constraints: ClassVar[dict[str, Any]] = {}
+    support = constraints.independent(constraints.real, 2)
+
+    def __init__(self, marginals: list[Marginal], scales: Tensor) -> None:
+        self.marginals, self.scales = marginals, scales
+        super().__init__(event_shape=torch.Size([len(marginals[0].x), len(marginals)]))
+
+    def paired_with(self, value: Tensor) -> list[tuple[Any, Tensor]]:
+        return list(zip(self.marginals, (value / self.scales).mT, strict=True))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        if self._validate_args:
+            self._validate_sample(value)
+        densities = [marginal.log_prob(column) for marginal, column in self.paired_with(value)]
+        return (torch.stack(densities) - len(value) * self.scales.log()).sum()
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        return self.scales * torch.stack([marginal.sample(sample_shape) for marginal in self.marginals], -1)

@@ -48,10 +48,8 @@ class IterativeGP(ExactGP):
         super().__init__(kernel, likelihood, mean, weights)
         self.seed, self.is_warm = seed, is_warm
 
-    def marginal(self, weights: Tensor, x: Tensor) -> "EstimatedMarginal":
-        kernel = self.kernel.with_weights(map(Parameter.bound_to, weights))
-        noise = self.likelihood.noise_variance.value
-        return EstimatedMarginal(kernel, x, self.mean(x)[:, 0], noise, self.seed)
+    def _marginal(self, kernel: Kernel, x: Tensor, loc: Tensor, noise: Tensor) -> "EstimatedMarginal":
+        return EstimatedMarginal(kernel, x, loc, noise, self.seed)
 
     def fit(self, x: Tensor, y: Tensor, run: Run, batch_size: int | None) -> None:
         """A step on all the rows is costly, so an exact fit to a sample goes most of the way first."""
@@ -70,15 +68,15 @@ class IterativeGP(ExactGP):
             sample_run = Run(SAMPLE_STEPS, SAMPLE_TIME * run.max_time, verbose=False)
             exact.fit(x[sample], y[sample], sample_run, batch_size)
             _leave_plateaus(exact, x[sample], y[sample], run)
-            _leave_rounding(exact, x)
+            _leave_rounding(exact, x, y)
         full = Objective(self, x, y)
         learned = sum(parameter.numel() for parameter in full.parameters)
         if self.weight_posterior is not None or learned > MAX_NEWTON_PARAMETERS:
             svi(self, x, y, run, len(x))
         elif learned:
-            limit = max(MAX_CONDITION, _condition(self, x))
+            limit = max(MAX_CONDITION, _condition(self, x, y))
             part = Objective(exact, x[sample], y[sample])
-            newton(full, part, run, self.recipe.tolerance, lambda: _condition(self, x) <= limit)
+            newton(full, part, run, self.recipe.tolerance, lambda: _condition(self, x, y) <= limit)
         else:
             run.stopped_by = "convergence"
 
@@ -108,7 +106,7 @@ def _leave_plateaus(model: ExactGP, x: Tensor, y: Tensor, run: Run) -> None:
     """
 
     def loss() -> float:
-        return team().agreed(-float(model.marginal(model.weight_draws(1)[0], x).log_prob(y)))
+        return team().agreed(-float(model.log_marginal(model.weight_draws(1)[0], x, y)))
 
     values = (value for raw in _raws(model) for value in raw.view(-1))
     for value in (value for value in values if value.abs() > NEAR and run.goes_on()):
@@ -121,23 +119,23 @@ def _leave_plateaus(model: ExactGP, x: Tensor, y: Tensor, run: Run) -> None:
 
 
 @torch.no_grad()
-def _leave_rounding(model: ExactGP, x: Tensor) -> None:
+def _leave_rounding(model: ExactGP, x: Tensor, y: Tensor) -> None:
     """Go back towards the start until all the rows can be solved for, with room to spare.
 
     On noise-free targets, a sample sends the amplitude as high as its own smaller matrix can bear.
     """
     for _ in range(50):
-        if _condition(model, x) < MAX_CONDITION / 10:
+        if _condition(model, x, y) < MAX_CONDITION / 10:
             return
         for raw in _raws(model):
             raw *= 0.95
 
 
 @torch.no_grad()
-def _condition(model: ExactGP, x: Tensor) -> float:
+def _condition(model: ExactGP, x: Tensor, y: Tensor) -> float:
     """A bound on the condition number of K + noise."""
-    marginal = model.marginal(model.weight_draws(1)[0], x)
-    return float(marginal.kernel.diag(x).sum() / marginal.noise)
+    marginals = [marginal for marginal, _ in model.columns(model.weight_draws(1)[0], x, y)]
+    return float(marginals[0].kernel.diag(x).sum() / min(marginal.noise.min() for marginal in marginals))
 
 
 def _raws(model: ExactGP) -> list[Tensor]:

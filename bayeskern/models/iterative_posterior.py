@@ -21,15 +21,22 @@ RANK = 1024
 
 
 class IterativePosterior(Posterior):
-    """A solve for each draw of the kernel weights. The draws' subspaces wait until a variance is wanted."""
+    """A solve for each draw of the kernel weights and each output. Subspaces wait for the first variance."""
 
     def __init__(self, model: Any, x: Tensor, y: Tensor) -> None:
         super().__init__(model)
         self.x, self.weights = x, model.weight_draws(WEIGHT_DRAWS).detach()
         self._original: IterativePosterior | None = None
-        solves = [model.marginal(weights, x).solve(y, TOLERANCE) for weights in self.weights]
-        self.alphas = torch.stack([solve.alpha for solve in solves])
-        self.log_densities = [float(solve.log_density()) for solve in solves]
+        by_draw = [
+            [marginal.solve(values, TOLERANCE) for marginal, values in model.columns(weights, x, y)]
+            for weights in self.weights
+        ]
+        solves = [solve for outputs in by_draw for solve in outputs]
+        self.noises = [solve.noise for solve in by_draw[0]]
+        self.alphas = torch.stack([torch.stack([solve.alpha for solve in own], 1) for own in by_draw])
+        scales = model.likelihood.scales
+        stretch = 0.0 if scales is None else len(x) * float(scales.log().sum())
+        self.log_densities = [sum(float(solve.log_density()) for solve in own) - stretch for own in by_draw]
         self.residual = max(solve.relative_residual() for solve in solves)
         self.iterations = max(solve.iterations for solve in solves)
         self.solved = all(solve.converged for solve in solves) and self.residual < 2 * TOLERANCE
@@ -38,12 +45,14 @@ class IterativePosterior(Posterior):
     def solver_report(self) -> dict[str, float]:
         return {"residual": self.residual, "iterations": self.iterations}
 
-    def _build_draws(self) -> list[Subspace]:
+    def _build_draws(self) -> list[list[Subspace]]:
         if self._original is not None:
             return self._original.draws
-        noise = self.model.likelihood.noise_variance.value
-        rank = max(1, min(RANK, affordable_rank(self.x) // (2 * len(self.weights))))
-        return [Subspace(kernel, self.x, noise, rank, self.model.seed) for kernel in self._kernels()]
+        rank = max(1, min(RANK, affordable_rank(self.x) // (2 * len(self.weights) * len(self.noises))))
+        return [
+            [Subspace(kernel, self.x, noise, rank, self.model.seed) for noise in self.noises]
+            for kernel in self._kernels()
+        ]
 
     def including(self, columns: Sequence[Column]) -> Posterior:
         twin = copy.copy(self)
@@ -52,7 +61,7 @@ class IterativePosterior(Posterior):
 
     def means(self, x: Tensor) -> Tensor:
         pairs = zip(self._kernels(), self.alphas, strict=True)
-        return torch.stack([k.matvec(x, self.x, alpha[:, None]) for k, alpha in pairs]) + self.model.mean(x)
+        return torch.stack([k.matvec(x, self.x, alpha) for k, alpha in pairs]) + self.model.mean(x)
 
     def marginals(self, x: Tensor) -> Moments:
         means, variances = self._moments(x, slice(None))
@@ -62,14 +71,14 @@ class IterativePosterior(Posterior):
         return [self._moments(x, slice(k, k + 1)) for k in range(len(self.model.kernel.parts))]
 
     def joint(self, x: Tensor) -> Iterator[Moments]:
-        for mean, kernel, subspace in zip(self.means(x), self._kernels(), self.draws, strict=True):
-            yield mean, subspace.covariance(kernel, x)[None]
+        for mean, kernel, subspaces in zip(self.means(x), self._kernels(), self.draws, strict=True):
+            yield mean, torch.stack([subspace.covariance(kernel, x) for subspace in subspaces])
 
     def _moments(self, x: Tensor, terms: slice) -> Moments:
         draws = zip(self._kernels(), self._kernels(terms), self.alphas, self.draws, strict=True)
         return stacked(
-            (part.matvec(x, self.x, alpha[:, None]), subspace.variances(kernel, part, x)[:, None])
-            for kernel, part, alpha, subspace in draws
+            (part.matvec(x, self.x, alpha), torch.stack([s.variances(kernel, part, x) for s in subspaces], 1))
+            for kernel, part, alpha, subspaces in draws
         )
 
     def _kernels(self, terms: slice = slice(None)) -> list[Sum]:

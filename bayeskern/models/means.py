@@ -22,15 +22,21 @@ class ConstantMean(nn.Module):
 
 
 class ModuleMean(nn.Module):
-    def __init__(self, module: nn.Module) -> None:
+    """The module speaks in the user's units."""
+
+    scales: Tensor | None
+
+    def __init__(self, module: nn.Module, scales: Tensor | None) -> None:
         super().__init__()
         self.module = module
+        self.register_buffer("scales", scales)
 
     def forward(self, x: Tensor) -> Tensor:
         mean = apply_to_rows(self.module, x)
-        if mean.shape[1] != 1:
-            raise ValueError(f"The mean module must give one value for each row; it gave {mean.shape[1]}.")
-        return mean
+        if mean.shape[1] != (1 if self.scales is None else len(self.scales)):
+            wanted = "one value" if self.scales is None else f"{len(self.scales)} values, as y has,"
+            raise ValueError(f"The mean module must give {wanted} for each row; it gave {mean.shape[1]}.")
+        return mean if self.scales is None else mean / self.scales
 
     def check(self, x: Tensor, columns: Sequence[Column]) -> None:
         require_row_by_row(self.module, x)
@@ -46,7 +52,7 @@ class ModuleMean(nn.Module):
 
 def make_mean(mean: Any, likelihood: Likelihood) -> nn.Module:
     if isinstance(mean, nn.Module):
-        return ModuleMean(mean)
+        return ModuleMean(mean, likelihood.scales)
     if mean == "zero":
         return ConstantMean(fixed(torch.zeros(likelihood.n_outputs)))
     constant = Parameter.of(None, "mean", constraint="real")

@@ -56,8 +56,13 @@ class Posterior:
         """What an iterative solver adds to the fit's report."""
         return {}
 
-    def predictive(self, x: Tensor) -> Any:
-        return self.model.likelihood.predictive(*self.marginals(x))
+    def noise(self, x: Tensor, means: Tensor, known: Tensor | None = None) -> Tensor:
+        """The noise of new rows, for every prediction. It broadcasts to `means`, from `marginals`."""
+        return self.model.likelihood.predictive_noise(x, means, known)
+
+    def predictive(self, x: Tensor, known: Tensor | None = None) -> Any:
+        means, variances = self.marginals(x)
+        return self.model.likelihood.predictive(means, variances, self.noise(x, means, known))
 
     def means(self, x: Tensor) -> Tensor:
         """The means of `marginals`. An override spares the variances."""
@@ -117,7 +122,7 @@ class Predictor:
     """
 
     def __init__(self, conditional: Conditional) -> None:
-        self.conditional = conditional
+        self.conditional, self.jitter = conditional, conditional.jitter
         self.alpha = torch.linalg.solve_triangular(conditional.factor.mT, conditional.loc.mT, upper=True)
 
     def moments(self, cross: Tensor, diagonal: Tensor) -> Moments:
@@ -127,6 +132,10 @@ class Predictor:
             product = panel @ columns[: panel.shape[1]]
             variance = variance - product.mul_(product).view(outputs, -1, rows).sum(1)
         return mean, variance.clamp_min_(0).mT
+
+    def joint(self, cross: Tensor, prior: Tensor) -> Moments:
+        projection = self.conditional.project(cross)
+        return projection @ self.conditional.loc.mT, self.conditional.covariance(projection, prior)
 
     @cached_property
     def _panels(self) -> list[Tensor]:
@@ -152,8 +161,24 @@ class Predictor:
         return panels
 
 
+class SeparatePredictors:
+    """Outputs that differ in their noise, and so have a factor each."""
+
+    def __init__(self, parts: list[Predictor]) -> None:
+        self.parts, self.jitter = parts, max(part.jitter for part in parts)
+        self.alpha = torch.cat([part.alpha for part in parts], 1)
+
+    def moments(self, cross: Tensor, diagonal: Tensor) -> Moments:
+        means, variances = zip(*(part.moments(cross, diagonal) for part in self.parts), strict=True)
+        return torch.cat(means, 1), torch.cat(variances, 1)
+
+    def joint(self, cross: Tensor, prior: Tensor) -> Moments:
+        means, covariances = zip(*(part.joint(cross, prior) for part in self.parts), strict=True)
+        return torch.cat(means, 1), torch.cat(covariances)
+
+
 class ShallowPosterior(Posterior):
-    """A `Conditional` for each draw of the kernel weights. `data` is what the model needs to form one."""
+    """A `Predictor` for each draw of the kernel weights. `data` is what the model needs to form one."""
 
     def __init__(self, model: Any, basis: Any, *data: Tensor) -> None:
         super().__init__(model)
@@ -171,7 +196,7 @@ class ShallowPosterior(Posterior):
         # As many as fit in about 400 MB. The larger the table, the less the draws' predictions differ.
         affordable = 2**25 // ((1 + self.model.likelihood.n_outputs) * self.basis.size**2)
         draws = self.model.weight_draws(min(max(affordable, 8), 64))
-        return [(w.unbind(), Predictor(self.model.conditional(w, *self.data))) for w in draws]
+        return [(w.unbind(), self.model.predictor(w, *self.data)) for w in draws]
 
     def including(self, columns: Sequence[Column]) -> Posterior:
         if (basis := including(self.basis, columns)) is self.basis:
@@ -182,7 +207,7 @@ class ShallowPosterior(Posterior):
 
     @property
     def jitter(self) -> float:
-        return max(predictor.conditional.jitter for _, predictor in self.draws)
+        return max(predictor.jitter for _, predictor in self.draws)
 
     def means(self, x: Tensor) -> Tensor:
         """Each term meets the coefficients of all draws in one product."""
@@ -209,10 +234,8 @@ class ShallowPosterior(Posterior):
     def joint(self, x: Tensor) -> Iterator[Moments]:
         crosses, priors = self._cross_and_diagonal(x)[0], self.basis.prior(x)
         for weights, predictor in self.draws:
-            conditional = predictor.conditional
-            projection = conditional.project(weighted_sum(weights, crosses))
-            mean = projection @ conditional.loc.mT + self.model.mean(x)
-            yield mean, conditional.covariance(projection, weighted_sum(weights, priors))
+            mean, covariance = predictor.joint(weighted_sum(weights, crosses), weighted_sum(weights, priors))
+            yield mean + self.model.mean(x), covariance
 
 
 class Widened(Posterior):
@@ -231,6 +254,9 @@ class Widened(Posterior):
 
     def including(self, columns: Sequence[Column]) -> Posterior:
         return Widened(self.inner.including(columns), self.variance)
+
+    def noise(self, x: Tensor, means: Tensor, known: Tensor | None = None) -> Tensor:
+        return self.inner.noise(x, means, known)
 
     def means(self, x: Tensor) -> Tensor:
         return self.inner.means(x)

@@ -11,7 +11,6 @@ from bayeskern.inference.elbo import elbo
 from bayeskern.inference.run import Run
 from bayeskern.inference.svi import restore, snapshot
 from bayeskern.models.base import Model
-from bayeskern.models.likelihoods import Gaussian
 from bayeskern.parameters import Parameter
 from bayeskern.table import float_copy, spread_positions
 from bayeskern.workers import team
@@ -39,7 +38,7 @@ class ShallowModel(Model):
         """Bring columns and terms that a fit has switched off back to where they have a gradient."""
         for raw in self._guessed_lengthscales():
             raw.clamp_(max=LONGEST)
-        noise = self.likelihood.noise_variance.value if isinstance(self.likelihood, Gaussian) else 1.0
+        noise = self.likelihood.latent_noise
         for weight, diagonal in zip(
             self.kernel.weight_parameters, self.kernel.mean_diagonals(x), strict=True
         ):

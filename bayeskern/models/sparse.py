@@ -12,9 +12,9 @@ from bayeskern.inference.schedule import Recipe
 from bayeskern.kernels.sum import Sum, weighted_sum
 from bayeskern.linalg.cholesky import RIDGE, ridged_cholesky
 from bayeskern.models.basis import Basis
-from bayeskern.models.evidence import Evidence, Rows, Update
+from bayeskern.models.evidence import Batch, Evidence, Rows, Update
 from bayeskern.models.likelihoods import Likelihood
-from bayeskern.models.posterior import Conditional, ShallowPosterior
+from bayeskern.models.posterior import Predictor, ShallowPosterior
 from bayeskern.models.shallow import ShallowModel
 from bayeskern.models.weights import WeightPosterior
 
@@ -33,7 +33,7 @@ class SparseGP(ShallowModel):
     ) -> None:
         super().__init__(kernel, likelihood, mean, weight_posterior)
         self.basis, self.dtype = basis, dtype
-        self.recipe = Recipe(rate=0.08, window=25, tolerance=basis.tolerance)
+        self.recipe = Recipe(rate=0.08, window=25, tolerance=basis.tolerance * likelihood.slack)
         self.evidence = Evidence(likelihood.n_outputs, basis.size, likelihood.unit)
 
     def _generate(self, x: Tensor, y: Tensor | None, scale: float) -> Update | None:
@@ -41,17 +41,17 @@ class SparseGP(ShallowModel):
         mean, variance, update = self.evidence.model(
             "whitened_values", own, rows, self.likelihood, self.dtype
         )
-        self._observe(y, mean, variance, scale)
+        self._observe(x, y, mean, variance, scale)
         return update
 
     def _approximate(self) -> None:
         weights = self._guide_weights()
         self.evidence.guide("whitened_values", lambda: self._own(weights))
 
-    def conditional(self, weights: Tensor) -> Conditional:
+    def predictor(self, weights: Tensor) -> Predictor:
         factor = ridged_cholesky(self._own(weights))
         jitter = RIDGE / (1 + RIDGE) * float(factor.square().sum()) / len(factor)
-        return self.evidence.conditional(factor)._replace(jitter=jitter)
+        return Predictor(self.evidence.conditional(factor)._replace(jitter=jitter))
 
     def statistics(self, returned: Update) -> list[Tensor]:
         return returned.statistics.sums
@@ -64,28 +64,28 @@ class SparseGP(ShallowModel):
         return [*self.parameters(), self.evidence.precision]
 
     def _optimise(self, x: Tensor, y: Tensor, run: Run, batch_size: int | None) -> None:
-        self._condition(x, y, min(len(x), 4 * self.batch_size), passes=3)
+        self._condition(x, y, min(len(x), 4 * self.batch_size), passes=3, afresh=True)
         super()._optimise(x, y, run, batch_size)
         rows = rows_in_time(run, batch_size or self.batch_size, len(x))
         self._condition(x, y, rows, passes=min(max(20_000 // len(x), 1 if run.steps else 10), 30))
 
     def _trial_loss(self, x: Tensor, y: Tensor) -> float:
-        self._condition(x, y, len(x), passes=6)
+        self._condition(x, y, len(x), passes=6, afresh=True)
         return super()._trial_loss(x, y)
 
     def posterior(self, x: Tensor, y: Tensor) -> ShallowPosterior:
         return ShallowPosterior(self, self.basis)
 
     @torch.no_grad()
-    def _condition(self, x: Tensor, y: Tensor, rows: int, passes: int) -> None:
+    def _condition(self, x: Tensor, y: Tensor, rows: int, passes: int, afresh: bool = False) -> None:
         """Fit q(u) to so many of these rows at the present parameters, free of minibatch noise."""
         weights = self.weight_draws(1)[0]
 
-        def batches() -> Iterator[tuple[Rows, Tensor, float]]:
+        def batches() -> Iterator[Batch]:
             for some, targets, scale in standing_for_all(x, y, self.batch_size, rows):
-                yield self._prior(weights, some, torch.float64)[1], targets, scale
+                yield self._prior(weights, some, torch.float64)[1], some, targets, scale
 
-        self.evidence.fit(self.likelihood, self._own(weights), batches, passes)
+        self.evidence.fit(self.likelihood, self._own(weights), batches, passes, afresh)
 
     def _own(self, weights: Tensor) -> Tensor:
         return weighted_sum(weights, self.basis.own())
