@@ -12,6 +12,7 @@ from scipy import integrate, special, stats
 from sklearn.base import clone
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.model_selection import cross_validate
+from test_devices import assert_steps_on_meta
 
 import bayeskern as bk
 from bayeskern.inference.elbo import elbo
@@ -78,6 +79,12 @@ def test_the_whole_contract_holds(name, task):
         *y.shape,
     )
     assert np.isfinite(model.set_params(warm_start=True, max_steps=1).fit(X, y).log_density(X, y)).all()
+
+
+@pytest.mark.parametrize("task", ["t-known-pair", "poisson-pair"])
+def test_a_step_stays_on_the_device(task):
+    settings, y = TASKS[task]
+    assert_steps_on_meta(small("gp-sparse").set_params(**settings), X, y)
 
 
 @pytest.mark.parametrize(("variance", "df"), [(1e-4, 2.1), (1.0, 4.0), (30.0, 3.0), (0.5, 90.0)])
