@@ -3,6 +3,7 @@
 from importlib.metadata import version as _version
 
 from bayeskern import checks, geometry, hyperkernels, kernels, mkl, strategies, testing
+from bayeskern.comparison import Comparison, compare
 from bayeskern.estimators.bayesian_mkl import BayesianMKLClassifier, BayesianMKLRegressor
 from bayeskern.estimators.deep_gp import DeepGPClassifier, DeepGPRegressor
 from bayeskern.estimators.gp import GPClassifier, GPRegressor
@@ -22,6 +23,7 @@ __version__ = _version("bayeskern")
 __all__ = [
     "BayesianMKLClassifier",
     "BayesianMKLRegressor",
+    "Comparison",
     "DeepGPClassifier",
     "DeepGPRegressor",
     "GPClassifier",
@@ -41,6 +43,7 @@ __all__ = [
     "Strategy",
     "available",
     "checks",
+    "compare",
     "fixed",
     "geometry",
     "hookimpl",

@@ -1,0 +1,7 @@
+"""Did learning the kernel help? Cross-validation beside baselines, with a verdict."""
+
+from bayeskern.comparison.result import Comparison
+from bayeskern.comparison.run import compare
+from bayeskern.comparison.uniform import uniform_sum
+
+__all__ = ["Comparison", "compare", "uniform_sum"]

@@ -1,0 +1,137 @@
+"""The rows that `compare` adds to the user's."""
+
+import pickle
+from dataclasses import dataclass
+from typing import Any
+
+import joblib
+import numpy as np
+from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.impute import SimpleImputer
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSplit, StratifiedKFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.svm import SVC, SVR
+
+from bayeskern.comparison.inputs import Trial, prepared
+from bayeskern.comparison.plain import PlainTable, plain_table
+from bayeskern.comparison.uniform import NoKernelError, uniform_sum
+from bayeskern.estimators.bayesian_mkl import BayesianMKLClassifier, BayesianMKLRegressor
+from bayeskern.kernels import Kernel, Precomputed
+
+UNIFORM, RBF_MACHINE, BOOSTING = "uniform sum", "RBF machine", "gradient boosting"
+MAX_RBF_ROWS = 20_000  # libsvm's time grows at least as their square
+TUNING_ROWS = 3000
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A row of the comparison. With no `model` it cannot apply, and `note` says why.
+
+    `versus` names its own uniform sum, if it has kernels.
+    """
+
+    name: str
+    role: str  # "model", "uniform sum" or "peer"
+    model: Any = None
+    X: Any = None
+    versus: str | None = None
+    note: str = ""
+
+
+def with_uniform_sums(models: dict[str, Any], trial: Trial) -> list[Entry]:
+    """The user's models, then each different uniform sum once."""
+    twins: dict[Any, tuple[str, Any]] = {}  # by content: the first model that has it, and the twin
+    keys = {}
+    for name, model in models.items():
+        try:
+            twin = prepared(uniform_sum(model), trial.seed)
+        except NoKernelError:
+            continue
+        keys[name] = _content(twin)
+        twins.setdefault(keys[name], (name, twin))
+    if not twins:
+        default = BayesianMKLClassifier() if trial.classifies else BayesianMKLRegressor()
+        twins[None] = "", prepared(uniform_sum(default), trial.seed)
+    names = {key: UNIFORM if len(twins) == 1 else f"{UNIFORM} ({first})" for key, (first, _) in twins.items()}
+    if taken := models.keys() & {*names.values(), RBF_MACHINE, BOOSTING}:
+        raise ValueError(f"{min(taken)!r} is the name of a baseline that compare adds. Rename that model.")
+    return [
+        Entry(
+            name, "model", prepared(model, trial.seed), trial.X, names[keys[name]] if name in keys else None
+        )
+        for name, model in models.items()
+    ] + [Entry(names[key], UNIFORM, twin, trial.X) for key, (_, twin) in twins.items()]
+
+
+def peers(models: dict[str, Any], trial: Trial) -> list[Entry]:
+    """What a user would try first without this library."""
+    try:
+        if any(map(_reads_row_numbers, models.values())):
+            raise ValueError("X holds the row numbers of a Precomputed kernel.")
+        table = plain_table(trial.X)
+    except ValueError as error:
+        return [Entry(name, "peer", note=f"Does not apply: {error}") for name in (RBF_MACHINE, BOOSTING)]
+    note = f"Leaves out the columns that it cannot read: {table.left_out}." if table.left_out else ""
+    machine = Entry(RBF_MACHINE, "peer", note=f"Does not apply: it takes at most {MAX_RBF_ROWS:,} rows.")
+    if max(len(train) for train, _ in trial.folds) <= MAX_RBF_ROWS:
+        machine = Entry(RBF_MACHINE, "peer", _rbf_machine(table, trial), table.values, note=note)
+    return [machine, Entry(BOOSTING, "peer", _boosting(table, trial), table.values, note=note)]
+
+
+def _boosting(table: PlainTable, trial: Trial) -> Any:
+    is_category = table.is_category
+
+    def observed(X: np.ndarray) -> np.ndarray:
+        """Binning fails on a column with no value in the training rows."""
+        return ~is_category & ~np.isnan(X).all(0)
+
+    columns = ColumnTransformer(
+        [("categories", "passthrough", is_category), ("numbers", "passthrough", observed)]
+    )
+    kind = HistGradientBoostingClassifier if trial.classifies else HistGradientBoostingRegressor
+    return make_pipeline(
+        columns, kind(categorical_features=np.arange(is_category.sum()), random_state=trial.seed)
+    )
+
+
+def _rbf_machine(table: PlainTable, trial: Trial) -> Any:
+    numbers = make_pipeline(SimpleImputer(add_indicator=True, keep_empty_features=True), StandardScaler())
+    categories = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+    encoder = ColumnTransformer(
+        [("numbers", numbers, ~table.is_category), ("categories", categories, table.is_category)]
+    )
+    grid = {"C": [0.1, 1, 10, 100], "gamma": np.array([0.1, 1, 10]) / table.values.shape[1]}
+    if trial.classifies:
+        return make_pipeline(encoder, GridSearchCV(SVC(), grid, cv=_inner_folds(trial)))
+    machine = TransformedTargetRegressor(SVR(), transformer=StandardScaler(), check_inverse=False)
+    grid = {f"regressor__{name}": values for name, values in grid.items()}
+    search = GridSearchCV(machine, grid, scoring="neg_mean_squared_error", cv=_inner_folds(trial))
+    return make_pipeline(encoder, search)
+
+
+def _inner_folds(trial: Trial) -> Any:
+    trains = [train for train, _ in trial.folds]
+    if trial.groups is not None and (groups := min(len(np.unique(trial.groups[t])) for t in trains)) > 1:
+        return GroupKFold(min(3, groups))
+    if min(map(len, trains)) > TUNING_ROWS:
+        third = TUNING_ROWS // 3
+        return ShuffleSplit(3, train_size=2 * third, test_size=third, random_state=trial.seed)
+    return (StratifiedKFold if trial.classifies else KFold)(3, shuffle=True, random_state=trial.seed)
+
+
+def _content(model: Any) -> Any:
+    try:
+        return joblib.hash(model)
+    except (pickle.PicklingError, AttributeError, TypeError):  # it holds a lambda, say
+        return object()
+
+
+def _reads_row_numbers(value: Any) -> bool:
+    if isinstance(value, Kernel):
+        return any(isinstance(part, Precomputed) for part in value.modules())
+    if hasattr(value, "get_params") and not isinstance(value, type):
+        value = value.get_params(deep=False)
+    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    return any(map(_reads_row_numbers, parts))

@@ -1,0 +1,142 @@
+"""The door of `compare`: models, data and folds are checked here, before anything is fitted."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
+from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold, check_cv
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
+from torch import Tensor
+
+from bayeskern.estimators import inputs, settings
+from bayeskern.estimators.base import Estimator
+
+Fold = tuple[np.ndarray, np.ndarray]  # the positions of the training rows, and of the test rows
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The data and the folds that all models share."""
+
+    X: Any
+    y: np.ndarray
+    groups: np.ndarray | None
+    folds: list[Fold]
+    classifies: bool
+    seed: int
+
+    @classmethod
+    def of(cls, models: dict[str, Any], X: Any, y: Any, cv: Any, groups: Any, random_state: Any) -> "Trial":
+        classifies, seed = _classify(models), settings.seed(random_state) % 2**32
+        X = X.numpy(force=True) if isinstance(X, Tensor) else X.tocsr() if sparse.issparse(X) else X
+        if not isinstance(X, list | tuple) and not getattr(X, "shape", ()):
+            raise TypeError(f"X must be a data frame, an array or a list; got {type(X).__name__}.")
+        rows = X.shape[0] if hasattr(X, "shape") else len(X)
+        if rows < 4:
+            raise ValueError(f"X has {rows} rows; cross-validation needs at least 4.")
+        y = _column("y", y, rows)
+        if classifies:
+            inputs.classes_of(y)
+        elif np.ptp(y := inputs.numeric_target(y).numpy()) == 0:
+            raise ValueError(f"y is {y[0]:g} in every row, so there is nothing to predict. Check the target.")
+        groups = None if groups is None else _column("groups", groups, rows)
+        return cls(X, y, groups, _folds(cv, X, y, groups, classifies, seed), classifies, seed)
+
+
+def named(models: Any) -> dict[str, Any]:
+    """Models without names take those of their classes."""
+    if isinstance(models, Mapping):
+        pairs = [(str(name), model) for name, model in models.items()]
+    else:
+        is_listed = isinstance(models, list | tuple)
+        pairs, seen = [], Counter[str]()
+        for model in models if is_listed else [models]:
+            name = type(model[-1] if isinstance(model, Pipeline) else model).__name__
+            seen[name] += 1
+            pairs.append((name if seen[name] == 1 else f"{name} {seen[name]}", model))
+    if not pairs:
+        raise ValueError("models is empty. Give at least one, such as {'mine': BayesianMKLRegressor()}.")
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError("Two models' names read the same as text. Give each its own.")
+    for _, model in pairs:
+        if isinstance(model, type) or not all(hasattr(model, a) for a in ("fit", "__sklearn_tags__")):
+            hint = f" Call it: {model.__name__}()." if isinstance(model, type) else ""
+            raise TypeError(
+                "models must be a scikit-learn estimator, a list of them or a dict of them by name; "
+                f"found {type(model).__name__}.{hint}"
+            )
+    return dict(pairs)
+
+
+def prepared(model: Any, seed: int) -> Any:
+    """A copy that gives the same fit each time, and draws no progress bar across ours."""
+    model = clone(model)
+    for part in (model, *model.get_params().values()):
+        if isinstance(part, BaseEstimator) and getattr(part, "random_state", 0) is None:
+            part.random_state = seed
+        if isinstance(part, Estimator) and getattr(part, "verbose", False) == "auto":
+            part.verbose = False
+    return model
+
+
+def takes_groups(splitter: Any) -> bool:
+    routing = getattr(splitter, "get_metadata_routing", None)
+    return routing is not None and bool(routing().consumes("split", ["groups"]))
+
+
+def _classify(models: dict[str, Any]) -> bool:
+    for name, model in models.items():
+        if not (is_classifier(model) or is_regressor(model)):
+            raise TypeError(f"{name!r} is neither a regressor nor a classifier. End a pipeline with one.")
+        if get_tags(model).input_tags.pairwise:
+            raise ValueError(
+                f"{name!r} takes a kernel matrix as X, which the baselines cannot read. "
+                "Give it the table, or use kernels.Precomputed(matrix) with row numbers as X."
+            )
+    kinds = {is_classifier(model): name for name, model in models.items()}
+    if len(kinds) > 1:
+        raise ValueError(f"{kinds[True]!r} classifies but {kinds[False]!r} regresses. Compare one kind.")
+    return True in kinds
+
+
+def _column(name: str, values: Any, rows: int) -> np.ndarray:
+    values = np.asarray(values.numpy(force=True) if isinstance(values, Tensor) else values)
+    if values.ndim == 0:
+        raise TypeError(f"{name} must hold a value for each row, as frame['column'] does; got {values}.")
+    if values.shape[1:] not in ((), (1,)):
+        raise ValueError(f"{name} must be one column; got shape {values.shape}. Compare a column at a time.")
+    if len(values) != rows:
+        raise ValueError(f"X has {rows} rows, but {name} has {len(values)}. Give one value for each row.")
+    if (missing := pd.isna(values)).any():
+        raise ValueError(f"{name} has a missing value, first at row {missing.argmax()}. Drop those rows.")
+    values = values.ravel()
+    return np.asarray(pd.Series(values).infer_objects()) if values.dtype == object else values
+
+
+def _folds(cv: Any, X: Any, y: np.ndarray, groups: Any, classifies: bool, seed: int) -> list[Fold]:
+    if cv is None or isinstance(cv, Integral):
+        count = settings.count("cv", cv, minimum=2, default=5)
+        if count > (most := len(y) if groups is None else len(np.unique(groups))):
+            what = "rows" if groups is None else "groups"
+            raise ValueError(f"cv={count} needs at least {count} {what}; there are {most}. Lower cv.")
+        stratifies = classifies and np.unique(y, return_counts=True)[1].max() >= count
+        kind = GroupKFold if groups is not None else StratifiedKFold if stratifies else KFold
+        # GroupKFold balances the folds' sizes only if it does not shuffle.
+        cv = kind(count) if groups is not None else kind(count, shuffle=True, random_state=seed)
+    if groups is None and takes_groups(cv):
+        raise ValueError(f"{type(cv).__name__} needs each row's group. Pass groups=.")
+    positions = np.arange(len(y))
+    folds = [(positions[train], positions[test]) for train, test in check_cv(cv).split(X, y, groups)]
+    for number, (train, test) in enumerate(folds):
+        if not len(train) or not len(test) or np.isin(test, train).any():
+            raise ValueError(f"Fold {number} of cv must have training rows and test rows, and share none.")
+    if len({np.sort(test).tobytes() for _, test in folds}) < 2:
+        raise ValueError("An interval needs at least two different folds. Use a cv with more splits.")
+    return folds

@@ -1,0 +1,108 @@
+"""What `compare` returns."""
+
+import re
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayeskern.comparison import display
+from bayeskern.comparison.baselines import UNIFORM, Entry
+from bayeskern.comparison.inputs import Trial
+from bayeskern.comparison.intervals import RESOLUTION, Interval, corrected_interval, counting_variance
+from bayeskern.comparison.scoring import Outcome
+
+SCORES = ["error", "log_density", "coverage", "seconds"]
+DIFFERENCES = [f"{score}_{part}" for score in SCORES[:2] for part in Interval._fields]
+
+
+class Comparison:
+    """Print it, or show it in a notebook.
+
+    Attributes:
+        verdicts: for each of the user's models, `"better"`, `"worse"` or `"no evidence"` against its uniform
+            sum; `"failed"` if it failed on any fold, and `"no baseline"` if its uniform sum did.
+        scores: a data frame with a row for each model and fold.
+        notes: by name, the failures and warnings of each row that has any, and what a baseline left out.
+    """
+
+    def __init__(
+        self, entries: list[Entry], outcomes: dict[str, list[Outcome]], trial: Trial, level: float
+    ) -> None:
+        self._level, self._classifies = level, trial.classifies
+        self._sizes = np.array([(len(train), len(test)) for train, test in trial.folds])
+        self._claims = sum(entry.role == "model" for entry in entries)
+        self.scores = pd.concat(
+            {
+                name: pd.DataFrame([outcome.scores for outcome in folds], columns=SCORES, dtype=float)
+                for name, folds in outcomes.items()
+            },
+            names=["model", "fold"],
+        )
+        self.notes = {e.name: notes for e in entries if (notes := _notes(e, outcomes.get(e.name, [])))}
+        working = {name for name, folds in outcomes.items() if not any(fold.failure for fold in folds)}
+        uniform = next((e.name for e in entries if e.role == UNIFORM and e.name in working), None)
+        rows = {entry.name: self._row(entry, entry.versus or uniform, working) for entry in entries}
+        columns = ["role", *SCORES, "versus", *DIFFERENCES, "judged_on", "verdict"]
+        self._frame = pd.DataFrame(rows.values(), pd.Index(rows, name="model"), columns)
+        self.verdicts: dict[str, str] = {name: r["verdict"] for name, r in rows.items() if "verdict" in r}
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each model and baseline: mean scores, and differences from the row named in `versus`."""
+        return self._frame.copy()
+
+    def _row(self, entry: Entry, versus: str | None, working: set[str]) -> dict[str, Any]:
+        row: dict[str, Any] = {"role": entry.role}
+        if entry.name not in working:
+            return row | ({"verdict": "failed"} if entry.role == "model" else {})
+        row |= self.scores.loc[entry.name].mean(skipna=False).to_dict()
+        if entry.role == UNIFORM or versus not in working:
+            return row | ({"verdict": "no baseline"} if entry.role == "model" else {})
+        intervals = {score: self._interval(score, entry.name, versus) for score in SCORES[:2]}
+        row |= {"versus": versus} | dict(zip(DIFFERENCES, np.ravel(list(intervals.values())), strict=True))
+        if entry.role != "model":
+            return row
+        # One score decides, whatever its value: a second would be a second chance of a false claim.
+        score = "error" if np.isnan(intervals["log_density"].difference) else "log_density"
+        _, low, high = intervals[score]
+        above, below = ("worse", "better") if score == "error" else ("better", "worse")
+        return row | {
+            "judged_on": score,
+            "verdict": above if low > 0 else below if high < 0 else "no evidence",
+        }
+
+    def _interval(self, score: str, name: str, versus: str) -> Interval:
+        own, reference = (self.scores.loc[each, score].to_numpy() for each in (name, versus))
+        train, test = self._sizes.T
+        if score == "error" and self._classifies:
+            floor = counting_variance(own - reference, test.mean())
+        else:
+            floor = (RESOLUTION * (reference.mean() if score == "error" else 1.0)) ** 2
+        level = 1 - (1 - self._level) / self._claims  # Bonferroni's, so that intervals and verdicts agree
+        return corrected_interval(own - reference, (test / train).mean(), level, floor)
+
+    def _sections(self) -> list[display.Section]:
+        return display.sections(self._frame, self.notes, len(self._sizes), self._level, self._classifies)
+
+    def __repr__(self) -> str:
+        return display.text(self._sections())
+
+    def _repr_html_(self) -> str:
+        return display.html(self._sections())
+
+
+def _notes(entry: Entry, folds: list[Outcome]) -> list[str]:
+    failures = _tally("Failed", [[fold.failure] if fold.failure else [] for fold in folds])
+    return ([entry.note] if entry.note else []) + failures + _tally("Warned", [f.warnings for f in folds])
+
+
+def _tally(verb: str, folds: list[list[str]]) -> list[str]:
+    """Messages that differ only in their numbers are one message, shown as it first came."""
+    first: dict[str, str] = {}
+    counts = Counter(
+        message
+        for messages in folds
+        for message in dict.fromkeys(first.setdefault(re.sub(r"\d[-+\d.e]*", "0", m), m) for m in messages)
+    )
+    return [f"{verb} in {count} of {len(folds)} folds: {message}" for message, count in counts.items()]

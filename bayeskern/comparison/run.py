@@ -1,0 +1,73 @@
+"""`compare`: every model on every fold."""
+
+import sys
+import warnings
+from numbers import Integral
+from typing import Any
+
+from sklearn.utils.parallel import Parallel, delayed
+from tqdm.auto import tqdm
+
+from bayeskern.comparison.baselines import Entry, peers, with_uniform_sums
+from bayeskern.comparison.inputs import Trial, named
+from bayeskern.comparison.result import Comparison
+from bayeskern.comparison.scoring import Outcome, attempt
+from bayeskern.estimators import settings
+
+
+def compare(
+    models: Any,
+    X: Any,
+    y: Any,
+    *,
+    cv: Any = 5,
+    groups: Any = None,
+    level: float = 0.95,
+    n_jobs: int | None = None,
+    random_state: Any = 0,
+    verbose: bool | str = "auto",
+) -> Comparison:
+    """Cross-validate models beside the uniform sum of their kernels, an RBF machine and gradient boosting.
+
+    Each model is found better than its uniform sum, worse, or neither. One that fails is reported, and the
+    rest go on.
+
+    Args:
+        models: a dict of scikit-learn estimators by name, a list of them, or one. They are not changed.
+        cv: a number of folds, a scikit-learn splitter, or pairs of training and test positions.
+        groups: a label for each row. A number of folds then keeps each group's rows together.
+        level: of the predictive intervals, and of all the verdicts together.
+        n_jobs: how many fits joblib runs at once; -1 uses every core.
+        random_state: seeds the folds, and each model that has no seed of its own.
+        verbose: whether to show progress; `"auto"` does on a terminal or in a notebook.
+    """
+    level, verbose = settings.level(level), settings.choice("verbose", verbose, ["auto", True, False])
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise ValueError(f"n_jobs must be a number of processes, or -1 for every core; got {n_jobs!r}.")
+    models = named(models)
+    trial = Trial.of(models, X, y, cv, groups, random_state)
+    entries = with_uniform_sums(models, trial) + peers(models, trial)
+    outcomes = cross_validate(entries, trial, level, n_jobs, verbose)
+    comparison = Comparison(entries, outcomes, trial, level)
+    if troubled := [name for name, folds in outcomes.items() if any(f.failure or f.warnings for f in folds)]:
+        first = next(note for note in comparison.notes[troubled[0]] if note.startswith(("Failed", "Warned")))
+        warnings.warn(f"See the comparison's notes on {troubled}. {troubled[0]}: {first}", stacklevel=2)
+    return comparison
+
+
+def cross_validate(
+    entries: list[Entry], trial: Trial, level: float, n_jobs: int | None = None, verbose: bool | str = False
+) -> dict[str, list[Outcome]]:
+    """Each applicable entry's outcome on each fold."""
+    jobs = [(entry, fold) for fold in trial.folds for entry in entries if entry.model is not None]
+    results = Parallel(n_jobs, return_as="generator")(
+        delayed(attempt)(entry.model, entry.X, trial.y, trial.groups, fold, trial.classifies, level)
+        for entry, fold in jobs
+    )
+    if verbose == "auto":
+        verbose = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    progress = tqdm(results, "compare", len(jobs), leave=False, unit=" fits", disable=not verbose)
+    outcomes: dict[str, list[Outcome]] = {}
+    for outcome, (entry, _) in zip(progress, jobs, strict=True):
+        outcomes.setdefault(entry.name, []).append(outcome)
+    return outcomes

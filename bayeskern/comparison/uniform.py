@@ -1,0 +1,81 @@
+"""A model's twin that does not learn its kernel."""
+
+import functools
+from typing import Any
+
+from sklearn.base import clone, is_classifier
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.pipeline import Pipeline
+
+from bayeskern.estimators.bayesian import Task
+from bayeskern.estimators.gp import GPClassifier, GPRegressor
+from bayeskern.estimators.mkl import MKLEstimator
+from bayeskern.estimators.one_kernel import KernelArgument
+from bayeskern.estimators.shallow import ShallowEstimator
+from bayeskern.kernels.sum import Sum
+from bayeskern.linalg.geometry import NEGLIGIBLE
+from bayeskern.parameters import Parameter
+
+
+class NoKernelError(TypeError):
+    """A model that has no uniform sum."""
+
+
+def uniform_sum(model: Any) -> Any:
+    """An unfitted estimator with the same kernels, at equal weights and their starting parameters.
+
+    Of the covariance, only the overall scale and the noise are learned. A pipeline keeps its other steps,
+    and a search gives way to the estimator that it tunes.
+    """
+    model = clone(model)
+    if isinstance(model, Pipeline):
+        name, last = model.steps[-1]
+        return model.set_params(**{name: uniform_sum(last)})
+    if isinstance(model, TransformedTargetRegressor) and model.regressor is not None:
+        return model.set_params(regressor=uniform_sum(model.regressor))
+    arguments = model.get_params(deep=False)
+    if {"estimator", "refit", "cv"} <= arguments.keys():  # the searches have no public base class
+        return uniform_sum(model.estimator)
+    if isinstance(model, MKLEstimator):
+        return model.set_params(strategy="Uniform", normalize=True)
+    if isinstance(model, _Uniform):
+        return model
+    arguments.pop("prior", None)  # so that models that differ only in it have equal twins
+    if isinstance(model, ShallowEstimator):
+        original: type = type(model)
+        return _uniform_class(original)(**arguments | {"warm_start": False})
+    if isinstance(model, KernelArgument):  # a deep GP or a kernel machine: one GP layer on its kernel
+        gp: Any = GPClassifier if is_classifier(model) else GPRegressor
+        shared = arguments.keys() & gp().get_params().keys() - {"inference", "dtype"}
+        return uniform_sum(gp(**{name: arguments[name] for name in shared} | {"kernel": model._kernel(())}))
+    raise NoKernelError(f"{type(model).__name__} has no bayeskern kernels, so it has no uniform sum.")
+
+
+class _Uniform(ShallowEstimator):
+    """Goes before a GP or Bayesian MKL class, whose kernels, likelihood and inference it keeps."""
+
+    def _cold_start(self, task: Task) -> tuple[Sum, None]:
+        kernel = task.kernel.started(task.x, task.variance)
+        for parameter in list(kernel.modules()):
+            if isinstance(parameter, Parameter):
+                parameter.freeze()
+        kernel.requires_grad_(False)  # networks too
+        diagonals = kernel.mean_diagonals(task.x)
+        diagonals = diagonals.where(diagonals > NEGLIGIBLE**0.5, 1.0)
+        weights = [Parameter(task.variance / len(diagonals) / diagonal) for diagonal in diagonals]
+        for weight in weights:
+            weight.raw = weights[0].raw  # μₖ = startₖ · exp(raw), so one number scales them all
+        return kernel.with_weights(weights), None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle cannot find a generated class by its name."""
+        return _blank, (type(self).__bases__[1],), self.__getstate__()
+
+
+@functools.cache
+def _uniform_class(original: type) -> type:
+    return type(f"Uniform{original.__name__}", (_Uniform, original), {"__module__": __name__})
+
+
+def _blank(original: type) -> Any:
+    return object.__new__(_uniform_class(original))
