@@ -48,8 +48,8 @@ def main(max_time: float | None = MAX_TIME) -> None:
 
     print("\nOn the held-out patients:")
     print(pd.DataFrame(scores).T.to_string(float_format="{:.2f}".format))
-    print("\nThe kernel weights of Bayesian MKL, and their shares of the variance with 95% intervals:")
-    print(mkl.summary().to_string(float_format="{:.2f}".format))
+    print("\nShares of the variance that Bayesian MKL explains, with 95% intervals:")
+    print(mkl.summary())
 
 
 def _held_out(model: Any, X: pd.DataFrame, y: pd.Series) -> dict[str, float]:

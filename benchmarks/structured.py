@@ -44,7 +44,7 @@ def splice(options):
     scored("splice, WeightedDegree(8)", whole, sequences, y, splits)
     learned = bk.MKLClassifier(WeightedDegree(8).split(sequences), cache_size=2048, **settings)
     fits = scored("splice, a learned weight for each position", learned, sequences, y, splits)
-    weights = np.array([fit.summary()["share"] for fit in fits])
+    weights = np.array([fit.summary().share["kernel"][fit.kernel_names_] for fit in fits])
     print("largest weight at position", *weights.argmax(1), "(the junction lies between 29 and 30)")
 
     figure, axes = plt.subplots(figsize=(6.4, 2.8), layout="constrained")

@@ -123,7 +123,7 @@ def test_integer_labels_are_never_taken_for_positions(rng):
     with pytest.raises(ValueError, match=r"position or a label.*'1'"):
         bk.GPRegressor(RBF().on(1)).fit(frame, y)
     np.testing.assert_allclose(RBF().on("1").gram(frame), RBF().gram(frame[[1]]))
-    shares = bk.MKLRegressor().fit(frame, frame[1] ** 2).summary().share
+    shares = bk.MKLRegressor().fit(frame, frame[1] ** 2).summary().share["kernel"]
     assert shares.idxmax() == "RBF[1]"
 
 

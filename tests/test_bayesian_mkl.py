@@ -25,6 +25,13 @@ def fit(**settings):
     return model.set_params(**settings).fit(X, y)
 
 
+def first_share(fitted, level):
+    """The mean and interval of the first kernel's part of the weights. Both kernels have a unit diagonal."""
+    weights = fitted.model_.weight_draws(8192).numpy(force=True)
+    share = weights[:, 0] / weights.sum(1)
+    return share.mean(), *np.quantile(share, [(1 - level) / 2, (1 + level) / 2])
+
+
 def log_prior(prior, v):
     """The density of log v, written out independently of the package."""
     if prior == "lognormal":
@@ -67,9 +74,9 @@ def test_posterior_and_evidence_match_quadrature(prior, inference):
     share = weights[:, 0] / weights.sum(1)
     order = share.argsort()
     low, high = np.interp([0.05, 0.95], mass[order].cumsum(), share[order])
-    found = fitted.summary(level=0.9).loc["first", ["share", "low", "high"]]
-    np.testing.assert_allclose(found[["share", "high"]], [mass @ share, high], atol=0.025)
-    assert found["low"] == pytest.approx(low, abs=0.075)  # a Gaussian guide cuts a skewed tail short
+    found = first_share(fitted, 0.9)
+    np.testing.assert_allclose(found[::2], [mass @ share, high], atol=0.025)
+    assert found[1] == pytest.approx(low, abs=0.075)  # a Gaussian guide cuts a skewed tail short
 
     bounds = [-elbo(fitted.model_, *fitted.to_tensors(X, y), 60).loss().item() for _ in range(200)]
     assert -3 * stats.sem(bounds) < log_evidence - np.mean(bounds) < 0.3
@@ -94,7 +101,7 @@ def test_posterior_matches_nuts():
     chain = MCMC(NUTS(fitted.model_.model), num_samples=500, warmup_steps=150, disable_progbar=True)
     chain.run(*fitted.to_tensors(X, y))
     shares, total = chain.get_samples()["shares"][:, 0].numpy(), chain.get_samples()["total"].numpy()
-    found = fitted.summary(level=0.8).loc["first", ["share", "low", "high"]]
+    found = first_share(fitted, 0.8)
     np.testing.assert_allclose(found, [shares.mean(), *np.quantile(shares, [0.1, 0.9])], atol=0.05)
     assert fitted.kernel_weights_.sum() == pytest.approx(total.mean() * np.mean(y**2), rel=0.12)
 
@@ -104,8 +111,9 @@ def test_the_generating_kernel_is_found(prior, rng):
     frame = pd.DataFrame(rng.normal(size=(100, 3)) * [1, 1000, 0.001], columns=["signal", "large", "small"])
     target = np.sin(2 * frame.signal) + 0.1 * rng.normal(size=100)
     kernels = {name: RBF().on(name) for name in frame} | {"linear": Linear()}
-    summary = bk.BayesianMKLRegressor(kernels, prior=prior, random_state=0).fit(frame, target).summary()
-    assert summary.index.tolist() == ["signal", "large", "small", "linear"]
+    fitted = bk.BayesianMKLRegressor(kernels, prior=prior, random_state=0).fit(frame, target)
+    summary = fitted.summary().loc["kernel"]
+    assert fitted.kernel_names_ == ["signal", "large", "small", "linear"]
     assert summary.share.sum() == pytest.approx(1)
     assert summary.share["signal"] > 2 * summary.share.drop("signal").sum()
     assert ((summary.low <= summary.share) & (summary.share <= summary.high)).all()
@@ -115,7 +123,7 @@ def test_a_classifier_finds_its_column(rng):
     rows = rng.normal(size=(200, 2))
     kernels = [RBF(bk.fixed(1.0)).on(0), RBF(bk.fixed(1.0)).on(1)]
     fitted = bk.BayesianMKLClassifier(kernels, n_inducing=24, random_state=0).fit(rows, abs(rows[:, 1]) > 0.7)
-    assert fitted.summary().low["RBF[1]"] > 0.7
+    assert fitted.summary().low["kernel", "RBF[1]"] > 0.7
 
 
 def test_settings_reach_into_a_list_or_a_dict():

@@ -46,7 +46,7 @@ def test_the_sparse_prior_drops_the_noise_kernel_in_any_units(wave):
     X, y = wave[0], 1e4 * wave[1] + 1e6
     model = bk.MKLRegressor(KERNELS, BEMKL(sparse=True)).fit(X[:60], y[:60])
     assert model.score(X[60:], y[60:]) > 0.75
-    assert model.summary()["share"].iloc[2] < 0.05
+    assert model.summary().share["kernel", model.kernel_names_[2]] < 0.05
 
 
 def test_a_setting_that_it_does_not_use_gives_a_warning(wave):

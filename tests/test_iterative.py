@@ -151,7 +151,7 @@ def test_bayesian_mkl_agrees_with_exact_inference(table):
     X, y = table[0][:200], table[1][:200]
     kernels = [RBF().on(0), Linear().on(1), RBF().on(2)]
     exact, ours = both(kernels, X, y, bk.BayesianMKLRegressor, max_steps=60)
-    assert ours.summary().share.idxmin() == ours.kernel_names_[2]
+    assert ours.summary().share["kernel"].idxmin() == ours.kernel_names_[2]
     np.testing.assert_allclose(*(m.predict(X, return_std=True) for m in (ours, exact)), atol=0.03)
 
 

@@ -88,7 +88,7 @@ def test_views_are_named_and_the_useful_one_wins(wave):
     frame = pd.DataFrame(wave[0], columns=["a", "b", "c"])
     model = bk.MKLRegressor({"signal": ["a", "b"], "noise": ["c"]}, "SimpleMKL").fit(frame, wave[1])
     assert model.kernel_names_ == ["signal", "noise"]
-    assert model.summary().loc["signal", "share"] > 0.85
+    assert model.summary().share["kernel", "signal"] > 0.85
 
 
 def test_precomputed_matrices_give_the_same_model_in_any_row_order(wave, rng):

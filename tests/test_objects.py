@@ -71,7 +71,7 @@ def test_a_planted_motif_is_located(strategy, rng):
     strings, y = dna(rng, 160), np.arange(160) % 2
     strings = [s[:5] + "GAT" + s[8:] if label else s for s, label in zip(strings, y, strict=True)]
     model = bk.MKLClassifier(WeightedDegree(3).split(strings), strategy).fit(strings[:120], y[:120])
-    assert model.summary().share.idxmax() in ("position 5", "position 6", "position 7")
+    assert model.summary().share["kernel"].idxmax() in ("position 5", "position 6", "position 7")
     assert model.score(strings[120:], y[120:]) >= 0.9
 
 
@@ -80,7 +80,7 @@ def test_rank_one_ngrams_find_the_word_that_matters(rng):
     y = texts.text.str.count("good")
     kernels = [part.on("text") for part in NGram().split(texts.text)]
     model = bk.MKLRegressor(kernels, bk.strategies.LpNorm(p=1)).fit(texts[:70], y[:70])
-    assert model.summary().share["good[text]"] > 0.99
+    assert model.summary().share["kernel", "good[text]"] > 0.99
     assert model.score(texts[70:], y[70:]) > 0.99
 
 

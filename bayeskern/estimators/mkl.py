@@ -14,6 +14,7 @@ from torch import Tensor
 
 from bayeskern.estimators import inputs, settings
 from bayeskern.estimators.many_kernels import ManyKernels
+from bayeskern.estimators.summary import Summary
 from bayeskern.inference.isolation import isolated
 from bayeskern.inference.run import Run
 from bayeskern.kernels import RBF, Categorical, Kernel, Linear, Matern
@@ -136,11 +137,14 @@ class MKLEstimator(ManyKernels):
         return solution
 
     def summary(self) -> pd.DataFrame:
-        """Each kernel's weight, and its share of |weight| × mean training diagonal."""
+        """Each kernel's `share` of |weight| × mean training diagonal, largest first, and its `weight`.
+
+        The index is ("kernel", name), as in the Bayesian estimators.
+        """
         check_is_fitted(self)
         sizes = np.abs(self.kernel_weights_) * self._diagonals[0]
-        columns = {"weight": self.kernel_weights_, "share": sizes / (sizes.sum() or 1.0)}
-        return pd.DataFrame(columns, index=pd.Index(self.kernel_names_, name="kernel"))
+        columns = {"share": sizes / (sizes.sum() or 1.0), "weight": self.kernel_weights_}
+        return Summary.of(kernel=(self.kernel_names_, columns))
 
     def set_params(self, **params: Any) -> Self:
         """As in scikit-learn; `strategy__p` also reaches a strategy that was given by name."""

@@ -27,7 +27,7 @@ def product(X, y, learn=True):
 def total(X, y, learn=True):
     kernels = {column: [column] for column in X}
     model = bk.MKLClassifier(kernels, "SimpleMKL" if learn else "Uniform", verbose=False).fit(X, y)
-    return model, model.summary()["weight"]
+    return model, pd.Series(model.kernel_weights_, model.kernel_names_)
 
 
 def rows(data):
