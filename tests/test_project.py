@@ -33,7 +33,7 @@ def test_the_demo_shows_every_model_beside_the_baseline(capsys):
         assert scores[name][0] < 1.05 * scores["scikit-learn GP"][0]
         assert scores[name][1] >= 0.9
     assert printed.count("Converged") == 3
-    assert "body mass" in scores
+    assert re.search(r"body mass( +[\d.]+){3}$", printed, re.MULTILINE)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

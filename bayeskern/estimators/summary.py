@@ -48,7 +48,7 @@ class Summary(pd.DataFrame):
         return top, f"... and {hidden:,} more; .to_string() shows all" if hidden else ""
 
 
-_number = "{:.3f}".format
+_number = "{:z.3f}".format
 _FORMATS = {"weight": "{:.3g}".format}  # it has the units of the data
 
 
