@@ -105,8 +105,8 @@ def read_table(X: Any) -> Table:
     return view_table(X).owned()
 
 
-def view_table(X: Any) -> Table:
-    """An array of numbers, such as a memory map, stays where it is and keeps its dtype."""
+def view_table(X: Any, with_gaps: bool = False) -> Table:
+    """An array of numbers, such as a memory map, stays where it is and keeps its dtype. A gap is NaN."""
     X = as_frame_or_array(X)
     if not isinstance(X, pd.DataFrame):
         values = X
@@ -122,12 +122,14 @@ def view_table(X: Any) -> Table:
         arrays, columns = zip(*map(_read_column, names, positions, (s for _, s in X.items())), strict=True)
         values = np.column_stack(arrays)
     for start, block in blocks(values):
-        if not np.isfinite(block).all():
-            row, position = np.argwhere(~np.isfinite(block))[0]
-            fault = "a missing value (NaN)" if np.isnan(block[row, position]) else "infinity"
+        if (faults := np.isinf(block) if with_gaps else ~np.isfinite(block)).any():
+            row, position = np.argwhere(faults)[0]
+            where = f"in column {columns[position].name!r}, first at row {start + row}"
+            if np.isinf(block[row, position]):
+                raise ValueError(f"X contains infinity {where}. Drop those rows or replace the values.")
             raise ValueError(
-                f"X contains {fault} in column {columns[position].name!r}, first at row {start + row}. "
-                "Drop those rows or fill them in, for example with sklearn.impute.SimpleImputer."
+                f"X contains a missing value (NaN) {where}. Drop those rows or fill them in, for example "
+                "with sklearn.impute.SimpleImputer. Bayesian MKL with its default kernels takes them as they are."
             )
     return Table(_tensor_over(values), columns)
 

@@ -13,7 +13,8 @@ from torch import Tensor, nn
 
 from bayeskern.estimators import inputs, settings
 from bayeskern.estimators.agreement import agree
-from bayeskern.estimators.summary import SUMMARY_DRAWS, Summarised
+from bayeskern.estimators.gaps import Gaps
+from bayeskern.estimators.summary import Summarised
 from bayeskern.estimators.warm_start import Structure, continued, fingerprint
 from bayeskern.inference.isolation import isolated
 from bayeskern.inference.run import FitReport, Run
@@ -24,16 +25,18 @@ from bayeskern.kernels.sum import Sum
 from bayeskern.linalg.cholesky import cholesky
 from bayeskern.linalg.geometry import varies
 from bayeskern.models.base import Model
+from bayeskern.models.derived import Adjusted
 from bayeskern.models.early_stopping import Guard, can_overfit, fit_with_early_stopping
 from bayeskern.models.likelihoods import Likelihood, with_known_noise
 from bayeskern.models.means import ModuleMean, make_mean
-from bayeskern.models.posterior import Posterior, Widened
+from bayeskern.models.posterior import Posterior
 from bayeskern.parameters import Parameter
 from bayeskern.table import SAMPLE_ROWS, Column, Table, float_copy, moved
 from bayeskern.workers import Team, Workers, together
 
 MAX_STEPS = 50_000
 CHUNK = 1024
+WEIGHT_DRAWS = 8192  # for their posterior mean
 GPU_WIDTH = 2**16  # a GPU takes several chunks at once, if their matrices are this wide together
 STREAMING = ("sparse", "features", "inducing")  # these see a batch at a time, and keep no rows
 LIMITS = ("max_steps", "max_time", "batch_size")
@@ -72,6 +75,7 @@ class BayesianEstimator(Summarised):
     fit_report_: FitReport
     _posterior: Posterior
     _structure: Structure
+    _gaps: Gaps | None = None
     _free_arguments: tuple[str, ...] = RUN_ARGUMENTS  # which may change before a warm start
 
     def _kernel(self, columns: tuple[Column, ...]) -> Kernel:
@@ -84,6 +88,9 @@ class BayesianEstimator(Summarised):
     def _resume(self, task: Task, last: Model) -> tuple[str, Model]:
         """The same, for a warm start."""
         return self.fit_report_.inference, last
+
+    def _training_table(self, X: Any, is_warm: bool) -> Table:
+        return inputs.training_table(self, X)
 
     def _target_array(self, y: Any, rows: int) -> np.ndarray:
         return inputs.target_vector(self, y, rows)
@@ -115,7 +122,7 @@ class BayesianEstimator(Summarised):
         batch_size = settings.count("batch_size", self.batch_size)
         is_warm = settings.flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
         with isolated(seed, device), closing(Run(*limits)) as run:
-            table = inputs.training_table(self, X)
+            table = self._training_table(X, is_warm)
             y = self._target_array(y, len(table.values))
             known = self._known_noise(y, noise_variance)
             arguments = {name: fingerprint(value) for name, value in self._shaping_arguments(y).items()}
@@ -156,7 +163,7 @@ class BayesianEstimator(Summarised):
             details = {"jitter": self._posterior.jitter, "noise_floor": likelihood.floor_reached}
             details |= self._posterior.solver_report
             if guard.excess_variance:
-                self._posterior = Widened(self._posterior, guard.excess_variance)
+                self._posterior = Adjusted(self._posterior, variance=guard.excess_variance)
             members.agreed(None)  # the fit succeeds in every process, or in none
             self.fit_report_ = run.report(inference=inference, **details, **guard._asdict())
 
@@ -177,17 +184,19 @@ class BayesianEstimator(Summarised):
     def _keep(self, model: Model, x: Tensor, y: Tensor) -> None:
         """Users may train `model_` or change `kernel_`, so predictions come from a copy of their own."""
         self.model_ = model
-        frozen = copy.deepcopy(model).requires_grad_(False)
-        for parameter in frozen.modules():
-            if isinstance(parameter, Parameter):
-                parameter.freeze()  # so that a prediction need not work out its value
-        self._posterior = frozen.posterior(x, y)
-        draws = model.weight_draws(SUMMARY_DRAWS)
+        self._posterior = self._posterior_of(copy.deepcopy(model).requires_grad_(False), x, y)
+        draws = model.weight_draws(WEIGHT_DRAWS)
         kernel = copy.deepcopy(model.kernel)
         if model.weight_posterior is not None:
             kernel = kernel.with_weights(map(Parameter, draws.mean(0)))
         self.kernel_, self.kernel_names_ = kernel, model.kernel.names
         self.kernel_weights_ = draws.mean(0).cpu().numpy()
+
+    def _posterior_of(self, model: Model, x: Tensor, y: Tensor) -> Posterior:
+        for parameter in model.modules():
+            if isinstance(parameter, Parameter):
+                parameter.freeze()  # so that a prediction need not work out its value
+        return model.posterior(x, y)
 
     def predict_components(self, X: Any) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """Each kernel's part of the latent function: name → (mean, deviation).
@@ -227,7 +236,7 @@ class BayesianEstimator(Summarised):
     def _table(self, X: Any) -> Table:
         if not self.__sklearn_is_fitted__():  # scikit-learn's own test is slow beside a row's prediction
             check_is_fitted(self)
-        return inputs.new_table(self, X, self._columns)
+        return inputs.new_table(self, X, self._columns, self._gaps)
 
     def _read(self, X: Any) -> tuple[Posterior, Tensor]:
         """A view of new rows, on the CPU and in any dtype, and the posterior that knows their objects."""

@@ -3,40 +3,93 @@
 import math
 from typing import Any
 
-from bayeskern.estimators import settings
+from sklearn.base import is_classifier
+from torch import Tensor
+
+from bayeskern.estimators import inputs, settings
 from bayeskern.estimators.bayesian import Task
 from bayeskern.estimators.classifier import BayesianClassifier
+from bayeskern.estimators.gaps import Gaps
 from bayeskern.estimators.many_kernels import ManyKernels
 from bayeskern.estimators.regressor import BayesianRegressor
 from bayeskern.estimators.shallow import ShallowEstimator
+from bayeskern.inference.schedule import Recipe
+from bayeskern.kernels.adaptive import Adaptive, ColumnWarps
 from bayeskern.kernels.base import Kernel
-from bayeskern.kernels.discrete import Categorical
 from bayeskern.kernels.dot_product import Linear
-from bayeskern.kernels.stationary import Matern
+from bayeskern.kernels.stationary import RBF, Matern
 from bayeskern.kernels.sum import Sum
+from bayeskern.models.base import Model
+from bayeskern.models.derived import Adjusted, Averaged
+from bayeskern.models.hierarchy import Hierarchy
+from bayeskern.models.posterior import Posterior
+from bayeskern.models.sharpening import best_gain
+from bayeskern.models.sparse import SparseGP
 from bayeskern.models.weights import PRIORS, WeightPosterior
-from bayeskern.parameters import Parameter, fixed
-from bayeskern.priors import Prior
-from bayeskern.table import Column
+from bayeskern.parameters import fixed
+from bayeskern.table import Column, Table
+
+SEPARATION = 30.0  # the variance at which a classifier's f starts; at 1, classes could hardly separate
+WEIGHT_ROWS = 256  # for the default kernels' mean diagonals, which every step works out
+BRISK = Recipe(rate=0.12, window=25, tolerance=0.01, least_gain=2.0, stalls=2)
 
 
 class _BayesianMKL(ManyKernels, ShallowEstimator):
+    """Without `kernels` it is the default model, in which all of the kernel's parameters have a posterior."""
+
     prior: str
     _exact_rows = 1000
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.kernels is None
+        return tags
+
+    def _training_table(self, X: Any, is_warm: bool) -> Table:
+        if self.kernels is not None:
+            self._gaps = None
+            return super()._training_table(X, is_warm)
+        table = inputs.training_table(self, X, with_gaps=True)
+        if not (is_warm and self._gaps and len(self._gaps.fillers) == len(table.columns)):
+            self._gaps = Gaps.of(table)
+        return self._gaps.filled(table)
+
     def _default_kernels(self, columns: tuple[Column, ...]) -> list[Kernel]:
-        shapes = [Matern(nu=2.5).named("smooth"), Matern(nu=0.5).named("rough"), Linear().named("linear")]
-        return shapes + [Categorical().on(column.name) for column in columns if column.levels is not None]
+        warps = ColumnWarps()
+        return [
+            Adaptive(RBF(), warps, mixes=True).named("smooth"),
+            Adaptive(Matern(nu=0.5), warps).named("rough"),
+            Adaptive(Linear(), warps).named("linear"),
+        ]
 
     def _cold_start(self, task: Task) -> tuple[Sum, WeightPosterior]:
         prior = settings.choice("prior", self.prior, PRIORS)
         kernel = task.kernel.started(task.x, task.variance)
-        kernel = kernel.with_weights(
-            fixed(1.0) for _ in kernel.parts
-        )  # the posterior's draws take their place
-        if self.kernels is None:
-            _keep_near_start(kernel)
-        return kernel, WeightPosterior(prior, len(kernel.parts), task.x, task.variance)
+        kernel = kernel.with_weights(fixed(1.0) for _ in kernel.parts)  # the draws take their place
+        if self.kernels is not None:
+            return kernel, WeightPosterior(prior, len(kernel.parts), task.x, task.variance)
+        variance = task.variance * (SEPARATION if is_classifier(self) else 1.0)
+        rows = task.x[:: math.ceil(len(task.x) / WEIGHT_ROWS)]
+        return kernel, WeightPosterior(
+            prior, len(kernel.parts), rows, variance, Hierarchy(kernel).to(rows.device)
+        )
+
+    def _usual_points(self, task: Task) -> int:
+        return super()._usual_points(task) if self.kernels is not None else 256
+
+    def _build(self, task: Task) -> tuple[str, Model]:
+        inference, model = super()._build(task)
+        if model.hierarchy is not None:
+            model.recipe = BRISK
+        return inference, model
+
+    def _posterior_of(self, model: Model, x: Tensor, y: Tensor) -> Posterior:
+        if model.hierarchy is None:
+            return super()._posterior_of(model, x, y)
+        if not isinstance(model, SparseGP):
+            return Averaged(model, len(x), x, y)
+        posterior = Averaged(model, model.basis.size, x[:0].clone(), y[:0].clone())
+        return Adjusted(posterior, gain=best_gain(model, x, y)) if is_classifier(self) else posterior
 
 
 class BayesianMKLRegressor(_BayesianMKL, BayesianRegressor):
@@ -98,11 +151,3 @@ class BayesianMKLClassifier(_BayesianMKL, BayesianClassifier):
         verbose: bool | str = "auto",
     ) -> None:
         self._store(locals())
-
-
-def _keep_near_start(kernel: Kernel) -> None:
-    """A log-normal prior with its mode at each starting value: so many free lengthscales would overfit."""
-    for parameter in kernel.modules():
-        if isinstance(parameter, Parameter) and not parameter.is_fixed:
-            loc = (parameter.start.log() + 1).tolist()
-            parameter.prior = Prior("LogNormal", {"loc": loc, "scale": 1.0}, 0.0, math.inf)

@@ -12,19 +12,21 @@ from sklearn.utils.validation import validate_data
 from torch import Tensor
 
 from bayeskern.containers import as_column, as_frame_or_array
+from bayeskern.estimators.gaps import Gaps
 from bayeskern.table import Column, Table, blocks, view_table
 
 
-def training_table(estimator: Any, X: Any) -> Table:
+def training_table(estimator: Any, X: Any, with_gaps: bool = False) -> Table:
     """Like `new_table`, it may be a view of `X`. Whoever needs all the rows at once asks for `.owned()`."""
     X = as_frame_or_array(X)
-    table = view_table(X)
+    table = view_table(X, with_gaps)
     validate_data(estimator, X, skip_check_array=True)
     columns = (replace(c, refusal=c.refusal or _false_categories(c)) for c in table.columns)
     return Table(table.values, tuple(columns))
 
 
-def new_table(estimator: Any, X: Any, columns: tuple[Column, ...]) -> Table:
+def new_table(estimator: Any, X: Any, columns: tuple[Column, ...], gaps: Gaps | None = None) -> Table:
+    columns = columns if gaps is None else columns[: len(gaps.fillers)]
     given, X = X, as_frame_or_array(X)
     is_bare = isinstance(given, list | tuple | np.ndarray)
     if is_bare and len(columns) == 1 and columns[0].has_text and np.shape(X)[1:] > (1,):
@@ -32,10 +34,12 @@ def new_table(estimator: Any, X: Any, columns: tuple[Column, ...]) -> Table:
     names = list(getattr(estimator, "feature_names_in_", []))
     if isinstance(X, pd.DataFrame) and names:
         validate_data(estimator, X, reset=False, skip_check_array=True)  # a wrong name explains a NaN column
-    table = view_table(X)
+    table = view_table(X, gaps is not None)
     if names or isinstance(X, pd.DataFrame) or len(table.columns) != len(columns):  # or it has nothing to say
         validate_data(estimator, X, reset=False, skip_check_array=True)
-    for old, new in zip(columns, table.columns, strict=True):
+    for position, (old, new) in enumerate(zip(columns, table.columns, strict=True)):
+        if old.has_text != new.has_text and table.values[:, position].isnan().all():
+            continue  # gaps have no type
         if new.refusal and not old.refusal:
             then = "text" if old.has_text else "numbers"
             raise ValueError(
@@ -44,7 +48,7 @@ def new_table(estimator: Any, X: Any, columns: tuple[Column, ...]) -> Table:
         if old.has_text != new.has_text and not (old.levels and set(old.levels) & set(new.levels or ())):
             then, now = ("text", "numbers") if old.has_text else ("numbers", "text")
             raise ValueError(f"Column {old.name!r} held {then} at the fit, but holds {now} now. Convert it.")
-    return table
+    return table if gaps is None else gaps.filled(table)
 
 
 def without_nan(predictions: np.ndarray) -> np.ndarray:

@@ -52,9 +52,11 @@ class ShallowEstimator(BayesianEstimator):
     def _cold_start(self, task: Task) -> tuple[Sum, WeightPosterior | None]:
         return task.kernel.started(task.x, task.variance), None
 
+    def _usual_points(self, task: Task) -> int:
+        return 128 if task.rows <= 1000 else 256
+
     def _build(self, task: Task) -> tuple[str, Model]:
-        rows = task.rows
-        n_inducing = settings.count("n_inducing", self.n_inducing, default=128 if rows <= 1000 else 256)
+        n_inducing = settings.count("n_inducing", self.n_inducing, default=self._usual_points(task))
         n_features = settings.count("n_features", self.n_features, default=256)
         dtype = settings.dtype(self.dtype, default=torch.float64)
         inference = self._choose_inference(task)

@@ -14,7 +14,6 @@ from bayeskern.estimators.base import Estimator
 from bayeskern.models.posterior import Posterior
 from bayeskern.table import Column
 
-SUMMARY_DRAWS = 8192
 KEPT_ROWS, KEPT_VALUES = 512, 2**18
 SHOWN = 20  # rows of each kind
 

@@ -16,16 +16,17 @@ class Recipe:
     tolerance: float  # nats for each row
     least_gain: float = 0.2  # the tolerance in nats, however few the rows
     warm_up: int = 0  # steps over which the divergence's weight rises to 1
+    stalls: int = 4  # windows without a gain, after which the fit ends
 
 
 class Schedule:
     """Compares the mean loss of successive windows, each a quarter of all steps so far.
 
-    A window that gains less than the tolerance cuts the rate; the fourth such window ends the fit. A fit that
+    A window that gains less than the tolerance cuts the rate; a few such windows end the fit. A fit that
     nears one of its limits slows down as well, so that it does not end on a noisy step.
     """
 
-    CUT, STALLS, GROWTH = 0.3, 4, 0.25
+    CUT, GROWTH = 0.3, 0.25
     LANDING = 0.5  # the part of a limit over which the rate falls
 
     def __init__(self, recipe: Recipe, run: Run, rows: int) -> None:
@@ -55,7 +56,7 @@ class Schedule:
             self._stalls += 1
         self._window_start = len(self._run.losses)
         self._previous = mean if self.divergence_weight == 1 else None
-        return self._stalls == self.STALLS
+        return self._stalls == self._recipe.stalls
 
     @property
     def _cut(self) -> float:
@@ -86,4 +87,4 @@ class HeldOutSchedule(Schedule):
             self._record, self._record_step, self._waiting_since = loss, steps, steps
         elif steps - self._waiting_since >= patience and self._cut <= self._landing:
             self._stalls, self._waiting_since = self._stalls + 1, steps
-        return self._stalls == self.STALLS
+        return self._stalls == self._recipe.stalls

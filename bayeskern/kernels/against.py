@@ -18,7 +18,7 @@ def against(kernel: Any, z: Tensor) -> CrossAndDiagonal:
     """x → k(x, z) and k(x, x), without gradients. The kernel's parameters must not change afterwards."""
     if _computes_as(kernel, Named):
         return against(kernel.kernel, z)
-    if _computes_as(kernel, Transformed):
+    if type(kernel).forward is Transformed.forward:
         inner = against(kernel.kernel, kernel._transform(z))
         return lambda x: inner(kernel._transform(x))
     if _computes_as(kernel, Stationary):

@@ -1,6 +1,7 @@
 """What all models share: priors on parameters, the observed site, and how they are trained."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import pyro
@@ -15,6 +16,7 @@ from bayeskern.inference.run import Run
 from bayeskern.inference.schedule import Recipe
 from bayeskern.inference.svi import svi
 from bayeskern.kernels.sum import Sum
+from bayeskern.models.hierarchy import Hierarchy
 from bayeskern.models.likelihoods import Likelihood, Observed
 from bayeskern.models.posterior import Posterior
 from bayeskern.models.weights import WeightPosterior
@@ -27,7 +29,7 @@ class Model(nn.Module):
     """`model` and `guide` are Pyro programs of tensors `(X, y)` in the user's units.
 
     When they are given a minibatch, `rows` is the size of the whole table. A `Parameter` with a prior is a
-    sample site with a Delta guide, and any other is a `pyro.param`.
+    sample site with a Delta guide, and any other is a `pyro.param`, unless a `Hierarchy` has taken it over.
     """
 
     recipe: Recipe
@@ -52,13 +54,20 @@ class Model(nn.Module):
             (parameter, Parameter.bound_to(pyro.sample(name, parameter.prior.over(parameter.start))))
             for name, parameter in self._prior_sites()
         ]
-        return bind(self, sampled)._generate(X.double(), y, 1.0 if rows is None else rows / len(X))
+        bound = bind(self, sampled)
+        if bound.hierarchy is not None:
+            bound = bind(bound, bound.hierarchy.model(bound.kernel))
+        return bound._generate(X.double(), y, 1.0 if rows is None else rows / len(X))
 
     def guide(self, X: Tensor, y: Tensor | None = None, rows: int | None = None) -> None:
         expose(self)
         for name, parameter in self._prior_sites():
             pyro.sample(name, dist.Delta(parameter.value, event_dim=parameter.start.ndim))
-        self._approximate()
+        bind(self, [] if self.hierarchy is None else self.hierarchy.guide(self.kernel))._approximate()
+
+    @property
+    def hierarchy(self) -> Hierarchy | None:
+        return None if self.weight_posterior is None else self.weight_posterior.hierarchy
 
     def _generate(self, x: Tensor, y: Tensor | None, scale: float) -> Any:
         """The model, once the parameters with priors are bound."""
@@ -109,10 +118,10 @@ class Model(nn.Module):
             self.kernel.weights if self.weight_posterior is None else self.weight_posterior.model(self.kernel)
         )
 
-    def _guide_weights(self) -> Tensor:
-        return (
-            self.kernel.weights if self.weight_posterior is None else self.weight_posterior.guide(self.kernel)
-        )
+    def _guide_weights(self) -> Callable[[], Tensor]:
+        if self.weight_posterior is None:
+            return lambda: self.kernel.weights
+        return self.weight_posterior.guide(self.kernel)
 
     def _observe(self, x: Tensor, y: Tensor | None, mean: Tensor, variance: Tensor, scale: float) -> None:
         y, noise = self.likelihood.targets_and_noise(x, y)

@@ -238,41 +238,6 @@ class ShallowPosterior(Posterior):
             yield mean + self.model.mean(x), covariance
 
 
-class Widened(Posterior):
-    """Another posterior plus white noise of a given variance, which belongs to no term of the kernel."""
-
-    def __init__(self, inner: Posterior, variance: float) -> None:
-        super().__init__(inner.model)
-        self.inner, self.variance = inner, variance
-
-    @property
-    def width(self) -> int:
-        return self.inner.width
-
-    def _build_draws(self) -> list[Any]:
-        return self.inner.draws
-
-    def including(self, columns: Sequence[Column]) -> Posterior:
-        return Widened(self.inner.including(columns), self.variance)
-
-    def noise(self, x: Tensor, means: Tensor, known: Tensor | None = None) -> Tensor:
-        return self.inner.noise(x, means, known)
-
-    def means(self, x: Tensor) -> Tensor:
-        return self.inner.means(x)
-
-    def marginals(self, x: Tensor) -> Moments:
-        means, variances = self.inner.marginals(x)
-        return means, variances + self.variance
-
-    def components(self, x: Tensor) -> list[Moments]:
-        return self.inner.components(x)
-
-    def joint(self, x: Tensor) -> Iterator[Moments]:
-        for mean, covariance in self.inner.joint(x):
-            yield mean, covariance + torch.diag(torch.full_like(x[:, 0], self.variance))
-
-
 def stacked(moments: Iterator[Moments]) -> Moments:
     means, variances = zip(*moments, strict=True)
     return torch.stack(means), torch.stack(variances)

@@ -46,7 +46,7 @@ class SparseGP(ShallowModel):
 
     def _approximate(self) -> None:
         weights = self._guide_weights()
-        self.evidence.guide("whitened_values", lambda: self._own(weights))
+        self.evidence.guide("whitened_values", lambda: self._own(weights()))
 
     def predictor(self, weights: Tensor) -> Predictor:
         factor = ridged_cholesky(self._own(weights))

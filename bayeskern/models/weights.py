@@ -5,6 +5,7 @@ comparable between kernels.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import pyro
@@ -16,6 +17,7 @@ from torch.distributions import Distribution, register_kl
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.kernels.sum import Sum
 from bayeskern.linalg.geometry import NEGLIGIBLE
+from bayeskern.models.hierarchy import Hierarchy
 
 
 class WeightPrior:
@@ -97,8 +99,12 @@ PRIORS = {"dirichlet": Dirichlet, "lognormal": LogNormal, "horseshoe": Horseshoe
 class WeightPosterior(nn.Module):
     rows: Tensor
 
-    def __init__(self, prior: str, n_kernels: int, x: Tensor, variance: float) -> None:
+    def __init__(
+        self, prior: str, n_kernels: int, x: Tensor, variance: float, hierarchy: Hierarchy | None = None
+    ) -> None:
+        """With a `hierarchy`, the kernel's own parameters have a posterior too."""
         super().__init__()
+        self.hierarchy = hierarchy
         self.prior, self.variance = PRIORS[prior](), variance
         self.register_buffer("rows", x[:: math.ceil(len(x) / 4096)].clone())
         size = n_kernels + self.prior.extra_dimensions
@@ -110,14 +116,15 @@ class WeightPosterior(nn.Module):
         distributions = self.prior.distributions(self.rows.new_ones(len(kernel.parts)))
         return self._weights(kernel, {name: pyro.sample(name, fn) for name, fn in distributions.items()})
 
-    def guide(self, kernel: Sum) -> Tensor:
+    def guide(self, kernel: Sum) -> Callable[[], Tensor]:
+        """Most callers need only the sites, so the weights come on demand."""
         q = dist.MultivariateNormal(self.loc, scale_tril=self._scale_tril())
         u = pyro.sample("unconstrained_weights", q, infer={"is_auxiliary": True})
         sites = {
             name: pyro.sample(name, _Image(value, -log_jacobian, value.ndim))
             for name, (value, log_jacobian) in self.prior.constrain(u).items()
         }
-        return self._weights(kernel, sites)
+        return lambda: self._weights(kernel, sites)
 
     def draws(self, kernel: Sum, count: int) -> Tensor:
         """`count` weight vectors spread evenly over the posterior, always the same; one is its centre."""

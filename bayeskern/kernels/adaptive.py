@@ -1,0 +1,114 @@
+"""Kernels on coordinates that are learned from a table: bent and scaled columns, then perhaps mixed."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from bayeskern.kernels.base import Kernel
+from bayeskern.kernels.inputs import Transformed
+from bayeskern.kernels.stationary import Stationary
+from bayeskern.linalg.geometry import NEGLIGIBLE, spread, varies
+from bayeskern.parameters import Parameter
+from bayeskern.table import blocks
+
+STEPS = 6  # in each column's warp
+SPAN = 3.5  # their heights add up to this at the start, which is about the range of a standardised column
+MAX_MIXED_COLUMNS = 100  # the mixing has a parameter for each pair
+
+# The size of a typical change in each kind of parameter: of its logarithm, if it is positive.
+SCALE_UNIT, BEND_UNIT, HEIGHT_UNIT, MIXING_UNIT = 0.5, 1.5, 0.6, 0.5
+
+
+class ColumnWarps(nn.Module):
+    """A rising function of each column: g(z) ∝ z + bend Σₖ heightₖ σ((z − knotₖ)/widthₖ), over its scale.
+
+    The knots are quantiles, so equal heights and a large bend give ranks, and no bend leaves the column as it
+    is. Before the scales, g is centred and rows have a mean squared norm of 1. Constant columns are left out.
+    """
+
+    kept: Tensor
+    centre: Tensor
+    deviation: Tensor
+    knots: Tensor
+    widths: Tensor
+    means: Tensor
+    covariances: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.scale, self.bend, self.heights = (
+            Parameter.of(None, name) for name in ("scale", "bend", "heights")
+        )
+
+    def start(self, x: Tensor) -> None:
+        if self.scale.is_set:
+            return
+        kept = varies(x).nonzero()[:, 0]
+        self.register_buffer("kept", kept if len(kept) else kept.new_zeros(1))
+        x = x[:, self.kept]
+        self.register_buffer("centre", x.mean(0))
+        self.register_buffer("deviation", spread(x))
+        z = self._standardised(x)
+        distinct = [column.unique() for column in z.mT]
+        levels = torch.linspace(0, 1, 2 * STEPS + 1).to(z)
+        quantiles = torch.stack([values.quantile(levels) for values in distinct])
+        self.register_buffer("knots", quantiles[:, 1::2])
+        self.register_buffer("widths", (quantiles[:, ::2].diff() / 3).clamp_min(1e-6))
+        self.register_buffer("means", sum(self._shapes(some).sum(0) for _, some in blocks(z)) / len(z))
+        centred = ((self._shapes(some) - self.means).transpose(0, 1) for _, some in blocks(z))
+        self.register_buffer("covariances", sum(shapes.mT @ shapes for shapes in centred) / len(z))
+        # Standardising would put the rows with a rare indicator far from all others. So its step is √2.
+        is_indicator = z.new_tensor([len(values) == 2 for values in distinct]).bool()
+        sizes = (math.sqrt(2) / (quantiles[:, -1] - quantiles[:, 0])).where(is_indicator, 1.0)
+        self.scale.start_at(sizes.norm() / sizes, unit=SCALE_UNIT)
+        self.scale.upper_guess = True
+        self.bend.start_at(torch.ones_like(sizes), unit=BEND_UNIT)
+        self.heights.start_at(torch.full_like(self.knots, SPAN / STEPS), unit=HEIGHT_UNIT)
+
+    def forward(self, x: Tensor) -> Tensor:
+        heights = self.bend.value[:, None] * self.heights.value
+        amounts = torch.cat([torch.ones_like(heights[:, :1]), heights], 1)
+        variance = (amounts[:, None] @ self.covariances @ amounts[:, :, None])[:, 0, 0]
+        shapes = self._shapes(self._standardised(x.index_select(-1, self.kept))) - self.means
+        factor = torch.where(variance > NEGLIGIBLE**0.5, variance, 1.0).rsqrt() / self.scale.value
+        return (shapes * amounts).sum(-1) * factor
+
+    def _standardised(self, x: Tensor) -> Tensor:
+        return (x - self.centre) / self.deviation
+
+    def _shapes(self, z: Tensor) -> Tensor:
+        z = z.unsqueeze(-1)
+        return torch.cat([z, ((z - self.knots) / self.widths).sigmoid()], -1)
+
+
+class Adaptive(Transformed):
+    """k(g(x), g(z)) for column warps g, which terms share. If it `mixes`, g(x)(I + M) takes g(x)'s place."""
+
+    def __init__(self, kernel: Kernel, warps: ColumnWarps, mixes: bool = False) -> None:
+        super().__init__(kernel)
+        self.warps = warps
+        self.mixing = Parameter.of(None, "mixing", default=0.0, constraint="real") if mixes else None
+
+    def _transform(self, x: Tensor) -> Tensor:
+        u = self.warps(x)
+        return u if self.mixing is None else u + u @ self.mixing  # type: ignore[operator]
+
+    def diag(self, x: Tensor) -> Tensor:
+        return self.kernel.diag(x if isinstance(self.kernel, Stationary) else self._transform(x))
+
+    def _started(self, x: Tensor, widths: dict[int, int]) -> Kernel:
+        self.warps.start(x)
+        d = len(self.warps.kept)
+        if self.mixing is not None and 1 < d <= MAX_MIXED_COLUMNS:
+            self.parameter("mixing").start_at(x.new_zeros(d, d), unit=MIXING_UNIT / math.sqrt(d))
+        else:
+            self.mixing = None
+        # The warps hold the columns' scales, and two such rows start each of the kernel's own at 1.
+        self.kernel.initialize(x.new_tensor([[1], [-1]]).expand(2, d) / math.sqrt(d))
+        if isinstance(self.kernel, Stationary):
+            self.kernel.parameter("lengthscale").start_at(1.0, unit=SCALE_UNIT)
+        return self
+
+    def __repr__(self) -> str:
+        return f"Adaptive({self.kernel!r}{'' if self.mixing is None else ', mixes=True'})"
