@@ -21,17 +21,21 @@ from bayeskern.kernels.stationary import RBF, Matern
 from bayeskern.kernels.sum import Sum
 from bayeskern.models.base import Model
 from bayeskern.models.derived import Adjusted, Averaged
+from bayeskern.models.exact import ExactGP
 from bayeskern.models.hierarchy import Hierarchy
+from bayeskern.models.iterative import IterativeGP
+from bayeskern.models.likelihoods import Gaussian
 from bayeskern.models.posterior import Posterior
-from bayeskern.models.sharpening import best_gain
+from bayeskern.models.recalibration import best_gain, best_noise_curve
 from bayeskern.models.sparse import SparseGP
 from bayeskern.models.weights import PRIORS, WeightPosterior
 from bayeskern.parameters import fixed
-from bayeskern.table import Column, Table
+from bayeskern.table import Column, Table, float_copy
 
 SEPARATION = 30.0  # the variance at which a classifier's f starts; at 1, classes could hardly separate
 WEIGHT_ROWS = 256  # for the default kernels' mean diagonals, which every step works out
-BRISK = Recipe(rate=0.12, window=25, tolerance=0.01, least_gain=2.0, stalls=2)
+LEFT_OUT_ROWS = 8192
+BRISK = Recipe(rate=0.12, window=25, tolerance=2e-3, least_gain=15.0, stalls=2, betas=(0.8, 0.95))
 
 
 class _BayesianMKL(ManyKernels, ShallowEstimator):
@@ -75,7 +79,7 @@ class _BayesianMKL(ManyKernels, ShallowEstimator):
         )
 
     def _usual_points(self, task: Task) -> int:
-        return super()._usual_points(task) if self.kernels is not None else 256
+        return super()._usual_points(task) if self.kernels is not None or task.rows > 300 else 300
 
     def _build(self, task: Task) -> tuple[str, Model]:
         inference, model = super()._build(task)
@@ -86,10 +90,17 @@ class _BayesianMKL(ManyKernels, ShallowEstimator):
     def _posterior_of(self, model: Model, x: Tensor, y: Tensor) -> Posterior:
         if model.hierarchy is None:
             return super()._posterior_of(model, x, y)
-        if not isinstance(model, SparseGP):
-            return Averaged(model, len(x), x, y)
-        posterior = Averaged(model, model.basis.size, x[:0].clone(), y[:0].clone())
-        return Adjusted(posterior, gain=best_gain(model, x, y)) if is_classifier(self) else posterior
+        if isinstance(model, SparseGP):
+            posterior = Averaged(model, model.basis.size, x[:0].clone(), y[:0].clone())
+        else:
+            posterior = Averaged(model, len(x), x, y)
+        if isinstance(model, IterativeGP) or (isinstance(model, ExactGP) and len(x) > LEFT_OUT_ROWS):
+            return posterior
+        every = math.ceil(len(x) / LEFT_OUT_ROWS)
+        return self._recalibrated(posterior, float_copy(x[::every]), y[::every])
+
+    def _recalibrated(self, posterior: Posterior, x: Tensor, y: Tensor) -> Posterior:
+        raise NotImplementedError
 
 
 class BayesianMKLRegressor(_BayesianMKL, BayesianRegressor):
@@ -127,6 +138,13 @@ class BayesianMKLRegressor(_BayesianMKL, BayesianRegressor):
     ) -> None:
         self._store(locals())
 
+    def _recalibrated(self, posterior: Posterior, x: Tensor, y: Tensor) -> Posterior:
+        model = posterior.model
+        if not isinstance(model.likelihood, Gaussian) or self.noise_variance is not None or y.ndim > 1:
+            return posterior
+        noise = float(model.likelihood.noise_variance.value)
+        return Adjusted(posterior, curve=best_noise_curve(noise, y, model.left_out(x, y)))
+
 
 class BayesianMKLClassifier(_BayesianMKL, BayesianClassifier):
     """Bayesian MKL for classes. The arguments are `BayesianMKLRegressor`'s and `GPClassifier`'s."""
@@ -151,3 +169,7 @@ class BayesianMKLClassifier(_BayesianMKL, BayesianClassifier):
         verbose: bool | str = "auto",
     ) -> None:
         self._store(locals())
+
+    def _recalibrated(self, posterior: Posterior, x: Tensor, y: Tensor) -> Posterior:
+        model = posterior.model
+        return Adjusted(posterior, gain=best_gain(model.likelihood, y, model.left_out(x, y)))

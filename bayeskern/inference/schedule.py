@@ -17,6 +17,7 @@ class Recipe:
     least_gain: float = 0.2  # the tolerance in nats, however few the rows
     warm_up: int = 0  # steps over which the divergence's weight rises to 1
     stalls: int = 4  # windows without a gain, after which the fit ends
+    betas: tuple[float, float] = (0.9, 0.99)  # Adam's
 
 
 class Schedule:

@@ -45,7 +45,8 @@ class Step:
     def __init__(self, program: Trainable, rows: int) -> None:
         self._program, self._rows = program, rows
         self._optimiser = _Adam(
-            {factor * program.recipe.rate: group for factor, group in program.relative_rates().items()}
+            {factor * program.recipe.rate: group for factor, group in program.relative_rates().items()},
+            program.recipe.betas,
         )
         learned = [parameter for parameter in program.parameters() if parameter.requires_grad]
         self._evaluate: Evaluate = partial(_evaluate, program, learned, rows)
@@ -64,7 +65,8 @@ class Step:
 class _Adam:
     """torch's fused Adam without its `Optimizer`, whose first use spends a second importing a compiler."""
 
-    def __init__(self, by_rate: dict[float, list[nn.Parameter]]) -> None:
+    def __init__(self, by_rate: dict[float, list[nn.Parameter]], betas: tuple[float, float]) -> None:
+        self._betas = {"beta1": betas[0], "beta2": betas[1]}
         self._by_rate = {
             rate: [
                 (p, torch.zeros_like(p), torch.zeros_like(p), p.new_zeros((), dtype=torch.float32))
@@ -75,7 +77,7 @@ class _Adam:
 
     def step(self, pace: float) -> None:
         # Gradients are in nats. A smaller eps turns their rounding into steps, which depend on the units.
-        settings: Any = {"beta1": 0.9, "beta2": 0.99, "eps": 1e-4, "weight_decay": 0.0, "fused": True}
+        settings: Any = {**self._betas, "eps": 1e-4, "weight_decay": 0.0, "fused": True}
         settings |= {"amsgrad": False, "maximize": False}
         for rate, group in self._by_rate.items():
             if reached := [(p, p.grad, *moments) for p, *moments in group if p.grad is not None]:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from bayeskern.binding import bind, shallow_copy
 from bayeskern.models.posterior import Moments, Posterior
+from bayeskern.models.recalibration import NoiseCurve
 from bayeskern.parameters import Parameter
 from bayeskern.table import Column
 
@@ -61,11 +62,13 @@ class Averaged(Posterior):
 
 
 class Adjusted(Posterior):
-    """Another posterior with its mean times a gain, plus white noise that belongs to no term of the kernel."""
+    """Another posterior, with a `gain` on its mean, a white `variance` in f, or a `curve` for its noise."""
 
-    def __init__(self, inner: Posterior, gain: float = 1.0, variance: float = 0.0) -> None:
+    def __init__(
+        self, inner: Posterior, gain: float = 1.0, variance: float = 0.0, curve: NoiseCurve | None = None
+    ) -> None:
         super().__init__(inner.model)
-        self.inner, self.gain, self.variance = inner, gain, variance
+        self.inner, self.gain, self.variance, self.curve = inner, gain, variance, curve
 
     @property
     def width(self) -> int:
@@ -79,10 +82,10 @@ class Adjusted(Posterior):
         return self.inner.draws
 
     def including(self, columns: Sequence[Column]) -> Posterior:
-        return Adjusted(self.inner.including(columns), self.gain, self.variance)
+        return Adjusted(self.inner.including(columns), self.gain, self.variance, self.curve)
 
     def noise(self, x: Tensor, means: Tensor, known: Tensor | None = None) -> Tensor:
-        return self.inner.noise(x, means, known)
+        return self.curve(means) if self.curve and known is None else self.inner.noise(x, means, known)
 
     def means(self, x: Tensor) -> Tensor:
         return self.gain * self.inner.means(x)

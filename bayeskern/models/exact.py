@@ -11,11 +11,11 @@ from bayeskern.inference.lbfgs import lbfgs
 from bayeskern.inference.run import Run
 from bayeskern.inference.schedule import Recipe
 from bayeskern.kernels.base import Kernel
-from bayeskern.linalg.cholesky import solve_lower
+from bayeskern.linalg.cholesky import inverse_, solve_lower
 from bayeskern.linalg.marginal import log_marginal, noisy_cholesky
 from bayeskern.models.basis import Points
 from bayeskern.models.likelihoods import Gaussian
-from bayeskern.models.posterior import Conditional, Predictor, SeparatePredictors, ShallowPosterior
+from bayeskern.models.posterior import Conditional, Moments, Predictor, SeparatePredictors, ShallowPosterior
 from bayeskern.models.shallow import ShallowModel
 from bayeskern.parameters import Parameter
 
@@ -47,6 +47,14 @@ class ExactGP(ShallowModel):
     def predictor(self, weights: Tensor, x: Tensor, y: Tensor) -> Predictor | SeparatePredictors:
         parts = [Predictor(marginal.conditional(values)) for marginal, values in self.columns(weights, x, y)]
         return parts[0] if len(parts) == 1 else SeparatePredictors(parts)
+
+    def left_out(self, x: Tensor, y: Tensor) -> Moments:
+        """The moments of f at each training row, given the others (Rasmussen & Williams 2006, 5.12)."""
+        [(marginal, values)] = self.columns(self.weight_draws(1)[0], x, y)
+        inverse = inverse_(noisy_cholesky(marginal.kernel, x, marginal.noise)[0])
+        total = 1 / inverse.diagonal()
+        mean = values - total * (inverse @ (values - marginal.loc))
+        return mean[:, None], (total - marginal.noise).clamp_min(0)[:, None]
 
     def _joint(self, weights: Tensor, x: Tensor, noise: Tensor) -> "Marginal | Columns":
         kernel, mean = self.kernel.with_weights(map(Parameter.bound_to, weights)), self.mean(x)

@@ -14,7 +14,7 @@ from bayeskern.linalg.cholesky import RIDGE, ridged_cholesky
 from bayeskern.models.basis import Basis
 from bayeskern.models.evidence import Batch, Evidence, Rows, Update
 from bayeskern.models.likelihoods import Likelihood
-from bayeskern.models.posterior import Predictor, ShallowPosterior
+from bayeskern.models.posterior import Moments, Predictor, ShallowPosterior
 from bayeskern.models.shallow import ShallowModel
 from bayeskern.models.weights import WeightPosterior
 
@@ -75,6 +75,24 @@ class SparseGP(ShallowModel):
 
     def posterior(self, x: Tensor, y: Tensor) -> ShallowPosterior:
         return ShallowPosterior(self, self.basis)
+
+    def left_out(self, x: Tensor, y: Tensor) -> Moments:
+        """The moments of f at training rows, once q(u) is divided by each row's own Gaussian factor.
+
+        At the optimum, that factor has the slope and the curvature of the row's expected log likelihood.
+        """
+        weights = self.weight_draws(1)[0]
+        conditional, (_, rows) = self.predictor(weights).conditional, self._prior(weights, x, torch.float64)
+        projection = conditional.project(rows.cross)
+        mean, variance = conditional.moments(projection, rows.diagonal)
+        through_u = (projection @ conditional.root).square().sum(-1).mT  # type: ignore[operator]
+        y, noise = self.likelihood.targets_and_noise(x, y)
+        with torch.enable_grad():
+            moments = (rows.offset + mean).requires_grad_(), variance.clamp_min(1e-300).requires_grad_()
+            fit = self.likelihood.expected_log_prob(y, *moments, noise).sum()
+        slope, curvature = torch.autograd.grad(fit, moments)
+        without = through_u / (1 + 2 * curvature.clamp_max(0) * through_u).clamp_min(1e-6)
+        return rows.offset + mean - slope * without, variance + without - through_u
 
     @torch.no_grad()
     def _condition(self, x: Tensor, y: Tensor, rows: int, passes: int, afresh: bool = False) -> None:
