@@ -1,6 +1,7 @@
 """Bayesian multiple kernel learning: a GP with a posterior over the weights of its kernels."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from sklearn.base import is_classifier
@@ -25,7 +26,7 @@ from bayeskern.models.exact import ExactGP
 from bayeskern.models.hierarchy import Hierarchy
 from bayeskern.models.iterative import IterativeGP
 from bayeskern.models.likelihoods import Gaussian
-from bayeskern.models.posterior import Posterior
+from bayeskern.models.posterior import Posterior, stacked
 from bayeskern.models.recalibration import best_gain, best_noise_curve
 from bayeskern.models.sparse import SparseGP
 from bayeskern.models.weights import PRIORS, WeightPosterior
@@ -35,7 +36,7 @@ from bayeskern.table import Column, Table, float_copy
 SEPARATION = 30.0  # the variance at which a classifier's f starts; at 1, classes could hardly separate
 WEIGHT_ROWS = 256  # for the default kernels' mean diagonals, which every step works out
 LEFT_OUT_ROWS = 8192
-BRISK = Recipe(rate=0.12, window=25, tolerance=2e-3, least_gain=15.0, stalls=2, betas=(0.8, 0.95))
+BRISK = Recipe(rate=0.12, window=25, tolerance=2e-3, least_gain=40.0, stalls=2, betas=(0.8, 0.95))
 
 
 class _BayesianMKL(ManyKernels, ShallowEstimator):
@@ -84,7 +85,7 @@ class _BayesianMKL(ManyKernels, ShallowEstimator):
     def _build(self, task: Task) -> tuple[str, Model]:
         inference, model = super()._build(task)
         if model.hierarchy is not None:
-            model.recipe = BRISK
+            model.recipe = replace(BRISK, least_gain=min(0.04 * task.rows, BRISK.least_gain))
         return inference, model
 
     def _posterior_of(self, model: Model, x: Tensor, y: Tensor) -> Posterior:
@@ -143,7 +144,9 @@ class BayesianMKLRegressor(_BayesianMKL, BayesianRegressor):
         if not isinstance(model.likelihood, Gaussian) or self.noise_variance is not None or y.ndim > 1:
             return posterior
         noise = float(model.likelihood.noise_variance.value)
-        return Adjusted(posterior, curve=best_noise_curve(noise, y, model.left_out(x, y)))
+        # The parameters have seen every row. A draw's errors make up for that, where a draw has its own fit.
+        models = [draw.model for draw in posterior.draws] if isinstance(model, ExactGP) else [model]
+        return Adjusted(posterior, curve=best_noise_curve(noise, y, stacked(m.left_out(x, y) for m in models)))
 
 
 class BayesianMKLClassifier(_BayesianMKL, BayesianClassifier):

@@ -43,14 +43,15 @@ class NoiseCurve(NamedTuple):
 
 
 def best_noise_curve(noise: float, y: Tensor, left_out: Moments) -> NoiseCurve:
-    """For one target column, whose fit has found this `noise`."""
-    mean, variance = (moment[:, 0] for moment in left_out)
+    """For one target column, whose fit has found this `noise`. The moments are (draws, rows, 1)."""
+    draws = len(left_out[0])
+    mean, variance = (moment.flatten() for moment in left_out)
     low, high = mean.quantile(mean.new_tensor([0.02, 0.98])).tolist()
     unit = noise + 0.1 * float(variance.mean())  # a rough kernel may have taken the place of all noise
     knots = min(max(len(y) // ROWS_FOR_EACH_KNOT, 1), MAX_KNOTS) if high - low > unit**0.5 else 1
     hats, errors, variances = (
         part.numpy(force=True)
-        for part in (_hats(mean, low, high, knots), (y - mean) ** 2 / unit, variance / unit)
+        for part in (_hats(mean, low, high, knots), (y.repeat(draws) - mean) ** 2 / unit, variance / unit)
     )
     slopes = np.diff(np.eye(knots), axis=0) / SLOPE_DEVIATION
     precision = slopes.T @ slopes + 1 / (knots * LEVEL_DEVIATION) ** 2
@@ -58,8 +59,8 @@ def best_noise_curve(noise: float, y: Tensor, left_out: Moments) -> NoiseCurve:
     def loss(h: np.ndarray) -> tuple[float, np.ndarray]:
         noises = np.exp(hats @ h)
         totals = variances + noises
-        value = (np.log(totals) + errors / totals).sum() + h @ precision @ h
-        return value / 2, hats.T @ (noises / totals * (1 - errors / totals)) / 2 + precision @ h
+        value = (np.log(totals) + errors / totals).sum() / draws + h @ precision @ h
+        return value / 2, hats.T @ (noises / totals * (1 - errors / totals)) / (2 * draws) + precision @ h
 
     options = {"ftol": 0.0, "gtol": 1e-7}
     best = minimize(loss, np.zeros(knots), jac=True, bounds=[(-15, 15)] * knots, options=options).x
