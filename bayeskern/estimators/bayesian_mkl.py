@@ -36,14 +36,17 @@ from bayeskern.table import Column, Table, float_copy
 SEPARATION = 30.0  # the variance at which a classifier's f starts; at 1, classes could hardly separate
 WEIGHT_ROWS = 256  # for the default kernels' mean diagonals, which every step works out
 LEFT_OUT_ROWS = 8192
-BRISK = Recipe(rate=0.12, window=25, tolerance=2e-3, least_gain=40.0, stalls=2, betas=(0.8, 0.95))
+POINTS_UP_TO = {300: 300, 1000: 128, 10_000: 256, math.inf: 512}  # by rows; the smallest tables use them all
+# Parameters are drawn at each step, which blurs small gains. Minibatches add noise that needs more patience.
+BRISK = Recipe(rate=0.12, window=25, tolerance=2e-3, stalls=2, betas=(0.8, 0.95))
+PATIENT = Recipe(rate=0.08, window=50, tolerance=1e-2, stalls=3)
 
 
 class _BayesianMKL(ManyKernels, ShallowEstimator):
     """Without `kernels` it is the default model, in which all of the kernel's parameters have a posterior."""
 
     prior: str
-    _exact_rows = 1000
+    _exact_rows = 2000
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -80,12 +83,15 @@ class _BayesianMKL(ManyKernels, ShallowEstimator):
         )
 
     def _usual_points(self, task: Task) -> int:
-        return super()._usual_points(task) if self.kernels is not None or task.rows > 300 else 300
+        if self.kernels is not None:
+            return super()._usual_points(task)
+        return next(points for rows, points in POINTS_UP_TO.items() if task.rows <= rows)
 
     def _build(self, task: Task) -> tuple[str, Model]:
         inference, model = super()._build(task)
         if model.hierarchy is not None:
-            model.recipe = replace(BRISK, least_gain=min(0.04 * task.rows, BRISK.least_gain))
+            is_whole = inference == "exact" or task.rows <= SparseGP.batch_size
+            model.recipe = replace(BRISK, least_gain=min(0.04 * task.rows, 40.0)) if is_whole else PATIENT
         return inference, model
 
     def _posterior_of(self, model: Model, x: Tensor, y: Tensor) -> Posterior:
@@ -105,13 +111,16 @@ class _BayesianMKL(ManyKernels, ShallowEstimator):
 
 
 class BayesianMKLRegressor(_BayesianMKL, BayesianRegressor):
-    """Regression that averages over a posterior on kernel weights. `summary()` gives each kernel's share.
+    """Regression that averages over a posterior on kernel weights.
+
+    `summary()` gives each kernel's and column's share.
 
     Args:
         kernels: a list of kernels, a dict of them by name, or a sum; weights written into them are ignored.
-            By default a smooth, a rough and a linear kernel, and one for each text column.
+            Left out, it is the default model: a smooth, a rough and a linear kernel on learned warps of the
+            columns, with a posterior over all their parameters. That model takes missing values in X.
         prior: `"dirichlet"`, `"lognormal"` or `"horseshoe"`.
-        inference: as in `GPRegressor`, but `"auto"` is exact only up to 1,000 rows.
+        inference: as in `GPRegressor`, but `"auto"` is exact only up to 2,000 rows.
 
     The other arguments are `GPRegressor`'s.
     """
@@ -146,7 +155,9 @@ class BayesianMKLRegressor(_BayesianMKL, BayesianRegressor):
         noise = float(model.likelihood.noise_variance.value)
         # The parameters have seen every row. A draw's errors make up for that, where a draw has its own fit.
         models = [draw.model for draw in posterior.draws] if isinstance(model, ExactGP) else [model]
-        return Adjusted(posterior, curve=best_noise_curve(noise, y, stacked(m.left_out(x, y) for m in models)))
+        return Adjusted(
+            posterior, curve=best_noise_curve(noise, y, stacked(m.left_out(x, y) for m in models))
+        )
 
 
 class BayesianMKLClassifier(_BayesianMKL, BayesianClassifier):
@@ -174,5 +185,5 @@ class BayesianMKLClassifier(_BayesianMKL, BayesianClassifier):
         self._store(locals())
 
     def _recalibrated(self, posterior: Posterior, x: Tensor, y: Tensor) -> Posterior:
-        model = posterior.model
-        return Adjusted(posterior, gain=best_gain(model.likelihood, y, model.left_out(x, y)))
+        left_out = stacked(draw.model.left_out(x, y) for draw in posterior.draws)
+        return Adjusted(posterior, gain=best_gain(posterior.model.likelihood, y, left_out))

@@ -46,7 +46,7 @@ class _DeepGP(OneKernel):
 class DeepGPRegressor(_DeepGP, BayesianRegressor):
     """Regression by a stack of Gaussian processes.
 
-    `kernel_`, `kernel_weights_` and `summary()` describe the first layer, and `predict_components` the last.
+    `kernel_` and `kernel_weights_` describe the first layer; `summary()` and `predict_components`, the last.
 
     Args:
         kernel: each layer gets its own copy; by default `ArcCosine(degree=1)`.

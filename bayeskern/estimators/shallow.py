@@ -15,7 +15,7 @@ from bayeskern.models.base import Model
 from bayeskern.models.basis import Features, Points
 from bayeskern.models.exact import ExactGP
 from bayeskern.models.iterative import IterativeGP
-from bayeskern.models.iterative_posterior import IterativePosterior
+from bayeskern.models.iterative_posterior import TOLERANCE, IterativePosterior
 from bayeskern.models.shallow import ShallowModel, better_start
 from bayeskern.models.sparse import SparseGP
 from bayeskern.models.weights import WeightPosterior
@@ -95,11 +95,11 @@ class ShallowEstimator(BayesianEstimator):
     def _keep(self, model: Model, x: Tensor, y: Tensor) -> None:
         super()._keep(model, x, y)
         self.__dict__.pop("log_marginal_likelihood_", None)
-        posterior = self._posterior
-        if isinstance(posterior, IterativePosterior) and not posterior.solved:
+        posterior, solver = self._posterior, self._posterior.solver_report
+        if solver and not solver["residual"] < 2 * TOLERANCE:
             warnings.warn(
-                f"Conjugate gradients stopped at a relative residual of {posterior.residual:.2g} after "
-                f"{posterior.iterations} iterations, short of their tolerance, so predictions may be poor. "
+                f"Conjugate gradients stopped at a relative residual of {solver['residual']:.2g} after "
+                f"{solver['iterations']} iterations, short of their tolerance, so predictions may be poor. "
                 "A larger fixed noise_variance makes the system easier.",
                 ConvergenceWarning,
                 stacklevel=5,

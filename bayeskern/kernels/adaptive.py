@@ -14,7 +14,7 @@ from bayeskern.table import blocks
 
 STEPS = 6  # in each column's warp
 SPAN = 3.5  # their heights add up to this at the start, which is about the range of a standardised column
-MAX_MIXED_COLUMNS = 100  # the mixing has a parameter for each pair
+MAX_MIXED_COLUMNS, ROWS_FOR_EACH_MIXED_COLUMN = 100, 10  # the mixing has a parameter for each pair
 
 # The size of a typical change in each kind of parameter: of its logarithm, if it is positive.
 SCALE_UNIT, BEND_UNIT, HEIGHT_UNIT, MIXING_UNIT = 0.5, 1.5, 0.6, 0.5
@@ -100,7 +100,7 @@ class Adaptive(Transformed):
     def _started(self, x: Tensor, widths: dict[int, int]) -> Kernel:
         self.warps.start(x)
         d = len(self.warps.kept)
-        if self.mixing is not None and 1 < d <= MAX_MIXED_COLUMNS:
+        if self.mixing is not None and 1 < d <= min(MAX_MIXED_COLUMNS, len(x) / ROWS_FOR_EACH_MIXED_COLUMN):
             self.parameter("mixing").start_at(x.new_zeros(d, d), unit=MIXING_UNIT / math.sqrt(d))
         else:
             self.mixing = None

@@ -78,6 +78,10 @@ class Adjusted(Posterior):
     def jitter(self) -> float:
         return self.inner.jitter
 
+    @property
+    def solver_report(self) -> dict[str, float]:
+        return self.inner.solver_report
+
     def _build_draws(self) -> list[Any]:
         return self.inner.draws
 

@@ -39,7 +39,6 @@ class IterativePosterior(Posterior):
         self.log_densities = [sum(float(solve.log_density()) for solve in own) - stretch for own in by_draw]
         self.residual = max(solve.relative_residual() for solve in solves)
         self.iterations = max(solve.iterations for solve in solves)
-        self.solved = all(solve.converged for solve in solves) and self.residual < 2 * TOLERANCE
 
     @property
     def solver_report(self) -> dict[str, float]:

@@ -15,17 +15,17 @@ from torch import Tensor
 from bayeskern.models.likelihoods import Likelihood
 from bayeskern.models.posterior import Moments
 
-GAIN_DEVIATION = 0.3  # the prior's, for the logarithm
+GAIN_DEVIATION = 0.5  # the prior's, for the logarithm
 LEVEL_DEVIATION, SLOPE_DEVIATION = 2.0, 1.0  # for the log noise, and for its change from knot to knot
 ROWS_FOR_EACH_KNOT, MAX_KNOTS = 50, 7
 
 
 def best_gain(likelihood: Likelihood, y: Tensor, left_out: Moments) -> float:
-    """The factor on a classifier's latent mean."""
+    """The factor on a classifier's latent mean. The moments are (draws, rows, outputs)."""
     mean, variance = left_out
 
     def loss(log_gain: float) -> float:
-        fit = likelihood.predictive(math.exp(log_gain) * mean[None], variance[None]).log_prob(y).sum()
+        fit = likelihood.predictive(math.exp(log_gain) * mean, variance).log_prob(y).sum()
         return (log_gain / GAIN_DEVIATION) ** 2 / 2 - float(fit)
 
     return math.exp(minimize_scalar(loss, bounds=(-1, 1.5), options={"xatol": 1e-8}).x)
