@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 NEEDS_DATA = $(if $(DATA),,$(error name the folder of data sets: make $@ DATA=DIR))
 
-.PHONY: demo test cuda lint speed bench tables
+.PHONY: demo test cuda lint speed bench default-model tables
 
 demo: .venv/installed
 	$(BIN)/python -m bayeskern.demo
@@ -47,6 +47,10 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/mnist.py --data "$(DATA)"
 	$(BIN)/python benchmarks/structured.py --data "$(DATA)"
 	$(BIN)/python benchmarks/ngrams.py --data "$(DATA)"
+
+default-model: .venv/installed-bench
+	$(NEEDS_DATA)
+	$(BIN)/python benchmarks/default_model.py --data "$(DATA)"
 
 tables: .venv/installed-bench
 	$(NEEDS_DATA)

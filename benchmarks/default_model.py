@@ -4,21 +4,21 @@ Small tables are fitted side by side, on one thread each. Errors and densities a
 targets' deviation.
 """
 
-import common
 import numpy as np
 import pandas as pd
-import rivals
 import torch
-from false_claims import false_claims
 from joblib import Parallel, delayed
 from scipy.stats import gmean
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.model_selection import ShuffleSplit
 
 import bayeskern as bk
+import common
+import rivals
 from bayeskern.comparison.intervals import corrected_interval
 from bayeskern.comparison.scoring import attempt
 from bayeskern.comparison.uniform import uniform_sum
+from false_claims import false_claims
 
 REGRESSION = "boston concrete abalone bank32nm elevators kin8nm pol powerplant protein pumadyn32nm"
 CLASSIFICATION = (

@@ -2,7 +2,6 @@
 
 import gpytorch
 import numpy as np
-import peers
 import torch
 from catboost import CatBoostClassifier, CatBoostRegressor
 from sklearn import ensemble
@@ -15,6 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR
 
 import bayeskern as bk
+import peers
 from bayeskern.parameters import fixed
 
 CATBOOST = {"verbose": 0, "random_seed": 0, "thread_count": 1, "allow_writing_files": False}

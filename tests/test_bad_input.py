@@ -14,7 +14,7 @@ def spoiled(values, value):
     return np.where(np.arange(30) == 4, value, values)
 
 
-@pytest.mark.parametrize("estimator", [bk.GPRegressor, bk.DeepGPRegressor, bk.BayesianMKLClassifier])
+@pytest.mark.parametrize("estimator", [bk.GPRegressor, bk.DeepGPRegressor, bk.GPClassifier])
 @pytest.mark.parametrize(
     ("X", "target", "message"),
     [

@@ -41,8 +41,8 @@ def test_only_the_scale_and_the_noise_are_learned(wave):
 def test_shares_stay_equal_under_stochastic_steps(kind, wave):
     X, y = wave
     model = uniform_sum(kind(n_inducing=8, max_steps=10, random_state=0)).fit(X, y > 0)
-    shares = model.summary()["share"]
-    np.testing.assert_allclose(shares, 1 / len(shares))
+    shares = model.kernel_.weights * model.kernel_.mean_diagonals(torch.tensor(X))
+    np.testing.assert_allclose((shares / shares.sum()).detach(), 1 / len(shares))
     assert model.n_inducing == 8
 
 

@@ -86,9 +86,9 @@ def test_left_out_moments_match_refitting_without_the_row(inference, wave):
 
 @pytest.mark.parametrize("gain", [0.7, 2.0])
 def test_the_gain_that_made_the_labels_is_found(gain, rng):
-    mean = rng.normal(size=5000)
-    y = torch.tensor(rng.random(5000) < stats.norm.cdf(gain * mean / 2**0.5)).double()
-    moments = torch.tensor(mean)[None, :, None], torch.ones(1, 5000, 1).double()
+    mean = rng.normal(size=50_000)
+    y = torch.tensor(rng.random(50_000) < stats.norm.cdf(gain * mean / 2**0.5)).double()
+    moments = torch.tensor(mean)[None, :, None], torch.ones(1, 50_000, 1).double()
     assert best_gain(Bernoulli(y), y, moments) == pytest.approx(gain, rel=0.08)
 
 

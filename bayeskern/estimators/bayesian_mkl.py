@@ -148,6 +148,11 @@ class BayesianMKLRegressor(_BayesianMKL, BayesianRegressor):
     ) -> None:
         self._store(locals())
 
+    def _keep(self, model: Model, x: Tensor, y: Tensor) -> None:
+        super()._keep(model, x, y)
+        if isinstance(self._posterior, Adjusted) and self._posterior.curve:
+            self.noise_variance_ = float(self._posterior.curve.average)
+
     def _recalibrated(self, posterior: Posterior, x: Tensor, y: Tensor) -> Posterior:
         model = posterior.model
         if not isinstance(model.likelihood, Gaussian) or self.noise_variance is not None or y.ndim > 1:

@@ -13,6 +13,7 @@ from bayeskern.parameters import Parameter
 from bayeskern.table import blocks
 
 STEPS = 6  # in each column's warp
+BLOCK_ROWS = 4096  # whose steps are worked out together
 SPAN = 3.5  # their heights add up to this at the start, which is about the range of a standardised column
 MAX_MIXED_COLUMNS, ROWS_FOR_EACH_MIXED_COLUMN = 100, 10  # the mixing has a parameter for each pair
 
@@ -70,9 +71,10 @@ class ColumnWarps(nn.Module):
         heights = self.bend.value[:, None] * self.heights.value
         amounts = torch.cat([torch.ones_like(heights[:, :1]), heights], 1)
         variance = (amounts[:, None] @ self.covariances @ amounts[:, :, None])[:, 0, 0]
-        shapes = self._shapes(self._standardised(x.index_select(-1, self.kept))) - self.means
         factor = torch.where(variance > NEGLIGIBLE**0.5, variance, 1.0).rsqrt() / self.scale.value
-        return (shapes * amounts).sum(-1) * factor
+        z = self._standardised(x.index_select(-1, self.kept))
+        parts = [((self._shapes(some) - self.means) * amounts).sum(-1) for some in z.split(BLOCK_ROWS, -2)]
+        return torch.cat(parts, -2) * factor
 
     def _standardised(self, x: Tensor) -> Tensor:
         return (x - self.centre) / self.deviation

@@ -37,6 +37,7 @@ class NoiseCurve(NamedTuple):
     low: float
     high: float
     log_noises: Tensor
+    average: float  # over the training rows
 
     def __call__(self, mean: Tensor) -> Tensor:
         return (_hats(mean, self.low, self.high, len(self.log_noises)) @ self.log_noises).exp()
@@ -64,7 +65,7 @@ def best_noise_curve(noise: float, y: Tensor, left_out: Moments) -> NoiseCurve:
 
     options = {"ftol": 0.0, "gtol": 1e-7}
     best = minimize(loss, np.zeros(knots), jac=True, bounds=[(-15, 15)] * knots, options=options).x
-    return NoiseCurve(low, high, mean.new_tensor(best + math.log(unit)))
+    return NoiseCurve(low, high, mean.new_tensor(best + math.log(unit)), unit * np.exp(hats @ best).mean())
 
 
 def _hats(values: Tensor, low: float, high: float, knots: int) -> Tensor:
