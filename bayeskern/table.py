@@ -129,8 +129,8 @@ def view_table(X: Any, with_gaps: bool = False) -> Table:
                 raise ValueError(f"X contains infinity {where}. Drop those rows or replace the values.")
             raise ValueError(
                 f"X contains a missing value (NaN) {where}. Drop those rows or fill them in, for example "
-                "with sklearn.impute.SimpleImputer; or use BayesianMKLRegressor() or "
-                "BayesianMKLClassifier(), whose default kernels take them as they are."
+                "with sklearn.impute.SimpleImputer; or use BayesianMKLRegressor or "
+                "BayesianMKLClassifier without `kernels`, which take them as they are."
             )
     return Table(_tensor_over(values), columns)
 

@@ -130,3 +130,25 @@ def test_hundreds_of_columns(rng):
     X = rng.normal(size=(250, 300))
     y = 3 * X[:, 7] + 0.3 * rng.normal(size=250)
     assert regressor().fit(X[:100], y[:100]).score(X[100:], y[100:]) > 0.9
+
+
+def test_a_sentinel_does_not_flatten_its_column(wave):
+    X, y = wave
+    spoiled = X.copy()
+    spoiled[0, 0] = 999_999_999
+    assert regressor().fit(spoiled[:60], y[:60]).score(X[60:], y[60:]) > 0.7
+
+
+def test_a_wild_value_in_an_idle_column_leaves_counts_in_range(rng):
+    X = rng.normal(size=(80, 2))
+    model = regressor(likelihood="poisson", max_steps=50).fit(X, rng.poisson(np.exp(X[:, 0])))
+    assert model.predict([[0, 100]]) < 100
+
+
+def test_other_columns_are_refused_by_a_warm_start_and_by_the_fitted_kernel(wave):
+    X, y = wave
+    model = regressor(max_steps=2, warm_start=True).fit(X, y)
+    with pytest.raises(ValueError, match="fitted on 3 columns"):
+        model.kernel_.gram(np.c_[X, y])
+    with pytest.raises(ValueError, match="2 is missing"):
+        model.fit(np.where(X[0, 2] == X, np.nan, X), y)

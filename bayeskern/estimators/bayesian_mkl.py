@@ -39,7 +39,7 @@ LEFT_OUT_ROWS = 8192
 POINTS_UP_TO = {300: 300, 1000: 128, 10_000: 256, math.inf: 512}  # by rows; the smallest tables use them all
 # Parameters are drawn at each step, which blurs small gains. Minibatches add noise that needs more patience.
 BRISK = Recipe(rate=0.12, window=25, tolerance=2e-3, stalls=2, betas=(0.8, 0.95))
-PATIENT = Recipe(rate=0.08, window=50, tolerance=1e-2, stalls=3)
+PATIENT = Recipe(rate=0.08, window=50, tolerance=5e-3, stalls=3)
 
 
 class _BayesianMKL(ManyKernels, ShallowEstimator):
@@ -58,8 +58,8 @@ class _BayesianMKL(ManyKernels, ShallowEstimator):
             self._gaps = None
             return super()._training_table(X, is_warm)
         table = inputs.training_table(self, X, with_gaps=True)
-        if not (is_warm and self._gaps and len(self._gaps.fillers) == len(table.columns)):
-            self._gaps = Gaps.of(table)
+        gaps = Gaps.of(table)
+        self._gaps = self._gaps if is_warm and self._gaps and self._gaps.covers(gaps) else gaps
         return self._gaps.filled(table)
 
     def _default_kernels(self, columns: tuple[Column, ...]) -> list[Kernel]:

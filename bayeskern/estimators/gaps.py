@@ -33,6 +33,9 @@ class Gaps:
         ]
         return cls(tuple(fillers), tuple(marked))
 
+    def covers(self, other: "Gaps") -> bool:
+        return len(self.fillers) == len(other.fillers) and set(other.marked) <= set(self.marked)
+
     def filled(self, table: Table) -> Table:
         """A table without gaps or marks stays a view."""
         has_gaps = _has_gaps(table)
@@ -62,5 +65,5 @@ def _median(column: np.ndarray) -> float:
 def _with_missing_category(column: Column, codes: torch.Tensor) -> Column:
     if column.levels is None or column.cells is None or column.refusal:
         return column
-    levels, spellings = (*column.levels, MISSING_CATEGORY), (*column.spellings, "missing")
+    levels, spellings = (*column.levels, MISSING_CATEGORY), (*column.spellings, "(missing)")
     return replace(column, levels=levels, spellings=spellings, cells=replace(column.cells, codes=codes))

@@ -142,7 +142,7 @@ def _false_categories(column: Column) -> str:
     if column.cells is None or isinstance(column.cells.series.dtype, pd.CategoricalDtype):
         return ""
     cure = "; if they really are categories, use .astype('category')."
-    texts, rows = pd.Series(column.spellings), len(column.cells.codes)
+    texts, rows = pd.Series(column.spellings), int(column.cells.series.count())
     if texts.str.fullmatch(r"\s*[-+]?[.,]*+\d[\d.,]*+([eE][-+]?\d+)?\s*").mean() > 0.8:
         return f"Column {column.name!r} holds numbers as text, such as {texts[0]!r}. Convert them{cure}"
     if len(texts) > max(20, rows / 2):

@@ -14,6 +14,7 @@ from bayeskern.table import blocks
 
 STEPS = 6  # in each column's warp
 BLOCK_ROWS = 4096  # whose steps are worked out together
+REACH = 3.0  # deviations beyond a column's range, after which its warp grows only as a logarithm
 SPAN = 3.5  # their heights add up to this at the start, which is about the range of a standardised column
 MAX_MIXED_COLUMNS, ROWS_FOR_EACH_MIXED_COLUMN = 100, 10  # the mixing has a parameter for each pair
 
@@ -31,6 +32,7 @@ class ColumnWarps(nn.Module):
     kept: Tensor
     centre: Tensor
     deviation: Tensor
+    limits: Tensor
     knots: Tensor
     widths: Tensor
     means: Tensor
@@ -45,20 +47,23 @@ class ColumnWarps(nn.Module):
     def start(self, x: Tensor) -> None:
         if self.scale.is_set:
             return
+        self.width = x.shape[1]
         kept = varies(x).nonzero()[:, 0]
         self.register_buffer("kept", kept if len(kept) else kept.new_zeros(1))
         x = x[:, self.kept]
         self.register_buffer("centre", x.mean(0))
         self.register_buffer("deviation", spread(x))
         z = self._standardised(x)
+        self.register_buffer("limits", torch.stack([z.amin(0) - REACH, z.amax(0) + REACH]))
         distinct = [column.unique() for column in z.mT]
         levels = torch.linspace(0, 1, 2 * STEPS + 1).to(z)
         quantiles = torch.stack([values.quantile(levels) for values in distinct])
         self.register_buffer("knots", quantiles[:, 1::2])
-        self.register_buffer("widths", (quantiles[:, ::2].diff() / 3).clamp_min(1e-6))
-        self.register_buffer("means", sum(self._shapes(some).sum(0) for _, some in blocks(z)) / len(z))
+        self.register_buffer("widths", (quantiles[:, ::2].diff() / 3).clamp_min(1e-14))
+        sums = torch.stack([self._shapes(some).sum(0) for _, some in blocks(z)])
+        self.register_buffer("means", sums.sum(0) / len(z))
         centred = ((self._shapes(some) - self.means).transpose(0, 1) for _, some in blocks(z))
-        self.register_buffer("covariances", sum(shapes.mT @ shapes for shapes in centred) / len(z))
+        self.register_buffer("covariances", torch.stack([c.mT @ c for c in centred]).sum(0) / len(z))
         # Standardising would put the rows with a rare indicator far from all others. So its step is √2.
         is_indicator = z.new_tensor([len(values) == 2 for values in distinct]).bool()
         sizes = (math.sqrt(2) / (quantiles[:, -1] - quantiles[:, 0])).where(is_indicator, 1.0)
@@ -68,11 +73,18 @@ class ColumnWarps(nn.Module):
         self.heights.start_at(torch.full_like(self.knots, SPAN / STEPS), unit=HEIGHT_UNIT)
 
     def forward(self, x: Tensor) -> Tensor:
+        if x.shape[-1] != self.width:
+            raise ValueError(
+                f"This kernel was fitted on {self.width} columns, counting one for each category and one for "
+                f"each column that had gaps; got {x.shape[-1]}. Give it the same columns."
+            )
         heights = self.bend.value[:, None] * self.heights.value
         amounts = torch.cat([torch.ones_like(heights[:, :1]), heights], 1)
         variance = (amounts[:, None] @ self.covariances @ amounts[:, :, None])[:, 0, 0]
         factor = torch.where(variance > NEGLIGIBLE**0.5, variance, 1.0).rsqrt() / self.scale.value
         z = self._standardised(x.index_select(-1, self.kept))
+        near = z.clamp(*self.limits)
+        z = near + (z - near).asinh()
         parts = [((self._shapes(some) - self.means) * amounts).sum(-1) for some in z.split(BLOCK_ROWS, -2)]
         return torch.cat(parts, -2) * factor
 
@@ -94,7 +106,7 @@ class Adaptive(Transformed):
 
     def _transform(self, x: Tensor) -> Tensor:
         u = self.warps(x)
-        return u if self.mixing is None else u + u @ self.mixing  # type: ignore[operator]
+        return u if self.mixing is None else u + u @ self.mixing
 
     def diag(self, x: Tensor) -> Tensor:
         return self.kernel.diag(x if isinstance(self.kernel, Stationary) else self._transform(x))
