@@ -42,8 +42,9 @@ def splits(X, count):
 
 def scored(model, X, y, fold, classifies):
     scores, failure, _ = attempt(model, X, y, None, fold, classifies, level=0.95)
-    if failure:
-        raise RuntimeError(failure)
+    if failure:  # its means are then NaN, and the other hour of fits is not lost
+        print(f"{type(model).__name__} failed on a table of shape {X.shape}: {failure}", flush=True)
+        return {}
     scores = {"log_density": np.nan, **scores}
     if classifies:
         return scores | {"error": 100 * scores["error"]}
@@ -72,10 +73,10 @@ def suite(options, names, classifies, with_ablations):
     if with_ablations and not classifies:
         models["point estimate"] = rivals.PointEstimate(**ours.get_params()), 5
     scores = measured(options, names, classifies, lambda d: models | {k: (m, 5) for k, m in peers(d).items()})
-    means = scores.query("split < 5").groupby(["set", "model"], sort=False).mean().unstack(sort=False)
+    means = scores.query("split < 5").groupby(["set", "model"], sort=False).mean(skipna=False).unstack(sort=False)
     if classifies:
         show("Error, %", means["error"])
-        show("Log loss", -means["log_density"].dropna(axis=1))
+        show("Log loss", -means["log_density"].dropna(axis=1, how="all"))
     else:
         regression_report(means, list(peers(1)))
     if with_ablations:
@@ -86,8 +87,8 @@ def regression_report(means, peers):
     ratios = means["error"].drop(columns=peers).div(means["error"][peers].min(axis=1), axis=0)
     show("RMSE", means["error"])
     show("RMSE over the best peer's", ratios, gmean)
-    show("Log density", means["log_density"].dropna(axis=1))
-    show("Coverage of 95 % intervals", means["coverage"].dropna(axis=1))
+    show("Log density", means["log_density"].dropna(axis=1, how="all"))
+    show("Coverage of 95 % intervals", means["coverage"].dropna(axis=1, how="all"))
     seconds = means["seconds"][[OURS, "GPyTorch"]]
     show("Seconds for a fit", seconds.assign(ratio=seconds[OURS] / seconds["GPyTorch"]), np.median)
 

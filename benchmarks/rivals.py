@@ -1,9 +1,13 @@
 """What the default model is measured against. Those that need it get standardised inputs."""
 
+import copy
+from contextlib import suppress
+
 import gpytorch
 import numpy as np
 import torch
 from catboost import CatBoostClassifier, CatBoostRegressor
+from linear_operator.utils.errors import NanError, NotPSDError
 from sklearn import ensemble
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.compose import TransformedTargetRegressor
@@ -21,7 +25,7 @@ CATBOOST = {"verbose": 0, "random_seed": 0, "thread_count": 1, "allow_writing_fi
 
 
 class GPyTorchRegressor(RegressorMixin, BaseEstimator):
-    """ARD Matérn 5/2 by L-BFGS, with Cholesky factors."""
+    """ARD Matérn 5/2 by L-BFGS, with Cholesky factors. If a step diverges, it keeps its best point."""
 
     def fit(self, X, y):
         self.centre_, self.scale_ = y.mean(), y.std()
@@ -31,15 +35,18 @@ class GPyTorchRegressor(RegressorMixin, BaseEstimator):
         model.likelihood.noise = 0.1
         evidence = gpytorch.mlls.ExactMarginalLogLikelihood(model.likelihood, model)
         optimiser = torch.optim.LBFGS(model.parameters(), max_iter=100, line_search_fn="strong_wolfe")
+        states = {}
 
         def loss():
             optimiser.zero_grad()
             value = -evidence(model(x), y)
             value.backward()
+            states[np.nan_to_num(value.item(), nan=np.inf)] = copy.deepcopy(model.state_dict())
             return value
 
-        with gpytorch.settings.max_cholesky_size(10**6):
+        with gpytorch.settings.max_cholesky_size(10**6), suppress(NanError, NotPSDError):
             optimiser.step(loss)
+        model.load_state_dict(states[min(states)])
         return self
 
     def predict(self, X, return_std=False):
