@@ -3,13 +3,19 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 NEEDS_DATA = $(if $(DATA),,$(error name the folder of data sets: make $@ DATA=DIR))
 
-.PHONY: demo test cuda lint speed bench default-model tables
+.PHONY: demo test test-slow fuzz cuda lint docs tutorials speed bench default-model tables
 
 demo: .venv/installed
 	$(BIN)/python -m bayeskern.demo
 
 test: .venv/installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not slow"
+
+test-slow: .venv/installed-dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 -m slow
+
+fuzz: .venv/installed-dev
+	$(BIN)/python tests/fuzz_files.py
 
 cuda: .venv/installed-dev .venv/installed-bench
 	$(BIN)/pytest -m cuda
@@ -24,6 +30,14 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed-docs
+	$(BIN)/mkdocs build --strict
+
+# RUN=--inplace stores the new outputs.
+tutorials: .venv/installed-tutorials
+	ls tutorials/*.ipynb | OMP_NUM_THREADS=1 TQDM_DISABLE=1 PYTHONWARNINGS=ignore:IProgress PATH="$(abspath $(BIN)):$$PATH" \
+		xargs -n 1 -P 2 jupyter execute --timeout 300 $(RUN)
 
 speed: .venv/installed-bench
 	$(NEEDS_DATA)
@@ -59,6 +73,10 @@ tables: .venv/installed-bench
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(INSTALL) .
+	touch $@
+
+.venv/installed-dev: .venv/installed plugins/example/pyproject.toml
+	$(INSTALL) ".[dev]" --editable plugins/example
 	touch $@
 
 .venv/installed-%: .venv/installed

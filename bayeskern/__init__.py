@@ -2,8 +2,9 @@
 
 from importlib.metadata import version as _version
 
-from bayeskern import checks, geometry, hyperkernels, kernels, mkl, strategies, testing
+from bayeskern import checks, geometry, hyperkernels, kernels, mkl, plot, strategies, testing
 from bayeskern.comparison import Comparison, compare
+from bayeskern.estimators.base import load
 from bayeskern.estimators.bayesian_mkl import BayesianMKLClassifier, BayesianMKLRegressor
 from bayeskern.estimators.deep_gp import DeepGPClassifier, DeepGPRegressor
 from bayeskern.estimators.gp import GPClassifier, GPRegressor
@@ -49,7 +50,9 @@ __all__ = [
     "hookimpl",
     "hyperkernels",
     "kernels",
+    "load",
     "mkl",
+    "plot",
     "register",
     "strategies",
     "testing",

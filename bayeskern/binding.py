@@ -1,6 +1,7 @@
 """Shallow copies of modules, with some of their parts replaced."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -43,3 +44,12 @@ def bind(module: ModuleT, replacements: Iterable[tuple[Tensor | nn.Module, Any]]
 def differentiable_tensors(module: nn.Module) -> list[Tensor]:
     """Every tensor of `module` that carries a gradient, bound values included."""
     return [tensor for tensor in chain(module.parameters(), module.buffers()) if tensor.requires_grad]
+
+
+def without_caches(holder: Any) -> dict[str, Any]:
+    """Its attributes, but for those that a cached property would work out again."""
+    return {
+        k: v
+        for k, v in vars(holder).items()
+        if not isinstance(getattr(type(holder), k, None), cached_property)
+    }

@@ -1,11 +1,13 @@
 """For plugin authors: checks of arguments and sizes, with errors that name the cause."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
-__all__ = ["choice", "count", "limit", "number"]
+import numpy as np
+
+__all__ = ["choice", "count", "flag", "limit", "number"]
 
 
 def number(name: str, value: Any, low: float = 0.0, high: float = math.inf, *, closed: bool = False) -> float:
@@ -21,17 +23,27 @@ def number(name: str, value: Any, low: float = 0.0, high: float = math.inf, *, c
 
 
 def count(name: str, value: Any, minimum: int = 1) -> int:
+    """A whole number."""
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < minimum:
         raise ValueError(f"{name} must be a whole number of at least {minimum}; got {value!r}.")
     return int(value)
 
 
-def choice(name: str, value: Any, options: Iterable[Any]) -> Any:
-    if value not in list(options):
-        raise ValueError(f"{name} must be one of {list(options)}; got {value!r}.")
+def choice(name: str, value: Any, options: Collection[Any]) -> Any:
+    """One of the options."""
+    if not any(value is option or (isinstance(value, str) and value == option) for option in options):
+        raise ValueError(f"Unknown {name} {value!r}; choose from {', '.join(map(repr, options))}.")
     return value
 
 
+def flag(name: str, value: Any) -> bool:
+    """True or False."""
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False; got {value!r}.")
+    return bool(value)
+
+
 def limit(owner: object, size: float, most: float, what: str, cure: str) -> None:
+    """Refuse more than `most` of `what`, such as rows, in the name of the owner's class."""
     if size > most:
         raise ValueError(f"{type(owner).__name__} takes at most {most:,.0f} {what}; got {size:,.0f}. {cure}")

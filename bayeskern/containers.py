@@ -17,6 +17,7 @@ def as_frame_or_array(X: Any) -> Any:
     """A data frame if `X` has names, text, dates or objects. A plain list of objects is one column."""
     if isinstance(X, str):
         raise TypeError("X is a single string. Pass a list of them, such as [text].")
+    X = unwrapped(X)
     if isinstance(X, pd.Series):
         return X.to_frame()
     if isinstance(X, Tensor):
@@ -28,7 +29,28 @@ def as_frame_or_array(X: Any) -> Any:
     return _from_list(X) if isinstance(X, list | tuple) else X
 
 
+def unwrapped(X: Any) -> Any:
+    """Polars and Arrow data as pandas', and masked cells as gaps. Polars' `to_pandas` would need pyarrow."""
+    if isinstance(X, np.ma.MaskedArray):
+        gap: Any = np.nan if X.dtype.kind in "biuf" else None
+        return np.where(X.mask, gap, X.data) if X.mask.any() else X.data
+    library = type(X).__module__.partition(".")[0]
+    if library == "pyarrow":
+        return X.to_pandas()
+    if library != "polars":
+        return X
+    if hasattr(X, "collect"):
+        raise TypeError("X is a lazy Polars frame. Call its .collect().")
+    if hasattr(X, "get_columns"):
+        return pd.DataFrame({column.name: unwrapped(column) for column in X.get_columns()})
+    is_category = type(X.dtype).__name__ in ("Categorical", "Enum")
+    values = X.to_numpy() if not X.dtype.is_nested() else as_column(X.to_list())[0]
+    return pd.Series(values, name=X.name or None, dtype="category" if is_category else None)
+
+
 def _from_array(X: np.ndarray) -> Any:
+    if X.ndim == 1 and X.dtype.kind in "mM":
+        return pd.DataFrame(X)
     if X.ndim > 2 or (X.ndim == 1 and X.dtype.kind in "OUS" and not all(map(_is_number, X))):
         return as_column(X)
     if X.ndim != 2 or not X.size or X.dtype.kind not in "OUmM":

@@ -2,9 +2,11 @@
 
 import copy
 import math
+from datetime import timedelta
 from typing import Any, Literal, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution
@@ -21,7 +23,7 @@ class Parameter(nn.Module):
     one `start + unit * raw`. So a fit takes the same path in any units, and a given zero stays zero.
 
     Args:
-        value: the starting value. `None` leaves it to the fit.
+        value: the starting value; a duration is read as seconds. `None` leaves it to the fit.
         prior: a torch or Pyro distribution, applied to each entry.
     """
 
@@ -38,6 +40,7 @@ class Parameter(nn.Module):
             value, prior = template.value if template.is_set else None, prior or template.prior
         self.prior = None if prior is None else Prior.of(prior)
         self.is_set = value is not None
+        self.is_duration: bool = template.is_duration if template is not None else _is_duration(value)
         self.relative = False
         self.upper_guess = False  # whether a fit should also try far smaller starting values
         self.floor = 0.0
@@ -58,12 +61,15 @@ class Parameter(nn.Module):
     ) -> "Parameter":
         """The parameter for a constructor argument: `None`, numbers, or a `Parameter`, which is shared.
 
-        One that is left out reads as `default` until `start_at` sets it.
+        One that is left out reads as `default` until `start_at` sets it. A tensor keeps its gradient, so a
+        Pyro model may build a kernel from its samples.
         """
         try:
             parameter = argument if isinstance(argument, Parameter) else cls(argument)
         except (TypeError, ValueError) as error:
             raise type(error)(f"{name}: {error}") from None
+        if isinstance(argument, Tensor) and argument.requires_grad:
+            parameter.start = argument.to(torch.float64, copy=True)
         parameter.constraint = constraint
         start = parameter.start
         if not parameter.is_set:
@@ -73,17 +79,18 @@ class Parameter(nn.Module):
         return parameter
 
     @classmethod
-    def bound_to(cls, value: Tensor) -> "Parameter":
+    def _bound_to(cls, value: Tensor) -> "Parameter":
         """A stand-in that reads as `value`, gradient history included."""
         parameter = object.__new__(cls)
         nn.Module.__init__(parameter)
-        vars(parameter).update(prior=None, is_set=True, upper_guess=False, raw=None)
+        vars(parameter).update(prior=None, is_set=True, is_duration=False, upper_guess=False, raw=None)
         parameter._buffers["start"] = value
         return parameter
 
     @property
     def value(self) -> Tensor:
         # Every step reads this many times, and `nn.Module.__getattr__` costs as much as the arithmetic.
+        """The present value, in the user's units."""
         tensors: dict[str, Any] = self._parameters | self._buffers
         start, raw, unit = tensors["start"], tensors.get("raw"), tensors.get("unit")
         if raw is None:
@@ -99,7 +106,13 @@ class Parameter(nn.Module):
         return start + (start - low) * step.expm1() if low else start * step.exp()
 
     @property
+    def _held(self) -> Tensor:
+        """The value, with a gradient only if it was given with one."""
+        return self.value if self.start.requires_grad else self.value.detach()
+
+    @property
     def is_fixed(self) -> bool:
+        """Whether it is never learned."""
         return self.raw is None
 
     def start_at(self, value: Tensor | float, *, unit: Tensor | float | None = None) -> None:
@@ -113,7 +126,7 @@ class Parameter(nn.Module):
 
     def freeze(self) -> Self:
         """Keep the present value from now on."""
-        self.start, self.raw, self.prior = self.value.detach(), None, None
+        self.start, self.raw, self.prior = self._held, None, None
         return self
 
     def fix_overall_scale(self) -> None:
@@ -125,6 +138,7 @@ class Parameter(nn.Module):
             self.relative = True
 
     def require_scalar(self, name: str) -> Self:
+        """Refuse anything but one number."""
         if self.start.ndim:
             raise ValueError(f"{name} must be one number; got {rounded(self.start.tolist())}.")
         return self
@@ -171,6 +185,7 @@ class Parameter(nn.Module):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = memo[id(self)] = object.__new__(type(self))
+        memo.setdefault(id(self.start), self.start.detach().clone())  # a copy has no history
         vars(twin).update(copy.deepcopy(vars(self), memo))
         return twin
 
@@ -180,7 +195,20 @@ def fixed(value: Any) -> Parameter:
     return Parameter(value).freeze()
 
 
+def _is_duration(value: Any) -> bool:
+    if isinstance(value, list | tuple | np.ndarray) and np.ndim(value) == 1:
+        return any(map(_is_duration, value))
+    return isinstance(value, timedelta | np.timedelta64)
+
+
+def _seconds(value: Any) -> Any:
+    if np.ndim(value):
+        return [_seconds(entry) for entry in value]
+    return pd.Timedelta(value).total_seconds() if _is_duration(value) else value
+
+
 def _as_numbers(value: Any) -> Tensor:
+    value = _seconds(value) if _is_duration(value) else value
     if isinstance(value, Tensor):
         numbers = value.detach().to(torch.float64, copy=True)
     elif np.asarray(value).dtype.kind in "iuf":

@@ -73,7 +73,9 @@ def suite(options, names, classifies, with_ablations):
     if with_ablations and not classifies:
         models["point estimate"] = rivals.PointEstimate(**ours.get_params()), 5
     scores = measured(options, names, classifies, lambda d: models | {k: (m, 5) for k, m in peers(d).items()})
-    means = scores.query("split < 5").groupby(["set", "model"], sort=False).mean(skipna=False).unstack(sort=False)
+    means = (
+        scores.query("split < 5").groupby(["set", "model"], sort=False).mean(skipna=False).unstack(sort=False)
+    )
     if classifies:
         show("Error, %", means["error"])
         show("Log loss", -means["log_density"].dropna(axis=1, how="all"))

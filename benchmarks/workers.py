@@ -13,7 +13,7 @@ import torch.distributed as dist
 
 import bayeskern as bk
 import common
-from bayeskern.inference.batches import minibatches
+from bayeskern.inference.batches import Minibatches
 from bayeskern.inference.isolation import isolated
 from bayeskern.inference.step import Step
 from bayeskern.workers import together
@@ -33,7 +33,7 @@ def stepper(estimator, x, y, batch, is_shared):
     model = estimator.fit(x[:4096], y[:4096]).model_
     context = nullcontext if is_shared else partial(together, False)
     with context():
-        step, batches = Step(model, ROWS), minibatches(x, y, batch)
+        step, batches = Step(model, ROWS), Minibatches(x, y, batch)
 
     def turn():
         with isolated(0, x.device), context():

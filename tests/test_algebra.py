@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.base import clone
 
@@ -179,6 +179,27 @@ def test_any_expression_is_a_kernel(kernel):
     assert all(
         tensor.grad.isfinite().all() for tensor in (x, *kernel.parameters()) if tensor.grad is not None
     )
+
+
+@given(expressions)
+def test_any_expression_has_the_gradient_of_finite_differences(kernel):
+    x, z, step = torch.tensor(X, requires_grad=True), torch.tensor(Z), 1e-6 * torch.tensor(X[::-1].copy())
+    total = kernel(x, z).sum() + 0 * x.sum()
+    slope = (torch.autograd.grad(total, x)[0] * step).sum()
+    change = (kernel(x + step, z) - kernel(x - step, z)).sum() / 2
+    close(slope, change.item(), rtol=1e-4, atol=1e-12 * kernel(x, z).abs().sum().item())
+
+
+@settings(max_examples=20)
+@given(expressions)
+def test_any_expression_comes_back_from_a_file(tmp_path_factory, kernel):
+    path = tmp_path_factory.mktemp("expression") / "model"
+    model = bk.GPRegressor(kernel, max_steps=0).fit(X, X[:, 0])
+    model.save(path)
+    loaded = bk.load(path)
+    np.testing.assert_array_equal(loaded.kernel.gram(X, Z), kernel.gram(X, Z))
+    np.testing.assert_array_equal(loaded.predict(Z, return_std=True), model.predict(Z, return_std=True))
+    assert repr(loaded.kernel_) == repr(model.kernel_)
 
 
 @given(expressions)

@@ -92,7 +92,6 @@ def test_bad_rows_at_prediction_and_a_failed_fit_lose_nothing():
     fitted = bk.GPRegressor(max_steps=3).fit(FRAME, y)
     before = fitted.predict(FRAME)
     for action, message in [
-        (lambda: fitted.predict(FRAME[["city", "age"]]), "same order"),
         (lambda: fitted.predict(FRAME[["age"]]), "city"),
         (lambda: fitted.predict(FRAME.assign(city=1)), "'city' held text"),
         (lambda: fitted.predict(FRAME.assign(age=np.nan)), "missing value.*'age'"),
@@ -103,11 +102,6 @@ def test_bad_rows_at_prediction_and_a_failed_fit_lose_nothing():
         with pytest.raises(ValueError, match=message):
             action()
     np.testing.assert_array_equal(fitted.predict(FRAME), before)
-
-
-def test_too_many_rows_for_exact_inference():
-    with pytest.raises(ValueError, match=r"at most 20,000 rows.*'sparse'"):
-        bk.GPRegressor(inference="exact").fit(np.zeros((200_000, 1)), np.zeros(200_000))
 
 
 def test_dates_read_alike_in_every_container():

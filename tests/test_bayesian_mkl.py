@@ -96,6 +96,7 @@ def test_predictions_average_over_the_posterior():
     assert distribution.cdf(-3.5 * distribution.stddev)[2] > 2 * stats.norm.cdf(-3.5)
 
 
+@pytest.mark.slow
 def test_posterior_matches_nuts():
     fitted = fit()
     chain = MCMC(NUTS(fitted.model_.model), num_samples=500, warmup_steps=150, disable_progbar=True)
@@ -107,6 +108,7 @@ def test_posterior_matches_nuts():
 
 
 @pytest.mark.parametrize("prior", PRIORS)
+@pytest.mark.slow
 def test_the_generating_kernel_is_found(prior, rng):
     frame = pd.DataFrame(rng.normal(size=(100, 3)) * [1, 1000, 0.001], columns=["signal", "large", "small"])
     target = np.sin(2 * frame.signal) + 0.1 * rng.normal(size=100)
@@ -119,6 +121,7 @@ def test_the_generating_kernel_is_found(prior, rng):
     assert ((summary.low <= summary.share) & (summary.share <= summary.high)).all()
 
 
+@pytest.mark.slow
 def test_a_classifier_finds_its_column(rng):
     rows = rng.normal(size=(200, 2))
     kernels = [RBF(bk.fixed(1.0)).on(0), RBF(bk.fixed(1.0)).on(1)]

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import bayeskern as bk
-from bayeskern.comparison import uniform_sum
+from bayeskern.comparison.uniform import uniform_sum
 from bayeskern.kernels import RBF, Linear, Matern
 
 
@@ -41,7 +41,7 @@ def test_only_the_scale_and_the_noise_are_learned(wave):
 def test_shares_stay_equal_under_stochastic_steps(kind, wave):
     X, y = wave
     model = uniform_sum(kind(n_inducing=8, max_steps=10, random_state=0)).fit(X, y > 0)
-    shares = model.kernel_.weights * model.kernel_.mean_diagonals(torch.tensor(X))
+    shares = model.kernel_.weights * model.kernel_._mean_diagonals(torch.tensor(X))
     np.testing.assert_allclose((shares / shares.sum()).detach(), 1 / len(shares))
     assert model.n_inducing == 8
 

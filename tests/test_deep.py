@@ -68,6 +68,7 @@ def test_given_lengthscales_belong_to_the_first_layer(wave):
     np.testing.assert_array_equal(*(fitted.predict(X, return_std=True)[1] for X in (wave[0], changed)))
 
 
+@pytest.mark.slow
 def test_defaults_converge_on_a_small_table_with_honest_intervals():
     X, new, y, new_y = train_test_split(*load_diabetes(return_X_y=True, scaled=False), random_state=0)
     fitted = bk.DeepGPRegressor(random_state=0).fit(X, y)
@@ -179,6 +180,7 @@ def test_a_step_never_waits_for_the_gpu(kernel, wave):
     assert all(gradient.isfinite().all() for gradient in gradients)
 
 
+@pytest.mark.slow
 def test_step_features_learn(rng):
     X = rng.uniform(-2, 2, (1200, 2))
     y = np.sin(2 * X[:, 0]) + X[:, 1]

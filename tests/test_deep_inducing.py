@@ -139,6 +139,7 @@ def test_a_prior_holds_a_kernel_parameter(wave):
     assert fitted.kernel_.lengthscale.item() == pytest.approx(3, rel=0.05)
 
 
+@pytest.mark.slow
 def test_a_small_table_converges_with_honest_intervals():
     X, new, y, new_y = train_test_split(*load_diabetes(return_X_y=True), train_size=150, random_state=0)
     fitted = deep(n_inducing=16).fit(X, y)

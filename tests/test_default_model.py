@@ -52,6 +52,7 @@ def test_it_beats_the_uniform_sum_on_an_oblique_wave_of_skewed_columns(rng):
     assert shares[2:].max() < 0.05
 
 
+@pytest.mark.slow
 def test_intervals_are_honest_on_thirty_rows(rng):
     covered = []
     for _ in range(5):
@@ -97,7 +98,7 @@ def test_the_noise_curve_leaves_out_the_latent_variance(rng):
     y = mean + (0.01 * mean.exp() + 0.01).sqrt() * torch.tensor(rng.normal(size=20_000))
     curve = best_noise_curve(0.1, y, (mean[None, :, None], torch.full((1, 20_000, 1), 0.01).double()))
     at = torch.tensor([0.5, 2.0, 3.5]).double()
-    np.testing.assert_allclose(curve(at), 0.01 * at.exp(), rtol=0.15)
+    np.testing.assert_allclose(curve.at(at), 0.01 * at.exp(), rtol=0.15)
 
 
 def test_a_gap_is_the_median_and_a_mark(wave):
@@ -126,6 +127,7 @@ def test_given_kernels_refuse_gaps_and_name_the_way_out(wave):
         regressor(kernels=[RBF(), Linear()]).fit(X, y)
 
 
+@pytest.mark.slow
 def test_hundreds_of_columns(rng):
     X = rng.normal(size=(250, 300))
     y = 3 * X[:, 7] + 0.3 * rng.normal(size=250)

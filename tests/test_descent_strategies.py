@@ -86,7 +86,7 @@ def test_the_span_gives_the_left_out_margin_where_the_other_support_vectors_stay
 def test_noise_columns_shrink_where_the_classes_are_separable(strategy, disc):
     X, y = disc
     model = bk.MKLClassifier(strategy=strategy).fit(X[:200], y[:200])
-    weights = pd.Series(model.fit_report_.column_weights)
+    weights = model.fit_report_.column_weights
     assert weights[list("cdef")].max() < 0.5 * weights[["a", "b"]].min()
     assert model.score(X[200:], y[200:]) > 0.9
 
@@ -114,7 +114,7 @@ def test_a_bound_widens_the_lengthscales_of_noise_and_leaves_the_users_kernel(st
 def test_categories_are_reported_by_their_spelling(wave):
     frame = pd.DataFrame({"size": wave[0][:, 0], "town": np.where(wave[0][:, 1] > 0, "Leeds", "York")})
     report = bk.MKLRegressor(strategy="GMKL").fit(frame, wave[1]).fit_report_
-    assert set(report.column_weights) == {"size", "town=Leeds", "town=York"}
+    assert set(report.column_weights.index) == {"size", "town=Leeds", "town=York"}
 
 
 @given(st.lists(st.floats(-100, 100), min_size=1, max_size=8))

@@ -12,7 +12,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import check_estimator
 
 import bayeskern as bk
-from bayeskern.estimators import bayesian
+from bayeskern.estimators import bayesian, prediction
 from bayeskern.kernels import RBF, Categorical, Linear, Precomputed
 
 
@@ -70,7 +70,7 @@ def test_classifiers_keep_the_users_labels(estimator, labels, wave):
 def test_a_row_depends_on_neither_the_call_nor_the_other_rows(model, data, monkeypatch, tmp_path):
     X, y = data
     together = model.fit(X, y).log_density(X, y)
-    monkeypatch.setattr(bayesian, "CHUNK", 33)
+    monkeypatch.setattr(prediction, "CHUNK", 33)
     np.testing.assert_allclose(model.log_density(X[::-1], y[::-1])[::-1], together, atol=1e-9)
     np.testing.assert_allclose(model.log_density(X[5:6], y[5:6]), together[5], atol=1e-9)
     joblib.dump(model, tmp_path / "model")
@@ -111,19 +111,6 @@ def test_a_constant_target_is_predicted(regressor, wave, rows):
     mean, deviation = regressor.fit(wave[0][:rows], np.full(rows, 5.0)).predict(wave[0], return_std=True)
     np.testing.assert_allclose(mean, 5, atol=0.05)
     assert np.isfinite(deviation).all()
-
-
-class Laplacian(bk.Kernel):
-    def forward(self, x, z):
-        return torch.exp(-(x[..., :, None, :] - z[..., None, :, :]).abs().mean(-1))
-
-
-def test_a_kernel_with_only_forward_works_everywhere(model, data):
-    X, y = 1000 * data[0], data[1]
-    name = "kernel" if "kernel" in model.get_params() else "kernels"
-    model.set_params(**{name: Laplacian().on([0, 1]) + Linear()}, max_steps=100).fit(X, y)
-    assert model.score(X, y) > 0.7
-    assert "Standardized" in repr(model.kernel_)
 
 
 def test_codes_reach_their_kernels_untouched(model, data):

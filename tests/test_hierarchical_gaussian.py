@@ -51,7 +51,7 @@ def test_descent_finds_an_interaction_among_noise(estimator, layerwise, rng):
     y = np.sign(X[:, 0] * X[:, 1])
     untrained, trained = (
         estimator([HierarchicalGaussian(2)], strategy=strategy, random_state=0).fit(X[:150], y[:150])
-        for strategy in ("Uniform", HeldOutDescent(layerwise, max_iter=15))
+        for strategy in ("Uniform", HeldOutDescent(layerwise, max_steps=15))
     )
     assert trained.score(X[150:], y[150:]) > untrained.score(X[150:], y[150:]) + 0.08
     assert trained.fit_report_.objective == trained.fit_report_.losses.min() < trained.fit_report_.losses[0]
@@ -66,14 +66,14 @@ def test_a_layerwise_round_moves_one_layer(wave):
             return super().forward(x, z)
 
     kernel = Watched((2, 2), lengthscale=[1.0, 2.0, 3.0], weights=[0.1, 0.2, 0.3, 0.4, 0.5, 0.6])
-    bk.MKLRegressor([kernel], strategy=HeldOutDescent(layerwise=True, max_iter=3), random_state=0).fit(*wave)
+    bk.MKLRegressor([kernel], strategy=HeldOutDescent(layerwise=True, max_steps=3), random_state=0).fit(*wave)
     moves = [[i for i in range(3) if old[i] != new[i]] for old, new in pairwise(states) if old != new]
     assert moves[:12] == [[0]] * 4 + [[1]] * 4 + [[2]] * 4
 
 
 def test_descent_keeps_what_is_given(wave):
     kernels = [HierarchicalGaussian(2, weights=bk.fixed(0.25)), Linear()]
-    model = bk.MKLRegressor(kernels, strategy=HeldOutDescent(max_iter=3), ridge=0.05, random_state=0).fit(
+    model = bk.MKLRegressor(kernels, strategy=HeldOutDescent(max_steps=3), ridge=0.05, random_state=0).fit(
         *wave
     )
     assert model.kernel_[0].weights == 0.25 and model.fit_report_.ridge == 0.05
@@ -99,7 +99,7 @@ def test_bad_input(build, message):
 
 
 @pytest.mark.parametrize(
-    "setting", [{"layerwise": "yes"}, {"learning_rate": 0}, {"patience": 0}, {"max_iter": 1.5}]
+    "setting", [{"layerwise": "yes"}, {"learning_rate": 0}, {"patience": 0}, {"max_steps": 1.5}]
 )
 def test_bad_settings(setting, wave):
     with pytest.raises(ValueError, match=next(iter(setting))):

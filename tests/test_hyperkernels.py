@@ -68,7 +68,7 @@ def test_the_learned_kernel_predicts_and_is_definite_on_unseen_rows(name, machin
 
 def test_the_solution_meets_the_kkt_conditions_over_every_pair(rng):
     X, y, hyperkernel = rng.normal(size=(5, 2)), rng.normal(size=5), Gaussian(0.7, 0.5)
-    strategy = HyperkernelLearning(hyperkernel, tol=1e-12, max_iter=2000)
+    strategy = HyperkernelLearning(hyperkernel, tol=1e-12, max_steps=2000)
     model = bk.MKLRegressor(strategy=strategy, ridge=0.1, fit_intercept=False).fit(X, y)
     (learned,) = (module for module in model.kernel_.modules() if isinstance(module, Slices))
     every = [torch.tensor(X[rows.ravel()]) for rows in np.indices((5, 5))]

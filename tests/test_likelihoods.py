@@ -175,7 +175,7 @@ def test_known_variances_follow_their_rows():
     assert all(np.abs(fit.predict(X) - F).mean() < 0.1 for fit in folds["estimator"])
 
     program = model.fit(X, y, noise_variance=known).model_
-    x, pairs = model.to_tensors(X, y, known)
+    x, pairs = model.to_tensors(X, y, noise_variance=known)
     halves = [elbo(program, *batch, 60).loss() for batch in zip(x.split(30), pairs.split(30), strict=True)]
     torch.testing.assert_close(sum(halves) / 2, elbo(program, x, torch.tensor(y), 60).loss())
     with pytest.raises(ValueError, match="to_tensors"):

@@ -175,7 +175,7 @@ def test_cca_follows_its_formula_and_finds_a_curved_relation(rng):
     assert abs(bk.KernelCCA("Linear").fit(X[:150], Y[:150]).score(X[150:], Y[150:])) < 0.3
     assert model.set_params(kernel_y__lengthscale=3.0).fit(X, Y).kernel_y_.lengthscale == 3.0
     with pytest.raises(ValueError, match=r"(?s)second table.*feature names"):
-        model.transform(X, Y[["city", "height"]])
+        model.transform(X, Y.rename(columns={"city": "town"}))
 
 
 @settings(max_examples=10)

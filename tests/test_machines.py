@@ -141,7 +141,7 @@ def test_transformers_name_their_columns(machine, wave):
 
 @pytest.mark.parametrize("machine", [m for m in ALL if name(m) != "RandomFeatures"], ids=name, indirect=True)
 def test_too_many_rows_are_refused(machine):
-    with pytest.raises(ValueError, match=r"at most [\d,]+ rows; X has 60,000"):
+    with pytest.raises(ValueError, match=r"at most [\d,]+ rows; got 60,000"):
         machine.fit(np.zeros((60_000, 2)), np.arange(60_000) % 2)
 
 
@@ -163,7 +163,7 @@ def test_a_row_where_the_kernel_is_undefined_is_named(on_rows, wave):
     [
         (bk.RVMRegressor(cv=1), "cv must be a whole number of at least 2"),
         (bk.KernelLDA(n_components=2), "give at most 1"),
-        (bk.KernelLDA(ridge=0), "ridge must be a positive number"),
+        (bk.KernelLDA(ridge=0), "ridge must be a number above 0"),
         (bk.KernelLDA("Constant"), "sees no difference between the rows"),
         (bk.KernelCCA("Linear", n_components=2), "has rank 1"),
         (bk.KernelCCA(RBF().on(0)), "Give kernel_y too"),

@@ -171,6 +171,7 @@ print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
+@pytest.mark.slow
 def test_thousands_of_rank_one_kernels_need_no_matrices():
     kilobytes = subprocess.check_output([sys.executable, "-c", MANY_KERNELS])
     assert int(kilobytes) < 1e6  # their matrices would take 2.6 GB
@@ -181,11 +182,11 @@ def test_thousands_of_rank_one_kernels_need_no_matrices():
     [
         (bk.MKLClassifier(strategy="simplemkl"), "Did you mean 'SimpleMKL'"),
         (bk.MKLRegressor(strategy="EasyMKL"), "no meaning for regression. These do: Alignment.*L2KRR"),
-        (bk.MKLClassifier(C=-1), "C must be a positive number"),
+        (bk.MKLClassifier(C=-1), "C must be a number above 0"),
         (bk.MKLClassifier(C=1, nu=0.5), "nu takes the place of C"),
         (bk.MKLClassifier(nu=0.9), "nu must be below"),
         (bk.MKLClassifier(class_weight={"yes": 2}), "unknown label 'yes'"),
-        (bk.MKLRegressor(ridge=0), "ridge must be a positive number"),
+        (bk.MKLRegressor(ridge=0), "ridge must be a number above 0"),
         (bk.MKLRegressor([np.eye(80)]), r"Precomputed\(gram\)"),
         (bk.MKLRegressor([["age"]]), "Unknown column 'age'"),
     ],

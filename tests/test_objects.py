@@ -203,7 +203,7 @@ def test_curves_may_come_as_a_list_after_a_fit_on_a_series(rng):
 
 def test_strategies_that_move_parameters(frame):
     y = target(frame)
-    descent = bk.strategies.HeldOutDescent(max_iter=2)
+    descent = bk.strategies.HeldOutDescent(max_steps=2)
     assert bk.MKLRegressor(mixed(), descent, random_state=0).fit(frame, y).score(frame, y) > 0.9
     assert (
         bk.MKLRegressor([Linear()], "FeatureScaling").fit(frame[["dose"]], y).score(frame[["dose"]], y) > 0.2

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 import bayeskern as bk
 from bayeskern.kernels import RBF, Linear, Matern, Periodic, RationalQuadratic
 from bayeskern.kernels.against import against
-from bayeskern.models.posterior import Conditional, Predictor
+from bayeskern.models.conditional import Conditional, Predictor
 
 
 class Scaled(RBF):
@@ -44,7 +44,7 @@ def test_a_kernel_against_fixed_rows_gives_its_plain_values(kernel):
 
 @pytest.mark.parametrize(("outputs", "variational"), [(1, False), (1, True), (3, True)])
 def test_products_give_the_moments_of_the_solves_when_ill_conditioned(outputs, variational, monkeypatch):
-    monkeypatch.setattr("bayeskern.models.posterior.PANEL", 32)
+    monkeypatch.setattr("bayeskern.models.conditional.PANEL", 32)
     z, x = (torch.rand(rows, 2, dtype=torch.float64) for rows in (100, 40))
     kernel, identity = RBF().requires_grad_(False), torch.eye(100, dtype=torch.float64)
     factor = torch.linalg.cholesky(kernel(z) + 1e-9 * identity)

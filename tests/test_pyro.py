@@ -141,3 +141,15 @@ def test_waiting_for_another_fit_is_not_counted(wave):
         released = time.perf_counter()
     waiting.join()
     assert model.fit_report_.seconds <= time.perf_counter() - released
+
+
+def test_a_kernel_built_from_samples_keeps_their_gradients(wave):
+    def matrix(values):
+        a, b, c, d = values
+        trend = bk.kernels.Polynomial(2, weight_variance=b, centre=c)
+        return (a * (2 * RBF(d) + b * trend) * bk.kernels.Periodic(c, d))(wave[0][:4])
+
+    values = torch.tensor([0.5, 1.5, 2.0, 0.8], dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(matrix, values)
+    start = torch.tensor(2.0, requires_grad=True)
+    assert bk.GPRegressor(RBF(start)).fit(*wave).score(*wave) > 0.9

@@ -7,6 +7,7 @@ import pytest
 
 import bayeskern as bk
 from bayeskern import registry
+from bayeskern.cli import main
 from bayeskern.registry.catalogue import Catalogue
 
 GOOD = """
@@ -137,3 +138,15 @@ def test_unknown_names_are_explained():
         bk.available("kernel")
     with pytest.raises(TypeError, match="not a kernel"):
         bk.register(int)
+
+
+def test_the_command_lists_packages_failures_and_clashes(install, capsys):
+    install("a_plugin", GOOD)
+    install("b_plugin", GOOD)
+    install("c_plugin", "import no_such_dependency")
+    install("d_plugin", "raise SystemExit('no licence')")
+    main(["plugins"])
+    listing = " ".join(capsys.readouterr().out.split())
+    assert "a_plugin, from the package a_plugin 1.0 kernels: Cauchy strategies: First" in listing
+    assert "b_plugin 1.0 The kernel 'Cauchy' is provided by both" in listing
+    assert "No module named 'no_such_dependency'" in listing and "no licence" in listing

@@ -48,6 +48,7 @@ def test_given_values_are_the_start_and_a_zero_stays(wave):
     assert fitted.frequency[0] == 0 and fitted.frequency[1] != 0.3
 
 
+@pytest.mark.slow
 def test_on_a_network(wave):
     X, y = wave
     net = torch.nn.Sequential(torch.nn.Linear(3, 8), torch.nn.Tanh(), torch.nn.Linear(8, 2))

@@ -12,10 +12,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import bayeskern as bk
-from bayeskern.inference.batches import minibatches, rows_in_time, standing_for_all
+from bayeskern.inference.batches import Minibatches, rows_in_time, standing_for_all
 from bayeskern.inference.run import Run
 from bayeskern.kernels import RBF, Linear
-from bayeskern.table import SAMPLE_ROWS, view_table
+from bayeskern.table import SAMPLE_ROWS
+from bayeskern.table_reader import view_table
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -166,7 +167,7 @@ def test_a_class_that_appears_only_at_the_end_is_found(rng):
 @pytest.mark.parametrize(("rows", "size"), [(10, 1), (10, 3), (1025, 1024), (1000, 64), (4096, 1024)])
 def test_an_epoch_sees_each_row_once_in_batches_of_two_sizes(rows, size):
     y = torch.arange(rows)
-    batches = minibatches(y[:, None].int(), y, size)
+    batches = Minibatches(y[:, None].int(), y, size)
     epochs = [[next(batches) for _ in range(-(-rows // size))] for _ in range(2)]
     for epoch in epochs:
         assert all(x.dtype == torch.float64 and x[:, 0].equal(own.double()) for x, own in epoch)

@@ -110,7 +110,7 @@ def test_simplex_solvers_agree_for_every_machine(machine):
 
 
 @pytest.mark.parametrize(
-    "strategy", [SILP(max_iter=3), SimpleMKL(max_iter=2), LpNorm(1, max_iter=2)], ids=repr
+    "strategy", [SILP(max_steps=3), SimpleMKL(max_steps=2), LpNorm(1, max_steps=2)], ids=repr
 )
 def test_an_early_stop_is_reported_with_a_gap_that_covers_the_error(strategy):
     early, best = (fit(bk.MKLRegressor, *example(), s, ridge=0.1).fit_report_ for s in (strategy, QCQP()))
@@ -232,7 +232,7 @@ def test_polynomial_combination_ends_on_the_sphere_where_finite_differences_poin
         (L2KRR(mu0=[1, 2]), "one for each of the 4 kernels"),
         (L2KRR(mu0=-1), "Each entry of mu0"),
         (L2KRR(radius=np.nan), "radius must be"),
-        (SimpleMKL(max_iter=0), "max_iter must be"),
+        (SimpleMKL(max_steps=0), "max_steps must be"),
         (SDP(trace=0), "trace must be"),
     ],
     ids=repr,

@@ -100,7 +100,7 @@ def test_a_fit_keeps_a_trained_covariance_and_training_changes_nothing_else(wave
 @pytest.mark.parametrize(
     ("use", "message"),
     [
-        (lambda: WideArcCosine("rbm"), "'exact' or 'approximate'"),
+        (lambda: WideArcCosine("rbm"), "'exact', 'approximate'"),
         (lambda: WideArcCosine(steps=-1), "steps must be"),
         (lambda: WideArcCosine(bounds=(1, 0)), "low < high"),
         (lambda: WideArcCosine(bounds=(0, 1)).trained_on([[0, 1], [255, 0]]), "Row 1 has the value 255"),

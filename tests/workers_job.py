@@ -30,7 +30,9 @@ SMALL |= {"dtype": "float64", "device": "cpu"}
 def network():
     """Each rank has its own weights, and rank 0 those of a single process."""
     torch.manual_seed(RANK)
-    return nn.Sequential(nn.Linear(3, 8), nn.Tanh(), nn.Linear(8, 2))
+    return nn.Sequential(
+        nn.Linear(3, 8), nn.Tanh(), nn.Linear(8, 2)
+    ).double()  # float32 sums round by the split
 
 
 def made(estimator, **own):

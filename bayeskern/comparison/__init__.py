@@ -2,6 +2,5 @@
 
 from bayeskern.comparison.result import Comparison
 from bayeskern.comparison.run import compare
-from bayeskern.comparison.uniform import uniform_sum
 
-__all__ = ["Comparison", "compare", "uniform_sum"]
+__all__ = ["Comparison", "compare"]

@@ -15,8 +15,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from torch import Tensor
 
-from bayeskern.estimators import inputs, settings
+from bayeskern.estimators import settings
 from bayeskern.estimators.base import Estimator
+from bayeskern.estimators.targets import classes_of, numeric_target
 
 Fold = tuple[np.ndarray, np.ndarray]  # the positions of the training rows, and of the test rows
 
@@ -43,8 +44,8 @@ class Trial:
             raise ValueError(f"X has {rows} rows; cross-validation needs at least 4.")
         y = _column("y", y, rows)
         if classifies:
-            inputs.classes_of(y)
-        elif np.ptp(y := inputs.numeric_target(y).numpy()) == 0:
+            classes_of(y)
+        elif np.ptp(y := numeric_target(y).numpy()) == 0:
             raise ValueError(f"y is {y[0]:g} in every row, so there is nothing to predict. Check the target.")
         groups = None if groups is None else _column("groups", groups, rows)
         return cls(X, y, groups, _folds(cv, X, y, groups, classifies, seed), classifies, seed)
@@ -83,6 +84,8 @@ def prepared(model: Any, seed: int) -> Any:
             part.random_state = seed
         if isinstance(part, Estimator) and getattr(part, "verbose", False) == "auto":
             part.verbose = False
+        if isinstance(part, Estimator) and getattr(part, "checkpoint", None) is not None:
+            part.set_params(checkpoint=None)  # or the folds would share one file
     return model
 
 

@@ -1,13 +1,12 @@
 """`compare`: every model on every fold."""
 
-import sys
 import warnings
 from numbers import Integral
 from typing import Any
 
 from sklearn.utils.parallel import Parallel, delayed
-from tqdm.auto import tqdm
 
+from bayeskern import progress
 from bayeskern.comparison.baselines import Entry, peers, with_uniform_sums
 from bayeskern.comparison.inputs import Trial, named
 from bayeskern.comparison.result import Comparison
@@ -41,7 +40,7 @@ def compare(
         random_state: seeds the folds, and each model that has no seed of its own.
         verbose: whether to show progress; `"auto"` does on a terminal or in a notebook.
     """
-    level, verbose = settings.level(level), settings.choice("verbose", verbose, ["auto", True, False])
+    level = settings.level(level)
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise ValueError(f"n_jobs must be a number of processes, or -1 for every core; got {n_jobs!r}.")
     models = named(models)
@@ -64,10 +63,8 @@ def cross_validate(
         delayed(attempt)(entry.model, entry.X, trial.y, trial.groups, fold, trial.classifies, level)
         for entry, fold in jobs
     )
-    if verbose == "auto":
-        verbose = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    progress = tqdm(results, "compare", len(jobs), leave=False, unit=" fits", disable=not verbose)
+    results = progress.bar(verbose, results, "compare", len(jobs), unit=" fits") or results
     outcomes: dict[str, list[Outcome]] = {}
-    for outcome, (entry, _) in zip(progress, jobs, strict=True):
+    for outcome, (entry, _) in zip(results, jobs, strict=True):
         outcomes.setdefault(entry.name, []).append(outcome)
     return outcomes

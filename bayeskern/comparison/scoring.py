@@ -13,6 +13,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 
 from bayeskern.comparison.inputs import Fold, takes_groups
+from bayeskern.inference.run import INTERRUPT
 
 LEAST_PROBABILITY = np.finfo(np.float64).eps  # as in scikit-learn's log_loss
 
@@ -31,11 +32,14 @@ def attempt(
     train, test = fold
     scores, failure = {}, ""
     with warnings.catch_warnings(record=True) as caught:  # the user's filters still apply
+        warnings.filterwarnings("always", f".*{INTERRUPT}")
         try:
             model, begun = clone(model), time.perf_counter()
             extras = {} if groups is None else dict.fromkeys(_group_arguments(model), groups[train])
             model.fit(_safe_indexing(X, train), y[train], **extras)
             seconds = time.perf_counter() - begun
+            if any(INTERRUPT in str(warning.message) for warning in caught):
+                raise KeyboardInterrupt  # half a fit would make the comparison unfair
             held_out = model, _safe_indexing(X, test), y[test]
             scores = _class_scores(*held_out) if classifies else _regression_scores(*held_out, level)
             if not np.isfinite(scores.get("log_density", 0.0)):

@@ -10,10 +10,10 @@ from sklearn.pipeline import Pipeline
 from bayeskern.estimators.bayesian import Task
 from bayeskern.estimators.gp import GPClassifier, GPRegressor
 from bayeskern.estimators.mkl import MKLEstimator
-from bayeskern.estimators.one_kernel import KernelArgument
+from bayeskern.estimators.one_kernel import OneKernel
 from bayeskern.estimators.shallow import ShallowEstimator
 from bayeskern.kernels.sum import Sum
-from bayeskern.linalg.geometry import NEGLIGIBLE
+from bayeskern.linalg.geometry import divisor
 from bayeskern.parameters import Parameter
 
 
@@ -44,7 +44,7 @@ def uniform_sum(model: Any) -> Any:
     if isinstance(model, ShallowEstimator):
         original: type = type(model)
         return _uniform_class(original)(**arguments | {"warm_start": False})
-    if isinstance(model, KernelArgument):  # a deep GP or a kernel machine: one GP layer on its kernel
+    if isinstance(model, OneKernel):  # a deep GP or a kernel machine: one GP layer on its kernel
         gp: Any = GPClassifier if is_classifier(model) else GPRegressor
         shared = arguments.keys() & gp().get_params().keys() - {"inference", "dtype"}
         return uniform_sum(gp(**{name: arguments[name] for name in shared} | {"kernel": model._kernel(())}))
@@ -55,17 +55,17 @@ class _Uniform(ShallowEstimator):
     """Goes before a GP or Bayesian MKL class, whose kernels, likelihood and inference it keeps."""
 
     def _cold_start(self, task: Task) -> tuple[Sum, None]:
-        kernel = task.kernel.started(task.x, task.variance)
+        kernel = task.kernel._started_at(task.x, task.variance)
         for parameter in list(kernel.modules()):
             if isinstance(parameter, Parameter):
                 parameter.freeze()
         kernel.requires_grad_(False)  # networks too
-        diagonals = kernel.mean_diagonals(task.x)
-        diagonals = diagonals.where(diagonals > NEGLIGIBLE**0.5, 1.0)
+        diagonals = kernel._mean_diagonals(task.x)
+        diagonals = divisor(diagonals)
         weights = [Parameter(task.variance / len(diagonals) / diagonal) for diagonal in diagonals]
         for weight in weights:
             weight.raw = weights[0].raw  # μₖ = startₖ · exp(raw), so one number scales them all
-        return kernel.with_weights(weights), None
+        return kernel._with_weights(weights), None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle cannot find a generated class by its name."""

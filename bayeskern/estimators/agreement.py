@@ -1,4 +1,4 @@
-"""Before several processes share a fit: whether they were given the same problem."""
+"""Before processes share a fit, or one resumes another's: whether they were given the same problem."""
 
 import zlib
 from collections.abc import Iterable
@@ -9,51 +9,68 @@ import pandas as pd
 import torch
 from torch import nn
 
-from bayeskern.estimators.warm_start import spelling
+from bayeskern.estimators.fingerprint import code_of, spelling
+from bayeskern.inference.journal import Journal
 from bayeskern.kernels.discrete import Precomputed
 from bayeskern.table import Table, blocks
-from bayeskern.workers import Workers
+from bayeskern.workers import Team, Workers
 
 OWN_ARGUMENTS = ("device", "random_state", "verbose")  # which may differ between processes
+RESUMING_ARGUMENTS = ("device", "verbose", "max_time", "checkpoint")  # and when a fit resumes
 
 
-def agree(
-    workers: Workers,
+def agree(members: Team, journal: Journal, estimator: Any, *data: Any, modules: list[Any]) -> None:
+    """`data` is as for `_problem`. Each run draws its own weights for a network; all take the first's."""
+    weights, _ = _weights_and_grams(modules)
+    if isinstance(members, Workers):
+        members.require_same(_problem(estimator, modules, OWN_ARGUMENTS, *data))
+        members.adopt(weights)
+    if journal.path is not None:
+        journal.belongs_to(_problem(estimator, modules, RESUMING_ARGUMENTS, *data))
+        first = journal.entry("weights").setdefault("first", [tensor.detach().clone() for tensor in weights])
+        for tensor, value in zip(weights, first, strict=True):
+            tensor.detach().copy_(value)
+
+
+def _problem(
     estimator: Any,
+    modules: list[Any],
+    free: tuple[str, ...],
     table: Table,
     y: np.ndarray,
     known: torch.Tensor | None,
-    modules: list[Any],
     device: torch.device,
-) -> None:
-    """The modules take rank 0's values, since each process has drawn its own weights for any network."""
-    given = nn.ModuleList(module for module in modules if isinstance(module, nn.Module))
-    tensors = [t for t in (*given.parameters(), *given.buffers()) if not nn.parameter.is_lazy(t)]
-    # A precomputed matrix is data, and the user's own memory: it is compared, and never overwritten.
-    grams = [module.matrix for module in given.modules() if isinstance(module, Precomputed)]
-    tensors = [t for t in tensors if t.layout == torch.strided and not any(t is gram for gram in grams)]
+) -> dict[str, Any]:
+    """All that a fit depends on, but for its seed, the networks' weights and the `free` arguments."""
+    weights, grams = _weights_and_grams(modules)
     arguments = estimator.get_params(deep=False)
     # The codes of objects are drawn afresh in each process.
     plain = [position for position, c in enumerate(table.columns) if c.levels != ()]
     last = estimator.model_.state() if estimator.warm_start and estimator.__sklearn_is_fitted__() else []
-    workers.require_same(
-        {
-            "the estimator": type(estimator).__name__,
-            **{f"the argument {k!r}": spelling(v) for k, v in arguments.items() if k not in OWN_ARGUMENTS},
-            "the shapes of the kernel's or the mean's tensors": [(t.shape, t.dtype) for t in tensors],
-            "the kind of device": device.type,
-            "the version of torch": str(torch.__version__),
-            "the shape of X": (len(table.values), [column.name for column in table.columns]),
-            "the values of X": _checksum(
-                block[:, plain].double().numpy() for _, block in blocks(table.values)
-            ),
-            "y": _checksum(block.ravel() for _, block in blocks(y)),
-            "noise_variance": _checksum([] if known is None else [known.numpy()]),
-            "a precomputed matrix": _checksum(b.numpy(force=True) for g in grams for _, b in blocks(g)),
-            "the fit that warm_start goes on from": _checksum(t.numpy(force=True) for t in last),
-        }
-    )
-    workers.adopt(tensors)
+    return {
+        "the estimator": type(estimator).__name__,
+        **{f"the argument {k!r}": spelling(v) for k, v in arguments.items() if k not in free},
+        "the shapes of the kernel's or the mean's tensors": [(t.shape, t.dtype) for t in weights],
+        "the kernel's or the mean's code": spelling(
+            [code_of(m) for m in modules if isinstance(m, nn.Module)]
+        ),
+        "the kind of device": device.type,
+        "the version of torch": str(torch.__version__),
+        "the shape of X": (len(table.values), [column.name for column in table.columns]),
+        "the values of X": _checksum(block[:, plain].double().numpy() for _, block in blocks(table.values)),
+        "y": _checksum(block.ravel() for _, block in blocks(y)),
+        "noise_variance": _checksum([] if known is None else [known.numpy()]),
+        "a precomputed matrix": _checksum(b.numpy(force=True) for g in grams for _, b in blocks(g)),
+        "the fit that warm_start goes on from": _checksum(t.numpy(force=True) for t in last),
+    }
+
+
+def _weights_and_grams(modules: list[Any]) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
+    given = nn.ModuleList(module for module in modules if isinstance(module, nn.Module))
+    tensors = [t for t in (*given.parameters(), *given.buffers()) if not nn.parameter.is_lazy(t)]
+    # A precomputed matrix is data, and the user's own memory: it is compared, and never overwritten.
+    grams = [module.matrix for module in given.modules() if isinstance(module, Precomputed)]
+    return [t for t in tensors if t.layout == torch.strided and not any(t is gram for gram in grams)], grams
 
 
 def _checksum(arrays: Iterable[np.ndarray]) -> int:

@@ -5,12 +5,15 @@ import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from os import PathLike
 from typing import Any, Self
 
 import torch
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
 
+from bayeskern import saving
 from bayeskern.estimators import settings
 from bayeskern.kernels.reading import device_of
 
@@ -19,6 +22,7 @@ class Estimator(BaseEstimator):
     device: Any
     random_state: Any
     verbose: bool | str
+    _labels: list[str] | None = None  # of the training frame
 
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's arguments as they are, which is all that scikit-learn allows it to do."""
@@ -36,6 +40,8 @@ class Estimator(BaseEstimator):
         worker = copy.copy(self)
         worker.__dict__.update(copy.deepcopy(self.get_params(deep=False)))
         yield worker, settings.seed(getattr(self, "random_state", 0))
+        for term in vars(worker)["kernel_"].parts:
+            term._fitted_on = worker._labels
         worker.__dict__.update(self.get_params(deep=False))
         self.__dict__ = worker.__dict__
         report = getattr(self, "fit_report_", None)
@@ -47,6 +53,11 @@ class Estimator(BaseEstimator):
     def _fit(self, X: Any, y: Any, seed: int) -> None:
         """Fit a private copy of the estimator, and set its `kernel_` and, if it iterates, `fit_report_`."""
         raise NotImplementedError
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the fitted model to one file, which `bayeskern.load` opens in this or any later version."""
+        check_is_fitted(self)
+        saving.dump(self, path)
 
     def __sklearn_clone__(self) -> Self:
         # One copy of all the arguments keeps shared parameters shared.
@@ -79,3 +90,19 @@ class Estimator(BaseEstimator):
         twin = memo[id(self)] = object.__new__(type(self))
         twin.__dict__.update(copy.deepcopy(vars(self), memo))
         return twin
+
+
+def load(path: str | PathLike[str], modules: Any = None) -> Any:
+    """The estimator that `save` wrote. No code from the file runs, and a damaged file is a `ValueError`.
+
+    Args:
+        modules: the networks and functions that were given to `.warp`, as `mean` or as an activation, built
+            again: one, or a list or dict in any order. They are copied, take the saved weights, and must
+            then reproduce saved outputs.
+    """
+    estimator = saving.load(path, modules)
+    if not isinstance(estimator, Estimator):
+        raise ValueError(
+            f"{path} is a checkpoint. To finish that fit, run it again with checkpoint={str(path)!r}."
+        )
+    return estimator

@@ -1,25 +1,24 @@
 """The fit that all Bayesian estimators share."""
 
 import copy
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
-from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
+from bayeskern import checks
 from bayeskern.estimators import inputs, settings
 from bayeskern.estimators.agreement import agree
-from bayeskern.estimators.gaps import Gaps
-from bayeskern.estimators.summary import Summarised
-from bayeskern.estimators.warm_start import Structure, continued, fingerprint
+from bayeskern.estimators.fingerprint import fingerprint
+from bayeskern.estimators.prediction import Predicting
+from bayeskern.estimators.warm_start import Structure, continued
 from bayeskern.inference.isolation import isolated
+from bayeskern.inference.journal import Journal
 from bayeskern.inference.run import FitReport, Run
 from bayeskern.kernels.base import Kernel
-from bayeskern.kernels.encoded import readers
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.kernels.sum import Sum
 from bayeskern.linalg.cholesky import cholesky
@@ -31,16 +30,14 @@ from bayeskern.models.likelihoods import Likelihood, with_known_noise
 from bayeskern.models.means import ModuleMean, make_mean
 from bayeskern.models.posterior import Posterior
 from bayeskern.parameters import Parameter
-from bayeskern.table import SAMPLE_ROWS, Column, Table, float_copy, moved
-from bayeskern.workers import Team, Workers, together
+from bayeskern.table import SAMPLE_ROWS, Column, Table, float_copy, moved, thinned
+from bayeskern.workers import Team, together
 
 MAX_STEPS = 50_000
-CHUNK = 1024
 WEIGHT_DRAWS = 8192  # for their posterior mean
-GPU_WIDTH = 2**16  # a GPU takes several chunks at once, if their matrices are this wide together
 STREAMING = ("sparse", "features", "inducing")  # these see a batch at a time, and keep no rows
 LIMITS = ("max_steps", "max_time", "batch_size")
-RUN_ARGUMENTS = (*LIMITS, "device", "random_state", "warm_start", "distributed", "verbose")
+RUN_ARGUMENTS = (*LIMITS, "device", "random_state", "warm_start", "checkpoint", "distributed", "verbose")
 
 
 @dataclass
@@ -62,20 +59,19 @@ class Task:
     last: Model | None = None
 
 
-class BayesianEstimator(Summarised):
+class BayesianEstimator(Predicting):
     """A model family supplies the kernel and the model; a regressor or classifier, the likelihood."""
 
     max_steps: int | None
     max_time: float | None
     batch_size: int | None
     warm_start: bool
+    checkpoint: Any
     distributed: bool | str
     mean: Any = "constant"
-    model_: Model
     fit_report_: FitReport
-    _posterior: Posterior
     _structure: Structure
-    _gaps: Gaps | None = None
+    _users_code = ("mean",)  # `load` must be given it again
     _free_arguments: tuple[str, ...] = RUN_ARGUMENTS  # which may change before a warm start
 
     def _kernel(self, columns: tuple[Column, ...]) -> Kernel:
@@ -92,9 +88,6 @@ class BayesianEstimator(Summarised):
     def _training_table(self, X: Any, is_warm: bool) -> Table:
         return inputs.training_table(self, X)
 
-    def _target_array(self, y: Any, rows: int) -> np.ndarray:
-        return inputs.target_vector(self, y, rows)
-
     def _known_noise(self, y: np.ndarray, given: Any) -> Tensor | None:
         """Each training row's variance, from the argument of `fit` or of the constructor."""
         return None
@@ -108,27 +101,29 @@ class BayesianEstimator(Summarised):
     def _likelihood(self, y: np.ndarray, known: Tensor | None) -> Likelihood:
         raise NotImplementedError
 
-    def _targets(self, y: np.ndarray) -> Tensor:
-        raise NotImplementedError
-
     def _fit(self, X: Any, y: Any, seed: int, noise_variance: Any = None) -> None:
-        with together(settings.choice("distributed", self.distributed, ["auto", False])) as members:
-            self._fit_with(members, X, y, members.agreed(seed), noise_variance)
+        with together(checks.choice("distributed", self.distributed, ["auto", False])) as members:
+            if self.checkpoint is not None and members.size > 1:
+                raise ValueError(
+                    "checkpoint works in one process only. Leave it out, or set distributed=False."
+                )
+            journal = Journal(settings.path("checkpoint", self.checkpoint), members.agreed(seed))
+            self._fit_with(members, journal, X, y, noise_variance)
+            journal.finish()
 
-    def _fit_with(self, members: Team, X: Any, y: Any, seed: int, noise_variance: Any) -> None:
-        device = settings.device(self.device)
+    def _fit_with(self, members: Team, journal: Journal, X: Any, y: Any, noise_variance: Any) -> None:
+        device, seed = settings.device(self.device), journal.seed
         max_steps = settings.count("max_steps", self.max_steps, minimum=0, default=MAX_STEPS)
         limits = max_steps, settings.seconds("max_time", self.max_time), self.verbose
         batch_size = settings.count("batch_size", self.batch_size)
-        is_warm = settings.flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
-        with isolated(seed, device), closing(Run(*limits)) as run:
+        is_warm = checks.flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
+        with isolated(seed, device), closing(Run(*limits, journal)) as run:
             table = self._training_table(X, is_warm)
             y = self._target_array(y, len(table.values))
             known = self._known_noise(y, noise_variance)
             arguments = {name: fingerprint(value) for name, value in self._shaping_arguments(y).items()}
-            kernel: Any = Sum.of(self._kernel(table.columns))
-            if isinstance(members, Workers):
-                agree(members, self, table, y, known, [kernel, self.mean], device)
+            kernel: Any = Sum._of(self._kernel(table.columns))
+            agree(members, journal, self, table, y, known, device, modules=[kernel, self.mean])
             kernel = kernel._resolved(table.columns).to(device).eval()
             likelihood = self._likelihood(y, known).to(device)
             targets, self._columns = with_known_noise(self._targets(y), known).to(device), table.described
@@ -146,7 +141,7 @@ class BayesianEstimator(Summarised):
                 if inference != "exact":
                     likelihood.require_noise()
                 model.to(device)
-                few = sample[:: -(-len(sample) // 256)]
+                few = thinned(sample, 256)
                 cholesky(model.kernel.forward(few, few))  # names a broken kernel before a step can hide it
             guard, is_guarded = Guard(), max_steps and can_overfit(model, len(y))
             streams = inference in STREAMING and not is_guarded
@@ -158,7 +153,7 @@ class BayesianEstimator(Summarised):
             model.zero_grad()
             members.adopt(model.state())  # they differ by rounding
             with torch.no_grad():
-                self._keep(model, x, targets)
+                run.complete(lambda: self._keep(model, x, targets))
                 self._keep_for_summary(sample)
             details = {"jitter": self._posterior.jitter, "noise_floor": likelihood.floor_reached}
             details |= self._posterior.solver_report
@@ -188,7 +183,7 @@ class BayesianEstimator(Summarised):
         draws = model.weight_draws(WEIGHT_DRAWS)
         kernel = copy.deepcopy(model.kernel)
         if model.weight_posterior is not None:
-            kernel = kernel.with_weights(map(Parameter, draws.mean(0)))
+            kernel = kernel._with_weights(map(Parameter, draws.mean(0)))
         self.kernel_, self.kernel_names_ = kernel, model.kernel.names
         self.kernel_weights_ = draws.mean(0).cpu().numpy()
 
@@ -197,70 +192,3 @@ class BayesianEstimator(Summarised):
             if isinstance(parameter, Parameter):
                 parameter.freeze()  # so that a prediction need not work out its value
         return model.posterior(x, y)
-
-    def predict_components(self, X: Any) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-        """Each kernel's part of the latent function: name → (mean, deviation).
-
-        The means add up to the latent mean, less the prior mean.
-        """
-
-        posterior, rows = self._read(X)
-
-        def parts(x: Tensor) -> list[Tensor]:
-            rescaled = posterior.model.likelihood.rescaled
-            moments = [rescaled(*mixture_moments(*term)) for term in posterior.components(x)]
-            return [part.squeeze(1) for mean, variance in moments for part in (mean, variance.sqrt())]
-
-        arrays = self._in_chunks(parts, rows)
-        return dict(zip(self.kernel_names_, zip(arrays[::2], arrays[1::2], strict=True), strict=True))
-
-    def log_density(self, X: Any, y: Any) -> np.ndarray:
-        """The log predictive density, or log probability, of each row's target."""
-        posterior, rows = self._read(X)
-        densities = self._in_chunks(
-            lambda x, y: [posterior.predictive(x).log_prob(y)], rows, self._targets_for(rows, y)
-        )
-        return densities[0]
-
-    def to_tensors(self, X: Any, y: Any) -> tuple[Tensor, Tensor]:
-        """The arguments of `model_.model` and `model_.guide`: text becomes codes, labels class indices.
-
-        Objects become codes too, and `model_` keeps their encodings.
-        """
-        table = self._table(X)
-        for kernel, cells in readers(self.model_, table.columns):
-            kernel.include(cells)
-        x = float_copy(table.values, self._posterior.device)
-        return x, self._targets_for(x, y).to(x.device)
-
-    def _table(self, X: Any) -> Table:
-        if not self.__sklearn_is_fitted__():  # scikit-learn's own test is slow beside a row's prediction
-            check_is_fitted(self)
-        return inputs.new_table(self, X, self._columns, self._gaps)
-
-    def _read(self, X: Any) -> tuple[Posterior, Tensor]:
-        """A view of new rows, on the CPU and in any dtype, and the posterior that knows their objects."""
-        table = self._table(X)
-        return self._posterior.including(table.columns), table.values
-
-    def _targets_for(self, x: Tensor, y: Any) -> Tensor:
-        return self._targets(self._target_array(y, len(x)))
-
-    def _in_chunks(self, function: Callable[..., Any], rows: Tensor, *others: Tensor) -> list[np.ndarray]:
-        """Apply a function of rows in bounded memory, and join its results on the CPU."""
-        device, count = self._posterior.device, len(rows)
-        size = CHUNK * (1 if device.type == "cpu" else min(1 + GPU_WIDTH // self._posterior.width, 16))
-        joined: list[np.ndarray] = []
-        with torch.no_grad():
-            for chunk in (slice(start, start + size) for start in range(0, count, size)):
-                parts = function(float_copy(rows[chunk], device), *(t[chunk].to(device) for t in others))
-                joined = joined or [np.empty((count, *part.shape[1:])) for part in parts]
-                for whole, part in zip(joined, parts, strict=True):
-                    whole[chunk] = part.cpu().numpy()
-        return [inputs.without_nan(whole) for whole in joined]
-
-
-def mixture_moments(means: Tensor, variances: Tensor) -> tuple[Tensor, Tensor]:
-    if len(means) == 1:
-        return means[0], variances[0]
-    return means.mean(0), variances.mean(0) + means.var(0, correction=0)

@@ -7,7 +7,8 @@ from typing import Any
 from sklearn.base import is_classifier
 from torch import Tensor
 
-from bayeskern.estimators import inputs, settings
+from bayeskern import checks
+from bayeskern.estimators import inputs
 from bayeskern.estimators.bayesian import Task
 from bayeskern.estimators.classifier import BayesianClassifier
 from bayeskern.estimators.gaps import Gaps
@@ -31,7 +32,7 @@ from bayeskern.models.recalibration import best_gain, best_noise_curve
 from bayeskern.models.sparse import SparseGP
 from bayeskern.models.weights import PRIORS, WeightPosterior
 from bayeskern.parameters import fixed
-from bayeskern.table import Column, Table, float_copy
+from bayeskern.table import Column, Table, float_copy, thinned
 
 SEPARATION = 30.0  # the variance at which a classifier's f starts; at 1, classes could hardly separate
 WEIGHT_ROWS = 256  # for the default kernels' mean diagonals, which every step works out
@@ -71,13 +72,13 @@ class _BayesianMKL(ManyKernels, ShallowEstimator):
         ]
 
     def _cold_start(self, task: Task) -> tuple[Sum, WeightPosterior]:
-        prior = settings.choice("prior", self.prior, PRIORS)
-        kernel = task.kernel.started(task.x, task.variance)
-        kernel = kernel.with_weights(fixed(1.0) for _ in kernel.parts)  # the draws take their place
+        prior = checks.choice("prior", self.prior, PRIORS)
+        kernel = task.kernel._started_at(task.x, task.variance)
+        kernel = kernel._with_weights(fixed(1.0) for _ in kernel.parts)  # the draws take their place
         if self.kernels is not None:
             return kernel, WeightPosterior(prior, len(kernel.parts), task.x, task.variance)
         variance = task.variance * (SEPARATION if is_classifier(self) else 1.0)
-        rows = task.x[:: math.ceil(len(task.x) / WEIGHT_ROWS)]
+        rows = thinned(task.x, WEIGHT_ROWS)
         return kernel, WeightPosterior(
             prior, len(kernel.parts), rows, variance, Hierarchy(kernel).to(rows.device)
         )
@@ -103,8 +104,7 @@ class _BayesianMKL(ManyKernels, ShallowEstimator):
             posterior = Averaged(model, len(x), x, y)
         if isinstance(model, IterativeGP) or (isinstance(model, ExactGP) and len(x) > LEFT_OUT_ROWS):
             return posterior
-        every = math.ceil(len(x) / LEFT_OUT_ROWS)
-        return self._recalibrated(posterior, float_copy(x[::every]), y[::every])
+        return self._recalibrated(posterior, float_copy(thinned(x, LEFT_OUT_ROWS)), thinned(y, LEFT_OUT_ROWS))
 
     def _recalibrated(self, posterior: Posterior, x: Tensor, y: Tensor) -> Posterior:
         raise NotImplementedError
@@ -121,6 +121,7 @@ class BayesianMKLRegressor(_BayesianMKL, BayesianRegressor):
             columns, with a posterior over all their parameters. That model takes missing values in X.
         prior: `"dirichlet"`, `"lognormal"` or `"horseshoe"`.
         inference: as in `GPRegressor`, but `"auto"` is exact only up to 2,000 rows.
+        n_inducing: as in `GPRegressor`; the default model takes from 128 to 512, by the number of rows.
 
     The other arguments are `GPRegressor`'s.
     """
@@ -143,6 +144,7 @@ class BayesianMKLRegressor(_BayesianMKL, BayesianRegressor):
         device: Any = "auto",
         random_state: Any = None,
         warm_start: bool = False,
+        checkpoint: Any = None,
         distributed: bool | str = "auto",
         verbose: bool | str = "auto",
     ) -> None:
@@ -184,6 +186,7 @@ class BayesianMKLClassifier(_BayesianMKL, BayesianClassifier):
         device: Any = "auto",
         random_state: Any = None,
         warm_start: bool = False,
+        checkpoint: Any = None,
         distributed: bool | str = "auto",
         verbose: bool | str = "auto",
     ) -> None:

@@ -8,8 +8,10 @@ from sklearn.base import ClassifierMixin
 from torch import Tensor
 from torch.distributions import Categorical
 
-from bayeskern.estimators import inputs, joint, settings
+from bayeskern import checks
+from bayeskern.estimators import joint, limits
 from bayeskern.estimators.bayesian import BayesianEstimator
+from bayeskern.estimators.targets import class_indices, classes_of
 from bayeskern.models.likelihoods import Bernoulli, Likelihood, Softmax
 
 
@@ -17,18 +19,20 @@ class BayesianClassifier(ClassifierMixin, BayesianEstimator):
     likelihood: str
 
     def _likelihood(self, y: np.ndarray, known: Tensor | None) -> Likelihood:
-        settings.choice("likelihood", self.likelihood, ["auto", "bernoulli", "softmax"])
-        self.classes_ = inputs.classes_of(y)
+        checks.choice("likelihood", self.likelihood, ["auto", "bernoulli", "softmax"])
+        self.classes_ = classes_of(y)
         if self.likelihood != "softmax" and len(self.classes_) == 2:
             return Bernoulli(self._targets(y))
         if self.likelihood == "bernoulli":
             raise ValueError(
                 f"likelihood='bernoulli' takes two classes; y has {len(self.classes_)}. Use 'auto'."
             )
+        cure = "Merge rare classes, or use MKLClassifier; if y is a quantity, use a regressor."
+        checks.limit(self, len(self.classes_), limits.MAX_CLASSES, "classes", cure)
         return Softmax(self._targets(y), len(self.classes_))
 
     def _targets(self, y: np.ndarray) -> Tensor:
-        return inputs.class_indices(y, self.classes_)
+        return class_indices(y, self.classes_)
 
     def predict_dist(self, X: Any) -> Categorical:
         """A torch distribution over positions in `classes_` for each row, on the CPU."""

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from bayeskern.estimators import settings
-from bayeskern.estimators.bayesian import Task
+from bayeskern import checks
+from bayeskern.estimators import limits, settings
+from bayeskern.estimators.bayesian import BayesianEstimator, Task
 from bayeskern.estimators.classifier import BayesianClassifier
 from bayeskern.estimators.one_kernel import OneKernel
 from bayeskern.estimators.regressor import BayesianRegressor
@@ -18,7 +19,7 @@ from bayeskern.models.deep import TREATMENTS, DeepGP
 from bayeskern.models.deep_inducing import InducingDeepGP
 
 
-class _DeepGP(OneKernel):
+class _DeepGP(OneKernel, BayesianEstimator):
     hidden: Any
     n_features: int | None
     n_inducing: int | None
@@ -30,16 +31,21 @@ class _DeepGP(OneKernel):
         return ArcCosine(degree=1)
 
     def _build(self, task: Task) -> tuple[str, Model]:
-        inference = settings.choice("inference", self.inference, ["features", "inducing"])
+        inference = checks.choice("inference", self.inference, ["features", "inducing"])
         widths = self.hidden if np.iterable(self.hidden) else [self.hidden]
         hidden = [settings.count("Each width in hidden", width or 0) for width in widths]
         n_features = settings.count("n_features", self.n_features, default=128)
         n_inducing = settings.count("n_inducing", self.n_inducing, default=128)
-        treatment = settings.choice("frequencies", self.frequencies, TREATMENTS)
+        treatment = checks.choice("frequencies", self.frequencies, TREATMENTS)
         dtype = settings.dtype(self.dtype, default=torch.float32)
         shared = task.kernel, task.likelihood, task.mean, task.x, task.variance, hidden
+        outputs, widest = task.likelihood.n_outputs, max(hidden, default=1)
+        limits.require_room("hidden", widest, limits.MAX_WIDTH)
         if inference == "inducing":
+            size = min(limits.basis_size("n_inducing", n_inducing, outputs), task.rows)
+            limits.batch(self.batch_size, task.rows, size * outputs + widest)
             return inference, InducingDeepGP(*shared, n_inducing, dtype, task.sampler)
+        limits.batch(self.batch_size, task.rows, limits.basis_size("n_features", n_features) + widest)
         return inference, DeepGP(*shared, n_features, treatment, dtype, task.sampler)
 
 
@@ -80,6 +86,7 @@ class DeepGPRegressor(_DeepGP, BayesianRegressor):
         device: Any = "auto",
         random_state: Any = None,
         warm_start: bool = False,
+        checkpoint: Any = None,
         distributed: bool | str = "auto",
         verbose: bool | str = "auto",
     ) -> None:
@@ -106,6 +113,7 @@ class DeepGPClassifier(_DeepGP, BayesianClassifier):
         device: Any = "auto",
         random_state: Any = None,
         warm_start: bool = False,
+        checkpoint: Any = None,
         distributed: bool | str = "auto",
         verbose: bool | str = "auto",
     ) -> None:

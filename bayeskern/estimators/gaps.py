@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from bayeskern.table import SAMPLE_ROWS, Column, Table, blocks
+from bayeskern.table import SAMPLE_ROWS, Column, Table, blocks, thinned
 
 MISSING_CATEGORY = -0.5 * 2**-1000  # no hash of a text, and no number that anybody uses as a label
 
@@ -57,7 +57,7 @@ def _has_gaps(table: Table) -> np.ndarray:
 
 def _median(column: np.ndarray) -> float:
     """Of a sample, in a long table. A column with no values at all becomes a constant."""
-    some = column[:: -(-len(column) // SAMPLE_ROWS)].astype(np.float64)
+    some = thinned(column, SAMPLE_ROWS).astype(np.float64)
     known = some[~np.isnan(some)]
     return float(np.median(known)) if len(known) else 0.0
 

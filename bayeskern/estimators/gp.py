@@ -33,12 +33,22 @@ class GPRegressor(_GP, BayesianRegressor):
         max_steps: a limit on optimiser steps; 0 keeps the starting values.
         max_time: a limit in seconds.
         batch_size: rows in a minibatch. Exact and iterative inference use them all.
-        dtype: `"float32"` or `"float64"`, for minibatch training. All else, outputs too, is float64.
+        dtype: `"float32"` or `"float64"`, for minibatch training. By default it is float64, and in a
+            deep GP float32. All else, outputs too, is float64.
         device: `"auto"` uses CUDA when there is one.
         random_state: an integer makes the fit repeatable.
         warm_start: whether `fit` starts from the last fit's parameters. Give it all the rows so far.
+        checkpoint: a file in which `fit` keeps its progress. Run again, a killed fit resumes from it.
         distributed: `"auto"` shares the fit among the processes of a `torchrun` job; `False` fits alone.
         verbose: whether to show progress; `"auto"` does on a terminal or in a notebook.
+
+    Attributes:
+        kernel_: the fitted copy of the kernel, a sum of one or more terms.
+        kernel_names_, kernel_weights_: those terms' names and weights.
+        noise_variance_: in y's units squared; counts have none.
+        log_marginal_likelihood_: after exact or iterative inference.
+        fit_report_: whether the fit converged, its losses, its time and any jitter.
+        model_: a module whose `model` and `guide` are Pyro programs.
     """
 
     def __init__(
@@ -58,6 +68,7 @@ class GPRegressor(_GP, BayesianRegressor):
         device: Any = "auto",
         random_state: Any = None,
         warm_start: bool = False,
+        checkpoint: Any = None,
         distributed: bool | str = "auto",
         verbose: bool | str = "auto",
     ) -> None:
@@ -89,6 +100,7 @@ class GPClassifier(_GP, BayesianClassifier):
         device: Any = "auto",
         random_state: Any = None,
         warm_start: bool = False,
+        checkpoint: Any = None,
         distributed: bool | str = "auto",
         verbose: bool | str = "auto",
     ) -> None:

@@ -13,7 +13,7 @@ from bayeskern.models.posterior import Posterior
 from bayeskern.table import float_copy
 
 MAX_ROWS = 10_000
-Noise = Callable[[Tensor, Tensor], Tensor | None]  # of rows and their latent means; None leaves it out
+Noise = Callable[[Tensor], Tensor | None]  # of the latent means; None leaves it out
 
 
 @torch.no_grad()
@@ -30,7 +30,7 @@ def mean_and_covariance(posterior: Posterior, x: Tensor, noise_of: Noise) -> tup
     deviations = (means - means.mean(0)).movedim(2, 0)
     total = (total + deviations.mT @ deviations) / len(means)
     variances = total.diagonal(dim1=1, dim2=2).clamp_min_(0)
-    if (noise := noise_of(x, torch.stack(latent))) is not None:
+    if (noise := noise_of(torch.stack(latent))) is not None:
         variances += likelihood.residual_variance(means, noise).expand_as(means).mean(0).mT
     return means.mean(0), ((total + total.mT) / 2).movedim(0, 2)
 
@@ -49,7 +49,7 @@ def samples(
         latent.append(mean)
         if (own := np.flatnonzero(owners == draw)).size:
             f[own] = mean + torch.einsum("cij,sjc->sic", symmetric_root(covariance), f[own])
-    if (noise := noise_of(x, means := torch.stack(latent))) is not None:
+    if (noise := noise_of(means := torch.stack(latent))) is not None:
         noise = noise.expand_as(means)[owners]
     return likelihood.sample(f, noise, generator).movedim(0, 2).squeeze(1).cpu().numpy()
 

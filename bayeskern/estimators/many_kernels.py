@@ -24,6 +24,7 @@ class ManyKernels(Estimator):
         return super().get_params(deep) | nested
 
     def set_params(self, **params: Any) -> Self:
+        """As in scikit-learn, with the names of `get_params`."""
         self.kernels = params.pop("kernels", self.kernels)
         for prefix, kernel in self._listed_kernels().items():
             if own := {k.removeprefix(prefix): params.pop(k) for k in list(params) if k.startswith(prefix)}:
@@ -51,11 +52,11 @@ class ManyKernels(Estimator):
         elif isinstance(self.kernels, list | tuple | np.ndarray):
             terms = [_kernel_or_view(entry, columns) for entry in self.kernels]
         else:
-            return Sum.of(settings.kernel(self.kernels))
+            return Sum._of(settings.kernel(self.kernels))
         if not terms:
             raise ValueError("kernels is empty. Give at least one kernel, or None for the default set.")
         pairs = [
-            (k.parts[0], k.weight_parameters[0]) if isinstance(k, Sum) and len(k.parts) == 1 else (k, None)
+            (k.parts[0], k._weight_parameters[0]) if isinstance(k, Sum) and len(k.parts) == 1 else (k, None)
             for k in terms
         ]
         return Sum(*zip(*pairs, strict=True))

@@ -12,11 +12,13 @@ from scipy import sparse
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
+from bayeskern import checks
 from bayeskern.estimators import inputs, settings
 from bayeskern.estimators.many_kernels import ManyKernels
 from bayeskern.estimators.summary import Summary
+from bayeskern.estimators.targets import target_vector
 from bayeskern.inference.isolation import isolated
-from bayeskern.inference.run import Run
+from bayeskern.inference.run import INTERRUPT, Run
 from bayeskern.kernels import RBF, Categorical, Kernel, Linear, Matern
 from bayeskern.kernels.sum import Sum
 from bayeskern.mkl.base_kernels import base_kernels, diagonals
@@ -64,14 +66,20 @@ class MKLEstimator(ManyKernels):
         device, strategy = settings.device(self.device), settings.strategy(self.strategy, self._task)
         with isolated(seed, device), closing(Run(sys.maxsize, None, self.verbose)) as run:
             problem = self._problem(X, y, device, run)
-            learned = strategy.learn(problem)
+            try:
+                learned = strategy.learn(problem)
+            except KeyboardInterrupt:
+                if (weights := problem._best[1]) is None:
+                    raise
+                learned = problem.combination(weights)
+                problem.report(converged=False, stopped_by=INTERRUPT)
             if not isinstance(learned, Kernel):
                 raise TypeError(
                     f"{type(strategy).__name__}.learn must return a kernel, such as "
                     f"problem.combination(weights); got {type(learned).__name__}."
                 )
             with torch.no_grad():
-                solution = self._refit(problem, Sum.of(learned))
+                solution = self._refit(problem, Sum._of(learned))
             details: dict[str, Any] = {"objective": solution.objective, "duality_gap": None}
             details |= problem.machine.settings | problem._details
             run.record([] if run.losses else [details["objective"]])
@@ -84,21 +92,17 @@ class MKLEstimator(ManyKernels):
             self.fit_report_ = run.report(strategy=type(strategy).__name__, **details)
 
     def _problem(self, X: Any, y: Any, device: torch.device, run: Run) -> Problem:
-        normalize = settings.flag("normalize", self.normalize)
-        cache_bytes = 2**20 * settings.number("cache_size", self.cache_size, zero=True)
+        normalize = checks.flag("normalize", self.normalize)
+        cache_bytes = 2**20 * checks.number("cache_size", self.cache_size, closed=True)
         if sparse.issparse(X):
             rows = self._sparse_rows(X, device, reset=True)
-            columns = tuple(map(Column, range(X.shape[1])))
+            columns, self._labels = tuple(map(Column, range(X.shape[1]))), None
         else:
             table = inputs.training_table(self, X).owned()
             rows, columns = Rows(table.values, device), table.columns
         self._columns = tuple(column.described for column in columns)
-        if len(rows) > MAX_ROWS:
-            raise ValueError(
-                f"{type(self).__name__} takes at most {MAX_ROWS:,} rows; X has {len(rows):,}. "
-                f"Use a sample, or Bayesian{type(self).__name__}."
-            )
-        machine = self._machine(inputs.target_vector(self, y, len(rows)), device)
+        checks.limit(self, len(rows), MAX_ROWS, "rows", f"Use a sample, or Bayesian{type(self).__name__}.")
+        machine = self._machine(target_vector(self, y, len(rows)), device)
         with torch.no_grad():
             given: Any = self._kernel(columns)._resolved(columns).to(device).eval()
             kernels = [kernel.to(device) for kernel in base_kernels(given, rows, normalize)]

@@ -10,8 +10,10 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from bayeskern.estimators import inputs, settings
+from bayeskern import checks
+from bayeskern.estimators import settings
 from bayeskern.estimators.mkl import MKLEstimator
+from bayeskern.estimators.targets import class_indices, classes_of
 from bayeskern.mkl.bounds import Margins
 from bayeskern.mkl.calibration import Calibration
 from bayeskern.mkl.machine import Machine, Solution, held_out_scores
@@ -55,12 +57,12 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):
         self._store(locals())
 
     def _machine(self, y: np.ndarray, device: torch.device) -> Machine:
-        loss = settings.choice("loss", self.loss, ["hinge", "squared_hinge"])
-        C, nu = (None if v is None else settings.number(k, v) for k, v in (("C", self.C), ("nu", self.nu)))
+        loss = checks.choice("loss", self.loss, ["hinge", "squared_hinge"])
+        C, nu = (None if v is None else checks.number(k, v) for k, v in (("C", self.C), ("nu", self.nu)))
         if nu is not None and (C is not None or loss != "hinge"):
             raise ValueError("nu takes the place of C, and needs loss='hinge'. Give one of them.")
-        self.classes_ = inputs.classes_of(y)
-        indices = inputs.class_indices(y, self.classes_).to(device)
+        self.classes_ = classes_of(y)
+        indices = class_indices(y, self.classes_).to(device)
         signs = 2 * torch.nn.functional.one_hot(indices).double() - 1
         self._row_weights = signs.new_tensor(self._class_weights(indices.bincount().tolist()))[indices]
         return SVM(signs[:, 1:] if len(self.classes_) == 2 else signs, C, loss, nu, self._row_weights)
@@ -68,12 +70,12 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):
     def _class_weights(self, counts: list[int]) -> list[float]:
         weights, labels = self.class_weight, self.classes_.tolist()
         if not isinstance(weights, Mapping):
-            balanced = settings.choice("class_weight (a dict works too)", weights, [None, "balanced"])
+            balanced = checks.choice("class_weight (a dict works too)", weights, [None, "balanced"])
             return [sum(counts) / len(counts) / count if balanced else 1.0 for count in counts]
         # As in scikit-learn, a class may be absent from a fold, but not if another then has no weight.
         if (unknown := [key for key in weights if key not in labels]) and not set(labels) <= set(weights):
             raise ValueError(f"class_weight has the unknown label {unknown[0]!r}; the classes are {labels}.")
-        return [settings.number(f"class_weight[{label!r}]", weights.get(label, 1.0)) for label in labels]
+        return [checks.number(f"class_weight[{label!r}]", weights.get(label, 1.0)) for label in labels]
 
     def _keep(self, problem: Problem, gram: Tensor, solution: Solution, of_base_kernels: bool) -> None:
         held_out = held_out_scores(problem.machine, gram, np.arange(len(gram)))
@@ -90,6 +92,7 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):
         return scores[:, 0] if len(self.classes_) == 2 else scores
 
     def predict(self, X: Any) -> np.ndarray:
+        """The label with the highest score."""
         scores = self.decision_function(X)
         return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(1)]
 
@@ -109,5 +112,5 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):
             p: the norm in the row `"Lp"`; p/(p − 1) must be whole.
         """
         check_is_fitted(self)
-        margin = None if margin is None else settings.number("margin", margin)
-        return self._margins.bounds(margin, settings.number("p", p), settings.level(level))
+        margin = None if margin is None else checks.number("margin", margin)
+        return self._margins.bounds(margin, checks.number("p", p), settings.level(level))

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from sklearn.base import RegressorMixin
 
-from bayeskern.estimators import inputs, settings
+from bayeskern import checks
 from bayeskern.estimators.mkl import MKLEstimator
+from bayeskern.estimators.targets import numeric_target
 from bayeskern.mkl.machine import Machine
 from bayeskern.mkl.ridge import Ridge
 
@@ -20,8 +21,15 @@ class MKLRegressor(RegressorMixin, MKLEstimator):
             stands for an RBF kernel on them. By default a set that is built from the table.
         strategy: an instance, or one of the names in `bayeskern.available("strategies")`.
         ridge: λ in (K + λI)⁻¹y. By default it is chosen by leave-one-out error on the starting kernel.
+        fit_intercept: whether to learn a constant as well.
         normalize: scale each kernel to a mean training diagonal of one. Otherwise written weights scale them.
         cache_size: megabytes of kernel matrices to keep. The rest are recomputed in blocks at each step.
+        device, random_state, verbose: as in `GPRegressor`.
+
+    Attributes:
+        kernel_: the learned kernel, a sum of one or more terms.
+        kernel_names_, kernel_weights_: those terms' names and weights.
+        fit_report_: whether the strategy converged, its objective and any duality gap.
     """
 
     _task = "regression"
@@ -44,9 +52,10 @@ class MKLRegressor(RegressorMixin, MKLEstimator):
         self._store(locals())
 
     def _machine(self, y: np.ndarray, device: torch.device) -> Machine:
-        ridge = None if self.ridge is None else settings.number("ridge", self.ridge)
-        targets = inputs.numeric_target(y).to(device)[:, None]
-        return Ridge(targets, ridge, settings.flag("fit_intercept", self.fit_intercept))
+        ridge = None if self.ridge is None else checks.number("ridge", self.ridge)
+        targets = numeric_target(y).to(device)[:, None]
+        return Ridge(targets, ridge, checks.flag("fit_intercept", self.fit_intercept))
 
     def predict(self, X: Any) -> np.ndarray:
+        """The prediction for each row."""
         return self._scores(X)[:, 0]

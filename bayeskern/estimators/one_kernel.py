@@ -4,12 +4,11 @@ from typing import Any, Self
 
 from bayeskern.estimators import settings
 from bayeskern.estimators.base import Estimator
-from bayeskern.estimators.bayesian import BayesianEstimator
 from bayeskern.kernels.base import Kernel
 from bayeskern.table import Column
 
 
-class KernelArgument(Estimator):
+class OneKernel(Estimator):
     kernel: Any
 
     def _default_kernel(self) -> Kernel:
@@ -24,7 +23,3 @@ class KernelArgument(Estimator):
             self.kernel = params.pop("kernel", self.kernel)
             self.kernel = self._kernel(())
         return super().set_params(**params)
-
-
-class OneKernel(KernelArgument, BayesianEstimator):
-    """A Bayesian estimator with a `kernel` argument."""

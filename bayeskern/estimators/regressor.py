@@ -10,8 +10,11 @@ from sklearn.base import RegressorMixin
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
+from bayeskern import checks
 from bayeskern.estimators import inputs, joint, settings
-from bayeskern.estimators.bayesian import BayesianEstimator, mixture_moments
+from bayeskern.estimators.bayesian import BayesianEstimator
+from bayeskern.estimators.prediction import mixture_moments
+from bayeskern.estimators.targets import numeric_target, row_variances, target_vector
 from bayeskern.models.base import Model
 from bayeskern.models.likelihoods import Additive, Gaussian, Poisson, Regression, StudentT, with_known_noise
 from bayeskern.models.posterior import Posterior
@@ -23,12 +26,6 @@ NO_NOISE = "likelihood='poisson' has no noise_variance: a count's variance is it
 
 
 class BayesianRegressor(RegressorMixin, BayesianEstimator):
-    """Deviations, intervals and samples are of a new observation; `noise=False` leaves the noise out.
-
-    A prediction's `noise_variance` is the known variance of the new rows: one number, or one for each row.
-    For a y of several columns, results have one more dimension, as in scikit-learn's GP.
-    """
-
     likelihood: str
     noise_variance: Any
 
@@ -50,10 +47,10 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
         return tags
 
     def _target_array(self, y: Any, rows: int) -> np.ndarray:
-        return inputs.target_vector(self, y, rows, several=True)
+        return target_vector(self, y, rows, several=True)
 
     def _targets(self, y: np.ndarray) -> Tensor:
-        return inputs.numeric_target(y)
+        return numeric_target(y)
 
     def _targets_for(self, x: Tensor, y: Any) -> Tensor:
         targets, likelihood = super()._targets_for(x, y), self._posterior.model.likelihood
@@ -86,7 +83,7 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
         if own is not None and given is not None:
             raise ValueError("Give each row's noise_variance to the constructor or to fit, not to both.")
         given = own if given is None else given
-        return None if given is None else inputs.row_variances(given, len(y), y[:1].size)
+        return None if given is None else row_variances(given, len(y), y[:1].size)
 
     def _shaping_arguments(self, y: np.ndarray) -> dict[str, Any]:
         # The rows' own variances are data, and grow with the table.
@@ -95,9 +92,9 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
     def _likelihood(self, y: np.ndarray, known: Tensor | None) -> Regression:
         letters = re.sub("('s)?[-_ ]", "", str(self.likelihood).lower())
         name = SPELLINGS.get(letters, letters if letters in LIKELIHOODS else self.likelihood)
-        settings.choice("likelihood", name, LIKELIHOODS)
+        checks.choice("likelihood", name, LIKELIHOODS)
         if not isinstance(self.mean, nn.Module):
-            settings.choice("mean (a torch module works too)", self.mean, ["constant", "zero"])
+            checks.choice("mean (a torch module works too)", self.mean, ["constant", "zero"])
         targets, (shared, _) = self._targets(y), self._shared_and_own_noise(y)
         if name != "poisson":
             return (StudentT if name == "student_t" else Gaussian)(targets, shared, known)
@@ -126,7 +123,14 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
         noise: bool = True,
         noise_variance: Any = None,
     ) -> Any:
-        """The predictive mean, with the deviation or the covariance if asked."""
+        """The predictive mean, with the deviation or the covariance if asked.
+
+        For a y of several columns, results have one more dimension, as in scikit-learn's GP.
+
+        Args:
+            noise: whether deviations, intervals and samples are of a new observation, or of the function.
+            noise_variance: the known variance of the new rows: one number, or one for each row.
+        """
         if return_std and return_cov:
             raise ValueError("Ask for return_std or return_cov, not both: the variances are the diagonal.")
         new = self._new_rows(X, noise, noise_variance)
@@ -193,7 +197,7 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
             joint.samples(new.posterior, new.rows, n_samples, random_state, new.joint_noise)
         )
 
-    def to_tensors(self, X: Any, y: Any, noise_variance: Any = None) -> tuple[Tensor, Tensor]:
+    def to_tensors(self, X: Any, y: Any, *, noise_variance: Any = None) -> tuple[Tensor, Tensor]:
         """The arguments of `model_.model` and `model_.guide`: text and objects become codes.
 
         With `noise_variance`, each target is paired with its known variance, so that slices keep their own.
@@ -205,7 +209,7 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
         likelihood = self._posterior.model.likelihood
         if given is not None and not isinstance(likelihood, Additive):
             raise ValueError(NO_NOISE)
-        return None if given is None else inputs.row_variances(given, len(x), likelihood.n_outputs)
+        return None if given is None else row_variances(given, len(x), likelihood.n_outputs)
 
     def _new_rows(self, X: Any, noise: bool, noise_variance: Any) -> "_NewRows":
         if np.ndim(noise) or noise not in (True, False):
@@ -220,7 +224,7 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
 
         def of_chunk(x: Tensor, *known: Tensor) -> list[Tensor]:
             means, variances = new.posterior.marginals(x)
-            return function(means, variances, new.noise(x, means, *known))
+            return function(means, variances, new.noise(means, *known))
 
         return self._in_chunks(of_chunk, new.rows, *new.known)
 
@@ -233,11 +237,11 @@ class _NewRows:
         self.likelihood: Regression = posterior.model.likelihood
         self.known = [] if known is None else [known]
 
-    def noise(self, x: Tensor, means: Tensor, *known: Tensor) -> Tensor | None:
-        return self.posterior.noise(x, means, *known) if self.is_noisy else None
+    def noise(self, means: Tensor, *known: Tensor) -> Tensor | None:
+        return self.posterior.noise(means, *known) if self.is_noisy else None
 
-    def joint_noise(self, x: Tensor, means: Tensor) -> Tensor | None:
-        return self.noise(x, means, *(known.to(x.device) for known in self.known))
+    def joint_noise(self, means: Tensor) -> Tensor | None:
+        return self.noise(means, *(known.to(means.device) for known in self.known))
 
 
 def _by_column(values: Tensor) -> Any:

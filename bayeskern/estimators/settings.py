@@ -2,29 +2,19 @@
 
 import math
 import os
-from collections.abc import Collection
-from numbers import Integral, Real
+from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from bayeskern import registry
+from bayeskern import checks, registry
 from bayeskern.kernels.base import Kernel
 
 
-def choice(name: str, value: Any, options: Collection[Any]) -> Any:
-    if not any(value is option or (isinstance(value, str) and value == option) for option in options):
-        raise ValueError(f"Unknown {name} {value!r}; choose from {', '.join(map(repr, options))}.")
-    return value
-
-
 def count(name: str, value: Any, minimum: int = 1, default: Any = None) -> Any:
-    if value is None:
-        return default
-    if not isinstance(value, Integral) or isinstance(value, bool) or value < minimum:
-        raise ValueError(f"{name} must be a whole number of at least {minimum}; got {value!r}.")
-    return int(value)
+    return default if value is None else checks.count(name, value, minimum)
 
 
 def seconds(name: str, value: Any) -> float | None:
@@ -33,16 +23,10 @@ def seconds(name: str, value: Any) -> float | None:
     return value if value is None else float(value)
 
 
-def number(name: str, value: Any, zero: bool = False) -> float:
-    if not isinstance(value, Real) or not 0 <= float(value) < math.inf or (value == 0 and not zero):
-        raise ValueError(f"{name} must be a {'non-negative' if zero else 'positive'} number; got {value!r}.")
-    return float(value)
-
-
-def flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise ValueError(f"{name} must be True or False; got {value!r}.")
-    return bool(value)
+def path(name: str, value: Any) -> Path | None:
+    if value is not None and not isinstance(value, str | os.PathLike):
+        raise ValueError(f"{name} must be the path of a file, or None; got {value!r}.")
+    return None if value is None else Path(value).expanduser()
 
 
 def strategy(value: Any, task: str) -> Any:
@@ -89,7 +73,7 @@ def device(value: Any) -> torch.device:
 
 def dtype(value: Any, default: torch.dtype) -> torch.dtype:
     name = getattr(value, "__name__", str(value)).removeprefix("torch.")
-    return default if value is None else getattr(torch, choice("dtype", name, ["float32", "float64"]))
+    return default if value is None else getattr(torch, checks.choice("dtype", name, ["float32", "float64"]))
 
 
 def seed(random_state: Any) -> int:

@@ -8,7 +8,8 @@ from sklearn.base import is_regressor
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
-from bayeskern.estimators import settings
+from bayeskern import checks
+from bayeskern.estimators import limits, settings
 from bayeskern.estimators.bayesian import RUN_ARGUMENTS, BayesianEstimator, Task
 from bayeskern.kernels.sum import Sum
 from bayeskern.models.base import Model
@@ -50,7 +51,7 @@ class ShallowEstimator(BayesianEstimator):
         return self._cold_start(task) if task.last is None else (task.last.kernel, task.last.weight_posterior)
 
     def _cold_start(self, task: Task) -> tuple[Sum, WeightPosterior | None]:
-        return task.kernel.started(task.x, task.variance), None
+        return task.kernel._started_at(task.x, task.variance), None
 
     def _usual_points(self, task: Task) -> int:
         return 128 if task.rows <= 1000 else 256
@@ -66,14 +67,25 @@ class ShallowEstimator(BayesianEstimator):
         if inference == "iterative":
             seed, is_warm = int(task.sampler.generator.integers(2**31)), task.last is not None
             return inference, IterativeGP(kernel, task.likelihood, task.mean, weight_posterior, seed, is_warm)
+        outputs = task.likelihood.n_outputs
         if inference == "sparse":
+            if len(task.x) ** 2 * outputs > limits.MAX_VALUES:  # or the rows themselves are few enough
+                limits.basis_size("n_inducing", n_inducing, outputs)
             basis: Any = Points.inducing(kernel, task.x, n_inducing, task.sampler)
         else:
-            basis = Features(kernel, task.x, n_features, task.sampler)
+            basis = Features(
+                kernel, task.x, limits.basis_size("n_features", n_features, outputs), task.sampler
+            )
+            if basis.size**2 * outputs > limits.MAX_VALUES:
+                raise ValueError(
+                    f"This kernel has {basis.size:,} features, which would not fit in memory. "
+                    "Use inference='sparse'."
+                )
+        limits.batch(self.batch_size, task.rows, basis.size * outputs)
         return inference, SparseGP(kernel, task.likelihood, task.mean, weight_posterior, basis, dtype)
 
     def _choose_inference(self, task: Task) -> str:
-        inference = settings.choice("inference", self.inference, INFERENCES)
+        inference = checks.choice("inference", self.inference, INFERENCES)
         rows, conjugate = task.rows, task.likelihood.conjugate
         size = rows * task.likelihood.n_outputs**0.5  # of one matrix as large as those of all target columns
         if inference == "auto":

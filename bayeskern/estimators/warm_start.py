@@ -1,13 +1,10 @@
 """Whether a fit can go on from the last one, and the model from which it then starts."""
 
 import copy
-import re
-from collections.abc import Mapping
 from dataclasses import dataclass
-from types import FunctionType
 from typing import Any, NoReturn
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from bayeskern.kernels.encoded import readers
 from bayeskern.kernels.inputs import OneHot
@@ -26,31 +23,6 @@ class Structure:
     classes: list[Any]
     varying: list[bool]  # for each column, and then for each of y's
     knows_noise: bool
-
-
-def spelling(argument: Any) -> str:
-    return re.sub(r" at 0x\w+", "", repr(argument))
-
-
-def fingerprint(argument: Any) -> str:
-    """Its spelling, its parts and a few values from each tensor: the same for a copy, in any process."""
-    if isinstance(argument, Mapping):
-        argument = list(argument.items())
-    if isinstance(argument, list | tuple):
-        return str([fingerprint(part) for part in argument])
-    if not isinstance(argument, nn.Module):
-        return spelling(argument)
-    tensors = [*argument.parameters(), *argument.buffers()]
-    flat = [t.reshape(-1) for t in tensors if not nn.parameter.is_lazy(t) and not t.is_sparse]
-    return spelling([argument, _parts(argument), [t[:: 1 + len(t) // 8].tolist() for t in flat]])
-
-
-def _parts(module: nn.Module) -> list[Any]:
-    """A kernel spells its warp by name alone, which all lambdas share, and so do all `Sequential`s."""
-    values = (value for part in module.modules() for value in vars(part).values())
-    codes = [value.__code__ for value in values if isinstance(value, FunctionType)]
-    kinds = [type(part).__name__ for part in module.modules()]
-    return [kinds, [(code.co_code, code.co_names, code.co_consts) for code in codes]]
 
 
 def continued(last: Model, then: Structure, now: Structure, table: Table, sample: Tensor) -> Model:

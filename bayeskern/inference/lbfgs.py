@@ -1,6 +1,7 @@
 """L-BFGS-B, for an ELBO with no noise in it."""
 
 import math
+from contextlib import suppress
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ REACH = 20.0  # a positive value stays within a factor of e²⁰ of its start
 
 def lbfgs(program: Program, X: Tensor, y: Tensor, run: Run) -> None:
     assert isinstance(program, nn.Module)
-    evaluate = Objective(program, X, y)
+    evaluate = Objective(program, X, y, run.journal)
     parameters = evaluate.parameters
     if not run.goes_on():
         return
@@ -50,7 +51,7 @@ def lbfgs(program: Program, X: Tensor, y: Tensor, run: Run) -> None:
     bounded = {id(m.raw) for m in program.modules() if isinstance(m, Parameter) and m.constraint != "real"}
     reach = np.repeat([REACH if id(parameter) in bounded else np.inf for parameter in parameters], sizes)
     options = {"ftol": 1e-8, "gtol": 1e-6, "maxcor": 30, "maxiter": 10**9, "maxfun": 10**9}
-    try:
+    with suppress(StopIteration), run.interruptible():
         result = minimize(
             objective,
             best,
@@ -63,6 +64,4 @@ def lbfgs(program: Program, X: Tensor, y: Tensor, run: Run) -> None:
         # A line search also fails at an optimum, once rounding in the loss exceeds what is left to gain.
         at_optimum = result.success or np.abs(result.jac).max() < 1e-2
         run.stopped_by = "convergence" if at_optimum else "a failed line search"
-    except StopIteration:
-        pass
     evaluate.assign(best)

@@ -28,36 +28,37 @@ def newton(
     `is_allowed` judges the parameters as they stand, before a step is paid for.
     """
     point, radius = full.point(), RADIUS
-    curvature = _curvature(sample, point, run)
-    if run.goes_on():
-        begun = run.seconds
-        loss, gradient = full(point)
-        run.record([loss])
-    while run.goes_on():
-        step = _trusted_step(curvature, gradient, radius)
-        full.assign(point + step)
-        if math.hypot(*step) > NUDGE and not is_allowed():
-            radius = math.hypot(*step) / 2
-            continue
-        promised = -(gradient + curvature @ step / 2) @ step
-        if promised < tolerance:
-            point, run.stopped_by = point + step, "convergence"
-            break
-        if run.seconds + RESERVE * (run.seconds - begun) > run.max_time:
-            run.stopped_by = "max_time"
-            break
-        begun, run.steps = run.seconds, run.steps + 1
-        try:
-            loss, next_gradient = full(point + step)
-        except torch.linalg.LinAlgError:
-            run.rollbacks, radius = run.rollbacks + 1, math.hypot(*step) / 4
-            continue
-        run.record([loss])
-        curvature = _bfgs(curvature, step, next_gradient - gradient)
-        gained = -(gradient + next_gradient) @ step / 2
-        if gained > 0:
-            point, gradient = point + step, next_gradient
-        radius = math.hypot(*step) / 2 if gained < promised / 4 else min(2 * radius, MAX_RADIUS)
+    with run.interruptible():
+        curvature = _curvature(sample, point, run)
+        if run.goes_on():
+            begun = run.seconds
+            loss, gradient = full(point)
+            run.record([loss])
+        while run.goes_on():
+            step = _trusted_step(curvature, gradient, radius)
+            full.assign(point + step)
+            if math.hypot(*step) > NUDGE and not is_allowed():
+                radius = math.hypot(*step) / 2
+                continue
+            promised = -(gradient + curvature @ step / 2) @ step
+            if promised < tolerance:
+                point, run.stopped_by = point + step, "convergence"
+                break
+            if run.seconds + RESERVE * (run.seconds - begun) > run.max_time:
+                run.stopped_by = "max_time"
+                break
+            begun, run.steps = run.seconds, run.steps + 1
+            try:
+                loss, next_gradient = full(point + step)
+            except torch.linalg.LinAlgError:
+                run.rollbacks, radius = run.rollbacks + 1, math.hypot(*step) / 4
+                continue
+            run.record([loss])
+            curvature = _bfgs(curvature, step, next_gradient - gradient)
+            gained = -(gradient + next_gradient) @ step / 2
+            if gained > 0:
+                point, gradient = point + step, next_gradient
+            radius = math.hypot(*step) / 2 if gained < promised / 4 else min(2 * radius, MAX_RADIUS)
     full.assign(point)
 
 

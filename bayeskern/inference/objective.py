@@ -1,19 +1,23 @@
 """An ELBO on all the rows, in the form that quasi-Newton methods take."""
 
+import time
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from bayeskern.inference.elbo import Program, elbo
+from bayeskern.inference.journal import Journal
 from bayeskern.workers import team
 
 
 class Objective:
     """The loss, and its gradient for each row, as a function of one vector of all that is learned."""
 
-    def __init__(self, program: Program, X: Tensor, y: Tensor) -> None:
+    def __init__(self, program: Program, X: Tensor, y: Tensor, journal: Journal | None = None) -> None:
         assert isinstance(program, nn.Module)
         self.program, self.X, self.y = program, X, y
+        self._journal = journal or Journal()
         self.parameters = [parameter for parameter in program.parameters() if parameter.requires_grad]
 
     def point(self) -> np.ndarray:
@@ -26,6 +30,14 @@ class Objective:
 
     def __call__(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         self.assign(point)
+        if not (entry := self._journal.entry(point.tobytes())):
+            begun = time.monotonic()
+            entry.update(result=self._evaluated(), seconds=time.monotonic() - begun)
+            self._journal.write_if_due()
+        loss, gradient = entry["result"]
+        return loss, gradient.copy()
+
+    def _evaluated(self) -> tuple[float, np.ndarray]:
         loss = elbo(self.program, self.X, self.y, len(self.X)).loss()
         gradient = _flatten(list(torch.autograd.grad(loss, self.parameters, materialize_grads=True)))
         loss, gradient = team().agreed((loss.detach().cpu(), gradient))

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from statistics import fmean
+from typing import Any
 
 from bayeskern.inference.run import Run
 
@@ -58,6 +59,10 @@ class Schedule:
         self._window_start = len(self._run.losses)
         self._previous = mean if self.divergence_weight == 1 else None
         return self._stalls == self._recipe.stalls
+
+    def progress(self) -> dict[str, Any]:
+        """The attributes that change during a fit."""
+        return {name: value for name, value in vars(self).items() if name not in ("_recipe", "_run")}
 
     @property
     def _cut(self) -> float:

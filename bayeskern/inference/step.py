@@ -61,13 +61,16 @@ class Step:
             self._optimiser.step(pace)
         return loss
 
+    def optimiser_state(self) -> list[Tensor]:
+        return [t for group in self._optimiser.by_rate.values() for _, *moments in group for t in moments]
+
 
 class _Adam:
     """torch's fused Adam without its `Optimizer`, whose first use spends a second importing a compiler."""
 
     def __init__(self, by_rate: dict[float, list[nn.Parameter]], betas: tuple[float, float]) -> None:
         self._betas = {"beta1": betas[0], "beta2": betas[1]}
-        self._by_rate = {
+        self.by_rate = {
             rate: [
                 (p, torch.zeros_like(p), torch.zeros_like(p), p.new_zeros((), dtype=torch.float32))
                 for p in group
@@ -79,7 +82,7 @@ class _Adam:
         # Gradients are in nats. A smaller eps turns their rounding into steps, which depend on the units.
         settings: Any = {**self._betas, "eps": 1e-4, "weight_decay": 0.0, "fused": True}
         settings |= {"amsgrad": False, "maximize": False}
-        for rate, group in self._by_rate.items():
+        for rate, group in self.by_rate.items():
             if reached := [(p, p.grad, *moments) for p, *moments in group if p.grad is not None]:
                 values, gradients, means, squares, counts = map(list, zip(*reached, strict=True))
                 adam(values, gradients, means, squares, [], counts, lr=rate * pace, **settings)

@@ -4,6 +4,7 @@ The operations import their classes on use, because those classes are kernels to
 """
 
 import functools
+import html
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from numbers import Real
 from typing import Any, ClassVar
@@ -125,6 +126,9 @@ class Kernel(Configurable):
         """
         return TableFeatures(self, X, n_features, Sampler(sampling, random_state))
 
+    def _repr_html_(self) -> str:
+        return f"<code>{html.escape(repr(self))}</code>"
+
     # The algebra.
 
     def __add__(self, other: "Kernel") -> "Kernel":
@@ -176,7 +180,7 @@ class Kernel(Configurable):
         self, module: nn.Module | Callable[[Tensor], Tensor], standardize: bool | None = None
     ) -> "Kernel":
         """k(g(x), g(z)). A fit standardises the inputs of a module with parameters, unless told not to."""
-        from bayeskern.kernels.inputs import Warp
+        from bayeskern.kernels.warp import Warp
 
         return self._under_weight(lambda kernel: Warp(kernel, module, standardize))
 
@@ -196,6 +200,7 @@ class Kernel(Configurable):
 
     _precedence: ClassVar[int] = 3  # for brackets: sums 0, products 1, powers 2
     _carries_weights = False
+    _fitted_on: list[str] | None = None  # the labels of the frame, on a term of an estimator's `kernel_`
 
     @property
     def _label(self) -> str:
@@ -203,6 +208,14 @@ class Kernel(Configurable):
 
     def _under_weight(self, wrap: Callable[["Kernel"], "Kernel"]) -> "Kernel":
         return wrap(self)
+
+    def _in_fitted_order(self, columns: Sequence[Column]) -> "Kernel":
+        """A fit's values for each column must follow their columns into a table of another order."""
+        names, then = [column.name for column in columns], self._fitted_on or []
+        is_shuffled = names != then and len(then) == len(set(then)) == len(names) and set(names) == set(then)
+        if not is_shuffled:
+            return self
+        return self.on(then).named(name) if (name := vars(self).get("name")) else self.on(then)
 
     def _resolved(self, columns: Sequence[Column]) -> "Kernel":
         """The same kernel, with the same parameters, ready for the tensor of a table with these columns."""
@@ -213,7 +226,8 @@ class Kernel(Configurable):
             return Encoded(self)._resolved(columns)
         for column in columns:
             column.require_plain()
-        return self if self.discrete or all(c.levels is None for c in columns) else OneHot(self, columns)
+        is_ready = self.discrete or all(column.levels is None for column in columns)
+        return self if is_ready else OneHot(self, [column.described for column in columns])
 
     def _started(self, x: Tensor, widths: dict[int, int]) -> "Kernel":
         """Set starting values in place. `widths` records how many columns each shared kernel has seen."""

@@ -29,6 +29,7 @@ class Composite(Kernel):
 
     @property
     def parts(self) -> list[Kernel]:
+        """The kernels that it is made of."""
         return list(self._modules["_parts"])  # type: ignore[call-overload]
 
     def __getitem__(self, key: int | str) -> Kernel:
@@ -77,7 +78,7 @@ class Composite(Kernel):
         return copy
 
     def _resolved(self, columns: Sequence[Column]) -> Kernel:
-        return self._with_parts(part._resolved(columns) for part in self.parts)
+        return self._with_parts(part._in_fitted_order(columns)._resolved(columns) for part in self.parts)
 
     def _started(self, x: Tensor, widths: dict[int, int]) -> Kernel:
         return self._with_parts(part._started(x, widths) for part in self.parts)

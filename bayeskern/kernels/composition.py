@@ -12,7 +12,7 @@ from bayeskern.kernels.features import FeatureMap
 from bayeskern.kernels.polar import Polar
 from bayeskern.kernels.reading import device_of
 from bayeskern.kernels.sampler import Sampler
-from bayeskern.table import Column
+from bayeskern.table import Column, thinned
 
 
 class Composition(Composite):
@@ -65,7 +65,7 @@ class Composition(Composite):
 
     def _started(self, x: Tensor, widths: dict[int, int]) -> Kernel:
         first = self.parts[-1]._started(x, widths)
-        sample = x[:: -(-len(x) // 256)]
+        sample = thinned(x, 256)
         _initialize(self._outer_layers, first.diag(sample), first.forward(sample, sample))
         return self._with_parts([*self.parts[:-1], first])
 

@@ -30,6 +30,7 @@ class Configurable(nn.Module):
         return attribute.value if isinstance(attribute, Parameter) else attribute
 
     def parameter(self, name: str) -> Parameter:
+        """The `Parameter` behind an attribute."""
         parameter = self._modules.get(name)
         if not isinstance(parameter, Parameter):
             raise KeyError(f"{type(self).__name__} has no Parameter named {name!r}.")

@@ -1,15 +1,15 @@
 """Feature maps: φ(x)·φ(z) ≈ k(x, z). A map stores its draws and reads the kernel's parameters on use."""
 
-from numbers import Integral
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from bayeskern import checks
 from bayeskern.kernels.reading import device_of, read, tensor_of
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.linalg.cholesky import ridged_cholesky, solve_lower
-from bayeskern.table import read_table
+from bayeskern.table_reader import read_table
 
 
 class FeatureMap(nn.Module):
@@ -116,8 +116,7 @@ class TableFeatures(FeatureMap):
 
     def __init__(self, kernel: Any, X: Any, n_features: Any, sampler: Sampler) -> None:
         super().__init__()
-        if not isinstance(n_features, Integral) or n_features < 1:
-            raise ValueError(f"n_features must be a positive integer; got {n_features!r}.")
+        checks.count("n_features", n_features)
         kernel, x, _ = read(kernel, X)
         self.names = [column.name for column in read_table(X).columns]
         with torch.no_grad():

@@ -1,12 +1,12 @@
 """Kernels that transform their inputs first: k(g(x), g(z))."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from bayeskern.constants import constant
 from bayeskern.kernels.base import Kernel
@@ -20,6 +20,8 @@ from bayeskern.linalg.terms import Term
 from bayeskern.parameters import fixed
 from bayeskern.priors import rounded
 from bayeskern.table import Column
+
+MAX_CATEGORIES = 5000  # their indicators take 2 GB on the rows that start a fit
 
 
 class Transformed(Wrapper):
@@ -126,37 +128,6 @@ class On(Transformed):
         return f"{bracketed(self.kernel, 3)}.on({self.columns!r})"
 
 
-class Warp(Transformed):
-    """A network's outputs. Inputs are cast to its dtype, and its outputs back to float64."""
-
-    def __init__(self, kernel: Kernel, module: Callable[[Tensor], Tensor], standardize: bool | None) -> None:
-        super().__init__(kernel)
-        if not callable(module) or isinstance(module, type):
-            raise TypeError(f".warp takes a torch module or a function of tensors; got {module!r}.")
-        self.module = module
-        self.standardize = _first_parameter(module) is not None if standardize is None else standardize
-
-    def _transform(self, x: Tensor) -> Tensor:
-        return apply_to_rows(self.module, x)
-
-    def _started(self, x: Tensor, widths: dict[int, int]) -> Kernel:
-        if not self.standardize:
-            require_row_by_row(self.module, x)
-            return super()._started(x, widths)
-        outside = Standardized.fitted_to(x, self)
-        require_row_by_row(self.module, outside._transform(x))
-        outputs = self._transform(outside._transform(x))
-        if isinstance(self.module, nn.Module) and any(w.requires_grad for w in self.module.parameters()):
-            # An untrained network's outputs are bunched. Lengthscales to match would soon be far too short,
-            # and the fit would memorise; long ones make the kernel a linear head, which pretrains it.
-            outputs = outputs.mean(0) + (outputs - outputs.mean(0)) / spread(outputs).clamp_max(1)
-        return outside._with_parts([self._with_parts([self.kernel._started(outputs, widths)])])
-
-    def __repr__(self) -> str:
-        name = getattr(self.module, "__name__", type(self.module).__name__)
-        return f"{bracketed(self.kernel, 3)}.warp({name})"
-
-
 class Standardized(Transformed):
     """(x − centre)/scale. A fit puts it around a kernel that cannot adapt to the columns' units."""
 
@@ -208,6 +179,12 @@ class OneHot(Transformed):
         super().__init__(kernel)
         for column in columns:
             column.require_plain()
+            if len(column.levels or ()) > MAX_CATEGORIES:
+                raise ValueError(
+                    f"Column {column.name!r} has over {MAX_CATEGORIES:,} categories, too many for "
+                    "indicators. Merge the rare ones; or read it with Categorical().on(...), and keep the "
+                    "other kernels off it."
+                )
         self.columns = tuple(column.described for column in columns)
         self.sources = [position for position, c in enumerate(columns) for _ in c.levels or [0]]
         self.levels: Any = fixed([level for c in columns for level in c.levels or [0]])
@@ -235,32 +212,5 @@ class OneHot(Transformed):
         return f"OneHot({self.kernel!r}, {[c.name for c in self.columns if c.levels is not None]})"
 
 
-def apply_to_rows(module: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    """A user's module on float64 rows with any batch shape, whatever its own dtype."""
-    weight = _first_parameter(module)
-    rows = x.reshape(-1, x.shape[-1]).to(x.dtype if weight is None else weight.dtype)
-    return module(rows).reshape(*x.shape[:-1], -1).to(x.dtype)
-
-
-def require_row_by_row(module: Callable[[Tensor], Tensor], x: Tensor) -> None:
-    rows = x[:: -(-len(x) // 32)]
-    try:
-        whole, part = (apply_to_rows(module, some).nan_to_num() for some in (rows, rows[:2]))
-    except RuntimeError as error:
-        raise ValueError(
-            f"The module fails on rows of {x.shape[1]} columns (a text column counts once for each "
-            f"category): {error}"
-        ) from error
-    if (whole[:2] - part).abs().max() > 1e-2 * whole.abs().max():
-        raise ValueError(
-            "The module's output for a row depends on the other rows, or on chance. Remove functional "
-            "dropout, and let batch normalisation track its statistics."
-        )
-
-
 def _select(x: Tensor, positions: list[int]) -> Tensor:
     return x.index_select(-1, constant(positions, torch.long, x.device))
-
-
-def _first_parameter(module: Any) -> Tensor | None:
-    return next(module.parameters(), None) if isinstance(module, nn.Module) else None

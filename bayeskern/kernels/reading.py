@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bayeskern.table import Table, read_table
+from bayeskern.table import Table
+from bayeskern.table_reader import read_table
 
 
 def read(kernel: Any, X: Any, Z: Any = None) -> tuple[Any, Tensor, Tensor]:
@@ -68,6 +69,9 @@ def per_column(parameter: Tensor, name: str, x: Tensor) -> Tensor:
 
 def _resolved_for_both(kernel: Any, left: Table, right: Table) -> Any:
     pairs = zip(left.columns, right.columns, strict=True)
+    for a, b in zip(left.columns, right.columns, strict=True):
+        if a.time != b.time:
+            raise ValueError(f"Column {a.name!r} holds {a.content} in X, but {b.content} in Z. Convert it.")
     merged = [replace(a.merged(b), name=a.name if isinstance(a.name, str) else b.name) for a, b in pairs]
     try:
         return kernel._resolved(merged)

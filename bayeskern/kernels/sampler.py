@@ -7,6 +7,8 @@ import torch
 from scipy import special, stats
 from torch import Tensor
 
+from bayeskern import checks
+
 METHODS = ("orthogonal", "iid", "sobol")
 _EDGE = 1e-10  # keeps quantiles off 0 and 1
 
@@ -14,19 +16,17 @@ _EDGE = 1e-10  # keeps quantiles off 0 and 1
 class Sampler:
     """Draws float64 tensors on the CPU. `generator` is a NumPy `Generator`, for any other draw."""
 
-    def __init__(self, method: str = "orthogonal", random_state: Any = None) -> None:
-        if method not in METHODS:
-            raise ValueError(f"Unknown sampling {method!r}; choose from {METHODS}.")
-        self.method = method
+    def __init__(self, sampling: str = "orthogonal", random_state: Any = None) -> None:
+        self.sampling = checks.choice("sampling", sampling, METHODS)
         self.generator = np.random.default_rng(random_state)
 
     def normal(self, dimension: int, count: int) -> Tensor:
         """`count` standard normal vectors, as columns."""
-        if self.method == "sobol":
+        if self.sampling == "sobol":
             points = stats.qmc.Sobol(dimension, rng=self.generator).random_base2((count - 1).bit_length())
             shuffled = self.generator.permutation(points[:count])  # or two draws would be dependent
             return torch.from_numpy(special.ndtri(shuffled.T.clip(_EDGE, 1 - _EDGE))).contiguous()
-        if self.method == "iid":
+        if self.sampling == "iid":
             return torch.from_numpy(self.generator.standard_normal((dimension, count)))
         # Yu et al. (2016): blocks of Haar-orthogonal directions, with χ-distributed lengths.
         width = min(dimension, count)
@@ -35,9 +35,9 @@ class Sampler:
         return torch.from_numpy(directions * np.sqrt(self.generator.chisquare(dimension, count)))
 
     def quantiles(self, count: int) -> Tensor:
-        """Uniform numbers; unless the method is `"iid"`, one from each of `count` equal intervals."""
+        """Uniform numbers; unless sampling is `"iid"`, one from each of `count` equal intervals."""
         uniform = self.generator.random(count)
-        if self.method != "iid":
+        if self.sampling != "iid":
             uniform = (self.generator.permutation(count) + uniform) / count
         return torch.from_numpy(uniform.clip(_EDGE, 1 - _EDGE))
 

@@ -1,7 +1,7 @@
 """Kernels of the scaled distance between two inputs."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -19,6 +19,7 @@ from bayeskern.linalg.geometry import NEGLIGIBLE, ROUNDING, lifted, lifted_dista
 from bayeskern.linalg.radial import ClosedForm, Radial
 from bayeskern.linalg.terms import Term
 from bayeskern.parameters import Parameter
+from bayeskern.table import Column
 
 ORIGIN_ROWS = 64  # enough for a median among the rows, from which distances keep their digits
 
@@ -60,6 +61,20 @@ class Stationary(Kernel):
         if scales is None:
             return super().feature_map(x, n_features, sampler)
         return _StationaryFeatures(self, x, scales.detach(), sampler)
+
+    _length = "lengthscale", 0.02  # the parameter in the columns' units, and its least use in their steps
+
+    def _resolved(self, columns: Sequence[Column]) -> Kernel:
+        name, steps = self._length
+        length = self._modules.get(name)
+        if isinstance(length, Parameter) and self._arguments.get(name) is not None and not length.is_duration:
+            for column in columns:
+                if column.spacing and not length.start.ndim and length.start < steps * column.spacing:
+                    raise ValueError(
+                        f"Column {column.name!r} holds {column.time} at least {column.spacing:g} s apart, so "
+                        f"{name}={length!r} would be in seconds. Give its unit: pandas.Timedelta(days=...)."
+                    )
+        return super()._resolved(columns)
 
     def initialize(self, x: Tensor) -> None:
         lengthscale = self.parameter("lengthscale")
@@ -146,7 +161,8 @@ class Periodic(RBF):
     """exp(−2 Σ sin²(π(x − z)/period)/ℓ²): an RBF kernel on a circle for each column.
 
     Args:
-        period: in the column's units. Give it: the likelihood has many optima, and a fit finds a near one.
+        period: in the column's units, or a `Timedelta` for dates. Give it: the likelihood has many optima,
+            and a fit finds a near one.
         lengthscale: has no units; smaller values allow more detail within a period.
     """
 
@@ -156,7 +172,14 @@ class Periodic(RBF):
 
     outer = Kernel.outer
 
+    _length = "period", 2.0
+
     def initialize(self, x: Tensor) -> None:
+        if self.parameter("period").is_duration and (varies(x) & (self.period.min() > 1e3 * spread(x))).all():
+            raise ValueError(
+                "period is a duration, but the column spans far fewer seconds. If it holds years or days, "
+                "convert it with pandas.to_datetime, or give period as a number in its units."
+            )
         self.parameter("lengthscale").start_at(radius(x) / spread(x))
         self.parameter("period").start_at(2 * spread(x))
         # A unit step then shifts the phase by about a radian across the data, however many cycles they span.

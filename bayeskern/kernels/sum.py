@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
@@ -12,6 +13,7 @@ from bayeskern.kernels.base import AlgebraError, Kernel
 from bayeskern.kernels.composite import Composite, bracketed
 from bayeskern.kernels.features import FeatureMap
 from bayeskern.kernels.sampler import Sampler
+from bayeskern.kernels.wrappers import Named
 from bayeskern.linalg.geometry import NEGLIGIBLE, root
 from bayeskern.linalg.terms import Term
 from bayeskern.parameters import Parameter
@@ -30,16 +32,17 @@ class Sum(Composite):
             raise ValueError(f"Two terms are named {repeated[0]!r}. Give each its own name.")
 
     @classmethod
-    def of(cls, kernel: Kernel) -> "Sum":
+    def _of(cls, kernel: Kernel) -> "Sum":
         return kernel if isinstance(kernel, Sum) else cls([kernel])
 
     @property
-    def weight_parameters(self) -> list[Parameter]:
+    def _weight_parameters(self) -> list[Parameter]:
         return list(self._modules["_weights"])  # type: ignore[call-overload]
 
     @property
     def weights(self) -> Tensor:
-        return torch.stack([weight.value for weight in self.weight_parameters])
+        """μ."""
+        return torch.stack([weight.value for weight in self._weight_parameters])
 
     @property
     def names(self) -> list[str]:
@@ -55,12 +58,12 @@ class Sum(Composite):
             names.append(name)
         return names
 
-    def with_weights(self, weights: Iterable[Parameter]) -> Self:
+    def _with_weights(self, weights: Iterable[Parameter]) -> Self:
         copy = shallow_copy(self)
         copy._weights = nn.ModuleList(weights)
         return copy
 
-    def mean_diagonals(self, x: Tensor) -> Tensor:
+    def _mean_diagonals(self, x: Tensor) -> Tensor:
         """Each term's mean diagonal. Times its weight, it is the prior variance that the term contributes."""
         return torch.stack([part.diag(x).mean() for part in self.parts])
 
@@ -74,12 +77,12 @@ class Sum(Composite):
         return self._total(part.outer(a, b, t) for part in self.parts)
 
     def _terms(self, x: Tensor, z: Tensor) -> Iterator[Term]:
-        for weight, part in zip(self.weight_parameters, self.parts, strict=True):
+        for weight, part in zip(self._weight_parameters, self.parts, strict=True):
             for term in part._terms(x, z):
                 yield term._replace(weight=weight.value * term.weight)
 
     def _total(self, values: Iterable[Tensor]) -> Tensor:
-        return weighted_sum([weight.value for weight in self.weight_parameters], values)
+        return weighted_sum([weight.value for weight in self._weight_parameters], values)
 
     def features(self, x: Tensor) -> Tensor | None:
         blocks = [part.features(x) for part in self.parts]
@@ -90,21 +93,21 @@ class Sum(Composite):
         share = max(n_features - sum(exact), n_features // 2) // max(1, len(self.parts) - len(exact))
         return Concatenated(self, [part.feature_map(x, max(2, share), sampler) for part in self.parts], x)
 
-    def require_non_negative(self) -> None:
-        if any(weight.value < 0 for weight in self.weight_parameters):
+    def _require_non_negative(self) -> None:
+        if any(weight.value < 0 for weight in self._weight_parameters):
             raise AlgebraError(
                 "This kernel has negative weights, as SDP and BEMKL may learn, so it need not be positive "
                 "semi-definite on new rows. Learn it with another strategy, such as SimpleMKL."
             )
 
-    def started(self, x: Tensor, variance: float, widths: dict[int, int] | None = None) -> "Sum":
+    def _started_at(self, x: Tensor, variance: float, widths: dict[int, int] | None = None) -> "Sum":
         """Set starting values in place: each left-out weight gives its term an equal share of `variance`."""
-        self.require_non_negative()
+        self._require_non_negative()
         widths = {} if widths is None else widths
         given = [part._carries_weights for part in self.parts]  # starting a part sets its inner weights
         started = self._with_parts(part._started(x, widths) for part in self.parts)
-        diagonals = started.mean_diagonals(x).tolist()
-        for is_given, weight, diagonal in zip(given, self.weight_parameters, diagonals, strict=True):
+        diagonals = started._mean_diagonals(x).tolist()
+        for is_given, weight, diagonal in zip(given, self._weight_parameters, diagonals, strict=True):
             scaled = (
                 variance / len(self.parts) / diagonal if NEGLIGIBLE**0.5 < diagonal < torch.inf else variance
             )
@@ -112,25 +115,25 @@ class Sum(Composite):
         return started
 
     def _started(self, x: Tensor, widths: dict[int, int]) -> Kernel:
-        started = self.started(x, 1.0, widths)
+        started = self._started_at(x, 1.0, widths)
         self._fix_overall_scale()
         return started
 
     def initialize_outer(self, a: Tensor, t: Tensor) -> None:
         super().initialize_outer(a, t)
-        for weight in self.weight_parameters:
+        for weight in self._weight_parameters:
             weight.start_at(1.0)
         self._fix_overall_scale()
 
     def _fix_overall_scale(self) -> None:
         """Inside another kernel, the weight of the enclosing term already sets the scale."""
-        nonzero = [weight for weight in self.weight_parameters if weight.value > 0]
+        nonzero = [weight for weight in self._weight_parameters if weight.value > 0]
         if nonzero and not any(weight.is_fixed or weight.prior for weight in nonzero):
             nonzero[0].freeze()
 
     @property
     def _carries_weights(self) -> bool:  # type: ignore[override]
-        return all(weight.is_set for weight in self.weight_parameters)
+        return all(weight.is_set for weight in self._weight_parameters)
 
     def _under_weight(self, wrap: Callable[[Kernel], Kernel]) -> Kernel:
         """Keep the weight of `3 * k` outermost, where a model looks for it."""
@@ -145,8 +148,17 @@ class Sum(Composite):
             f"{_show(weight)} * {bracketed(part, 2 if '@' in part._label else 1)}"
             if weight.is_set or weight.prior
             else bracketed(part, 1)
-            for weight, part in zip(self.weight_parameters, self.parts, strict=True)
+            for weight, part in zip(self._weight_parameters, self.parts, strict=True)
         )
+
+    def _repr_html_(self) -> str:
+        weights = [
+            _show(weight) if weight.is_set or weight.prior else "" for weight in self._weight_parameters
+        ]
+        terms = [repr(part.kernel if isinstance(part, Named) else part) for part in self.parts]
+        table = pd.DataFrame({"weight": weights, "kernel": terms}, self.names)
+        with pd.option_context("display.max_colwidth", None):
+            return table.to_html(max_rows=20, border=0)
 
 
 class Concatenated(FeatureMap):
@@ -162,18 +174,18 @@ class Concatenated(FeatureMap):
 
 
 def add(left: Kernel, right: Kernel) -> Sum:
-    sums = Sum.of(left), Sum.of(right)
-    weights = [weight for each in sums for weight in each.weight_parameters]
+    sums = Sum._of(left), Sum._of(right)
+    weights = [weight for each in sums for weight in each._weight_parameters]
     return Sum(sums[0].parts + sums[1].parts, [w if w.is_set or w.prior else None for w in weights])
 
 
 def scale(kernel: Kernel, factor: Any) -> Sum:
-    weight, terms = _weight(factor), Sum.of(kernel)
-    if isinstance(factor, Parameter) or any(old.prior for old in terms.weight_parameters):
+    weight, terms = _weight(factor), Sum._of(kernel)
+    if isinstance(factor, Parameter) or any(old.prior for old in terms._weight_parameters):
         return Sum([kernel], [weight])
-    scaled = [Parameter(weight.value * old.value) for old in terms.weight_parameters]
-    pairs = zip(scaled, terms.weight_parameters, strict=True)
-    return terms.with_weights(new.freeze() if old.is_fixed else new for new, old in pairs)
+    scaled = [_weight(weight._held * old._held) for old in terms._weight_parameters]
+    pairs = zip(scaled, terms._weight_parameters, strict=True)
+    return terms._with_weights(new.freeze() if old.is_fixed else new for new, old in pairs)
 
 
 def weighted_sum(weights: Iterable[Tensor], values: Iterable[Tensor]) -> Tensor:
@@ -186,7 +198,7 @@ def weighted_sum(weights: Iterable[Tensor], values: Iterable[Tensor]) -> Tensor:
 
 def _concatenate(kernel: Sum, blocks: Sequence[Any]) -> Tensor:
     scaled = [
-        root(weight.value) * block for weight, block in zip(kernel.weight_parameters, blocks, strict=True)
+        root(weight.value) * block for weight, block in zip(kernel._weight_parameters, blocks, strict=True)
     ]
     return torch.cat(scaled, -1) if len(scaled) > 1 else scaled[0]
 

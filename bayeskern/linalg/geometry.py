@@ -76,3 +76,8 @@ def varies(x: Tensor) -> Tensor:
 def radius(x: Tensor) -> Tensor:
     """The length for each column that gives centred rows a mean squared norm of one."""
     return spread(x) * varies(x).sum(dtype=x.dtype).clamp_min(1).sqrt()
+
+
+def divisor(sizes: Tensor) -> Tensor:
+    """The sizes, with 1 in place of those too small to divide by."""
+    return sizes.where(sizes > NEGLIGIBLE**0.5, 1.0)

@@ -8,12 +8,12 @@ from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.sum import Sum
 from bayeskern.kernels.wrappers import Named, Rescaled
 from bayeskern.linalg.geometry import NEGLIGIBLE
-from bayeskern.mkl.rows import Rows, Term, started
+from bayeskern.mkl.rows import Rows, Selection, started
 
 
 def base_kernels(given: Sum, rows: Rows, normalize: bool) -> list[Kernel]:
     """Started from the data, and scaled to a mean training diagonal of one or by their written weights."""
-    given.require_non_negative()
+    given._require_non_negative()
     widths: dict[int, int] = {}
     kernels = [started(part, rows, widths) for part in given.parts]
     if not normalize:
@@ -27,7 +27,9 @@ def base_kernels(given: Sum, rows: Rows, normalize: bool) -> list[Kernel]:
 
 def diagonals(kernels: list[Kernel], rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     """Each kernel's mean and largest k(x, x)."""
-    values = (term.factor * term.core.diag(rows.columns(term.positions)) for term in map(Term.of, kernels))
+    values = (
+        term.factor * term.core.diag(rows.columns(term.positions)) for term in map(Selection.of, kernels)
+    )
     means, largest = np.array([(float(diagonal.mean()), float(diagonal.max())) for diagonal in values]).T
     return means, largest
 

@@ -11,10 +11,7 @@ from bayeskern.table import Column
 
 
 class Coordinates:
-    """`x` has an indicator for each category in place of a text column; `labels` names its columns.
-
-    `kernel(k)` turns a kernel on rows of `x` into one on rows of the table.
-    """
+    """`x` has an indicator for each category in place of a text column; `labels` names its columns."""
 
     def __init__(
         self, x: Tensor, columns: Sequence[Column], chosen: Sequence[str | int] | None, standardize: bool
@@ -43,6 +40,8 @@ class Coordinates:
         return step._transform(x)
 
     def kernel(self, kernel: Kernel) -> Kernel:
+        """A kernel on rows of `x`, as one on rows of the table."""
+
         def on_table(term: Kernel) -> Kernel:
             for step in reversed(self._steps):
                 term = step._with_parts([term])

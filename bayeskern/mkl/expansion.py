@@ -10,7 +10,7 @@ from bayeskern.kernels.encoded import including
 from bayeskern.kernels.reading import finite
 from bayeskern.kernels.sum import Sum
 from bayeskern.mkl.machine import Solution
-from bayeskern.mkl.rows import Rows, Term
+from bayeskern.mkl.rows import Rows, Selection
 from bayeskern.table import Column
 
 CHUNK = 1024
@@ -23,14 +23,14 @@ class Expansion:
         c, self.intercept = solution.coefficients / solution.margin, solution.intercept / solution.margin
         support = c.any(1)
         self.coefficients = c[support]
-        self.terms: list[tuple[Term, Tensor | None, Tensor | None]] = []
+        self.terms: list[tuple[Selection, Tensor | None, Tensor | None]] = []
         supports: dict[object, Tensor] = {}
         copies: dict[int, object] = {}
         for part, weight in zip(kernel.parts, kernel.weights.tolist(), strict=True):
             if weight and support.any():
-                core, positions, factor = Term.of(part)
+                core, positions, factor = Selection.of(part)
                 # Users may change `kernel_`, so predictions come from a copy.
-                term = Term(copy.deepcopy(core, copies), positions, weight * factor)
+                term = Selection(copy.deepcopy(core, copies), positions, weight * factor)
                 x = rows.columns(positions)[support]
                 if (features := core.features(x)) is None:
                     self.terms.append((term, supports.setdefault(str(positions), x), None))

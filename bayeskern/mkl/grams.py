@@ -11,7 +11,8 @@ from bayeskern.kernels.base import Kernel
 from bayeskern.linalg.cholesky import cholesky
 from bayeskern.linalg.tiles import lower_tiles
 from bayeskern.mkl.low_rank import LowRank
-from bayeskern.mkl.rows import Rows, Term
+from bayeskern.mkl.rows import Rows, Selection
+from bayeskern.table import thinned
 
 MAX_LOW_RANK = 16  # features, beyond which a stored matrix is the cheaper to combine
 STACK_CELLS = 2**23
@@ -25,7 +26,7 @@ class Grams:
 
     def __init__(self, kernels: Sequence[Kernel], rows: Rows, cache_bytes: float) -> None:
         self.kernels, self.rows, self.cache_bytes = list(kernels), rows, cache_bytes
-        self.terms = [Term.of(kernel) for kernel in kernels]
+        self.terms = [Selection.of(kernel) for kernel in kernels]
         self.factors = np.array([term.factor for term in self.terms])
         self._cache: dict[tuple[int, int, int], Tensor] = {}
         self._layout = lower_tiles(len(rows), rows.device)
@@ -43,7 +44,7 @@ class Grams:
     def require_definite(self) -> None:
         """On a sample of rows: an SVM would accept an indefinite kernel without a word."""
         for k, x in self._inputs.items():
-            sample = x[:: -(-len(x) // 96)]
+            sample = thinned(x, 96)
             try:
                 cholesky(self.terms[k].core.forward(sample, sample))
             except torch.linalg.LinAlgError as error:

@@ -52,6 +52,8 @@ class Problem:
         )
         self._rows, self._columns, self._cache_bytes, self._on_record = rows, columns, cache_bytes, on_record
         self._details: dict[str, Any] = {}
+        self._tried: np.ndarray | None = None  # the weights last solved for
+        self._best: tuple[float, np.ndarray | None] = np.inf, None
 
     # The data.
 
@@ -67,6 +69,7 @@ class Problem:
 
     @property
     def names(self) -> list[str]:
+        """Of the base kernels."""
         return Sum(self.kernels).names
 
     # The base kernels' matrices Kₖ.
@@ -92,6 +95,7 @@ class Problem:
                 "A kernel gave NaN or infinite values. If they overflow, use .normalize(); "
                 "otherwise test it with bayeskern.testing.check_kernel."
             )
+        self._tried = None if is_matrix else self._checked(weights).copy()
         return self.machine.solve(gram)
 
     @torch.no_grad()
@@ -119,10 +123,16 @@ class Problem:
         """Σ μₖkₖ. With a negative weight it predicts, but a GP refuses it."""
         values = self._checked(weights).tolist()
         terms = Sum(self.kernels, [fixed(0.0)] * len(values))
-        return terms.with_weights(Parameter(w) if w >= 0 else fixed(w) for w in values).to(self._rows.device)
+        return terms._with_weights(Parameter(w) if w >= 0 else fixed(w) for w in values).to(self._rows.device)
 
     def record(self, loss: float) -> None:
-        """Add a step to `fit_report_.losses` and to the progress bar."""
+        """Add a step to `fit_report_.losses` and to the progress bar.
+
+        After Ctrl-C, a fit keeps the weights that were last solved for before the lowest recorded loss.
+        """
+        if self._tried is not None and loss <= self._best[0]:
+            self._best = float(loss), self._tried
+        self._tried = None
         self._on_record(float(loss))
 
     def report(self, **details: Any) -> None:
@@ -136,6 +146,7 @@ class Problem:
         other = copy.copy(self)
         other.kernels = [kernel._resolved(self._columns).to(self._rows.device) for kernel in kernels]
         vars(other).pop("_grams", None)
+        vars(other).pop("_numeric", None)
         return other
 
     def coordinates(

@@ -48,7 +48,7 @@ class Rows:
         return torch.from_numpy(dense).to(self.device)
 
 
-class Term(NamedTuple):
+class Selection(NamedTuple):
     """A resolved kernel as `factor * core.on(positions)`."""
 
     core: Kernel
@@ -56,7 +56,7 @@ class Term(NamedTuple):
     factor: float = 1.0
 
     @classmethod
-    def of(cls, kernel: Kernel) -> "Term":
+    def of(cls, kernel: Kernel) -> "Selection":
         if isinstance(kernel, On):
             return cls(kernel.kernel, kernel.positions)
         if isinstance(kernel, Named | Rescaled):

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import pyro
@@ -46,13 +47,12 @@ class Model(nn.Module):
         super().__init__()
         self.kernel, self.likelihood, self.mean = kernel, likelihood, mean
         self.weight_posterior = weight_posterior
-        self._sites: list[tuple[str, Parameter]] | None = None
 
     def model(self, X: Tensor, y: Tensor | None = None, rows: int | None = None) -> Any:
         expose(self)
         sampled = [
-            (parameter, Parameter.bound_to(pyro.sample(name, parameter.prior.over(parameter.start))))
-            for name, parameter in self._prior_sites()
+            (parameter, Parameter._bound_to(pyro.sample(name, parameter.prior.over(parameter.start))))
+            for name, parameter in self._prior_sites
         ]
         bound = bind(self, sampled)
         if bound.hierarchy is not None:
@@ -61,7 +61,7 @@ class Model(nn.Module):
 
     def guide(self, X: Tensor, y: Tensor | None = None, rows: int | None = None) -> None:
         expose(self)
-        for name, parameter in self._prior_sites():
+        for name, parameter in self._prior_sites:
             pyro.sample(name, dist.Delta(parameter.value, event_dim=parameter.start.ndim))
         bind(self, [] if self.hierarchy is None else self.hierarchy.guide(self.kernel))._approximate()
 
@@ -129,14 +129,13 @@ class Model(nn.Module):
             variance = variance.clamp_min(torch.finfo(variance.dtype).tiny)
             pyro.sample("y", Observed(self.likelihood, mean, variance, noise), obs=y)
 
+    @cached_property
     def _prior_sites(self) -> list[tuple[str, Any]]:
-        if self._sites is None:
-            self._sites = [
-                (path.replace("._parts", "").replace("._", "."), module)
-                for path, module in self.named_modules()
-                if isinstance(module, Parameter) and module.prior is not None
-            ]
-        return self._sites
+        return [
+            (path.replace("._parts", "").replace("._", "."), module)
+            for path, module in self.named_modules()
+            if isinstance(module, Parameter) and module.prior is not None
+        ]
 
     def __getstate__(self) -> dict[str, Any]:
         forget_store(self)

@@ -15,7 +15,7 @@ from torch.nn.functional import pad
 from bayeskern.kernels.against import against
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.kernels.sum import Sum, weighted_sum
-from bayeskern.linalg.geometry import NEGLIGIBLE, spread, varies
+from bayeskern.linalg.geometry import divisor, spread, varies
 from bayeskern.linalg.terms import Mixture
 from bayeskern.parameters import Parameter, fixed
 
@@ -125,8 +125,8 @@ class Features(Basis):
         features = kernel.feature_map(x, count, sampler)
         self.maps: Any = features.maps
         self.widths, self.size = features.widths, sum(features.widths)
-        diagonals = kernel.mean_diagonals(x)
-        self.diagonals = fixed(diagonals.where(diagonals > NEGLIGIBLE**0.5, 1.0))
+        diagonals = kernel._mean_diagonals(x)
+        self.diagonals = fixed(divisor(diagonals))
 
     def own(self) -> list[Tensor]:
         blocks = [d.expand(width) for d, width in zip(self.diagonals.value, self.widths, strict=True)]

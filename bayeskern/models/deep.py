@@ -48,7 +48,7 @@ class DeepGP(Model):
         inputs = x
         for depth, width in enumerate([*hidden, likelihood.n_outputs]):
             last = depth == len(hidden)
-            started = kernels[depth].to(x.device).started(inputs, variance if last else 1.0)
+            started = kernels[depth].to(x.device)._started_at(inputs, variance if last else 1.0)
             layers.append(started.feature_map(inputs, n_features, sampler))
             size = sum(layers[-1].widths)
             means.append(
@@ -99,7 +99,7 @@ class DeepGP(Model):
         entries = [
             weight.value.expand(width * outputs)
             for layer, (_, outputs) in zip(self.layers, self.weights.shapes, strict=True)
-            for weight, width in zip(layer.kernel.weight_parameters, layer.widths, strict=True)
+            for weight, width in zip(layer.kernel._weight_parameters, layer.widths, strict=True)
         ]
         return torch.threshold(torch.cat(entries), NEGLIGIBLE, NEGLIGIBLE).sqrt()
 
@@ -153,7 +153,7 @@ class DeepPosterior(Posterior):
             [(block @ locs[k], block.square() @ variances[k]) for k, block in enumerate(phi.split(widths, 1))]
             for phi in self._last_features(x)
         ]
-        return [stacked(iter(term)) for term in zip(*by_draw, strict=True)]
+        return [stacked(term) for term in zip(*by_draw, strict=True)]
 
     def joint(self, x: Tensor) -> Iterator[Moments]:
         loc, variance = self._last_weights()

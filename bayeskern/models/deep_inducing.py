@@ -7,7 +7,6 @@ hidden layers and integrates out the last, which has no P and is fitted by natur
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import Any
 
 import pyro
@@ -19,67 +18,17 @@ from bayeskern.inference.run import Run
 from bayeskern.inference.schedule import Recipe
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.kernels.sum import Sum
-from bayeskern.linalg.cholesky import RIDGE, ridged_cholesky, solve_lower
-from bayeskern.linalg.geometry import spread, varies
+from bayeskern.linalg.cholesky import RIDGE
 from bayeskern.models.base import Model
 from bayeskern.models.basis import Points
-from bayeskern.models.evidence import Batch, Evidence, Rows, StandardNormal, Update
+from bayeskern.models.evidence import Batch, Evidence, PriorRows, StandardNormal, Update
+from bayeskern.models.inducing_layers import Anchor, HiddenLayer, Offsets
 from bayeskern.models.layers import PREDICTION_DRAWS, PassedInputs, later_kernel, sampled
 from bayeskern.models.likelihoods import Likelihood
 from bayeskern.models.posterior import Moments, Posterior, stacked
-from bayeskern.models.shared_root import SharedRoot, SharedRootNormal
+from bayeskern.models.shared_root import SharedRoot
 
 START_ROWS = 4096
-
-
-class Anchor:
-    """A layer's inducing points Z, k(Z, Z), and L with LLᵀ = k(Z, Z)."""
-
-    def __init__(self, kernel: Sum, points: Tensor) -> None:
-        self.points, self.own = points, kernel.forward(points, points)
-
-    @cached_property
-    def factor(self) -> Tensor:
-        return ridged_cholesky(self.own)
-
-
-class HiddenLayer(nn.Module):
-    """f(Z) = Lv, with v standard normal under the prior and `q()` under the posterior."""
-
-    linear: Tensor
-
-    def __init__(self, kernel: Sum, linear: Tensor, q: SharedRoot) -> None:
-        super().__init__()
-        self.kernel, self.q = kernel, q
-        self.register_buffer("linear", linear)
-
-    def project(self, anchor: Anchor, inputs: Tensor, dtype: torch.dtype = torch.float64) -> Moments:
-        """A = k(x, Z) L⁻ᵀ and r = k(x, x) − |A|², so that f(x) given v is N(Av, r)."""
-        cross = self.kernel.forward(inputs, anchor.points).to(dtype)
-        projection = solve_lower(anchor.factor.to(dtype), cross.mT).mT
-        residual = self.kernel.diag(inputs).to(dtype) - torch.linalg.vecdot(projection, projection)
-        return projection, residual.clamp_min(0)[:, None]
-
-    def moments(self, anchor: Anchor, inputs: Tensor, v: Any, dtype: torch.dtype) -> Moments:
-        """Of f, given whitened values or their distribution."""
-        projection, variance = self.project(anchor, inputs, dtype)
-        if isinstance(v, SharedRootNormal):
-            v, variance = v.loc, variance + v.variance_along(projection)
-        return (projection @ v.mT.to(dtype)).double(), variance.double()
-
-
-class Offsets(nn.Module):
-    """Moves inducing points, in steps that suit the spread of the rows around them."""
-
-    unit: Tensor
-
-    def __init__(self, count: int, inputs: Tensor) -> None:
-        super().__init__()
-        self.raw = nn.Parameter(inputs.new_zeros(count, inputs.shape[1]))
-        self.register_buffer("unit", 0.3 * varies(inputs) * spread(inputs))
-
-    def forward(self, points: Tensor) -> Tensor:
-        return points.addcmul(self.unit, self.raw)
 
 
 class InducingDeepGP(Model):
@@ -103,7 +52,7 @@ class InducingDeepGP(Model):
         amplitude, deviation = min(len(x) / 3000, 1.0), min(math.sqrt(30 / len(x)), 1.0)
         variances = [*(amplitude for _ in hidden), variance]
         passed_on = PassedInputs(kernel, x)
-        kernel = kernel.started(x, variances[0])
+        kernel = kernel._started_at(x, variances[0])
         super().__init__(kernel, likelihood, mean)
         self.passed_on, self.dtype = passed_on, dtype
         self.basis = Points.inducing(kernel, x, n_inducing, sampler)
@@ -122,7 +71,7 @@ class InducingDeepGP(Model):
             inputs = torch.cat([h, passed], 1)
             self.hidden.append(layer)
             self.offsets.append(Offsets(self.basis.size, inputs))
-            self.last_kernel = unstarted.started(inputs, own_variance)
+            self.last_kernel = unstarted._started_at(inputs, own_variance)
         self.evidence = Evidence(likelihood.n_outputs, self.basis.size, likelihood.unit)
         self.seed = int(sampler.generator.integers(2**63))
         self.recipe = Recipe(rate=0.06, window=50, tolerance=2e-3 * likelihood.slack, least_gain=1.0)
@@ -167,12 +116,14 @@ class InducingDeepGP(Model):
         return [*self.parameters(), self.evidence.precision]
 
     def fit(self, x: Tensor, y: Tensor, run: Run, batch_size: int | None) -> None:
-        self._condition(x, y, min(len(x), START_ROWS), passes=3, afresh=True)
+        with run.interruptible():
+            self._condition(x, y, min(len(x), START_ROWS), passes=3, afresh=True)
         super().fit(x, y, run, batch_size)
         # A small table is repeated, to average over its rows' hidden values.
         repeats = min(max(2 * START_ROWS // len(x), 1), 16) if self.hidden else 1
         passes = min(max(20_000 // len(x), 1), 4) if run.steps else 10
-        self._condition(x, y, rows_in_time(run, batch_size or self.batch_size, repeats * len(x)), passes)
+        with run.interruptible():
+            self._condition(x, y, rows_in_time(run, batch_size or self.batch_size, repeats * len(x)), passes)
 
     def posterior(self, x: Tensor, y: Tensor) -> "InducingPosterior":
         return InducingPosterior(self)
@@ -188,14 +139,16 @@ class InducingDeepGP(Model):
 
         self.evidence.fit(self.likelihood, anchors[-1].own, batches, passes, afresh)
 
-    def _last_rows(self, anchors: list[Anchor], values: list[Any], x: Tensor, dtype: torch.dtype) -> Rows:
+    def _last_rows(
+        self, anchors: list[Anchor], values: list[Any], x: Tensor, dtype: torch.dtype
+    ) -> PriorRows:
         inputs = x
         h = passed = self.passed_on(x)
         for layer, anchor, v in zip(self.hidden, anchors, values, strict=False):
             h = h @ layer.linear + sampled(*layer.moments(anchor, inputs, v, dtype))
             inputs = torch.cat([h, passed], 1)
         cross, diagonal = self.last_kernel.forward(inputs, anchors[-1].points), self.last_kernel.diag(inputs)
-        return Rows(cross, diagonal, self.mean(x))
+        return PriorRows(cross, diagonal, self.mean(x))
 
 
 class InducingPosterior(Posterior):
@@ -231,10 +184,11 @@ class InducingPosterior(Posterior):
     def components(self, x: Tensor) -> list[Moments]:
         kernel = self.model.last_kernel
         terms = [
-            Sum([part], [weight]) for part, weight in zip(kernel.parts, kernel.weight_parameters, strict=True)
+            Sum([part], [weight])
+            for part, weight in zip(kernel.parts, kernel._weight_parameters, strict=True)
         ]
         by_draw = [[self._moments(term, h) for term in terms] for h in self._last_inputs(x)]
-        return [stacked(iter(term)) for term in zip(*by_draw, strict=True)]
+        return [stacked(term) for term in zip(*by_draw, strict=True)]
 
     def joint(self, x: Tensor) -> Iterator[Moments]:
         kernel, q = self.model.last_kernel, self.conditional

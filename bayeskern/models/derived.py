@@ -28,7 +28,7 @@ class Averaged(Posterior):
             model = shallow_copy(bind(self.model, bindings))
             own = weights.draws(model.kernel, self.count)[draw]
             model.kernel, model.weight_posterior = (
-                model.kernel.with_weights(map(Parameter.bound_to, own)),
+                model.kernel._with_weights(map(Parameter._bound_to, own)),
                 None,
             )
             posteriors.append(model.posterior(*self.data))
@@ -88,8 +88,8 @@ class Adjusted(Posterior):
     def including(self, columns: Sequence[Column]) -> Posterior:
         return Adjusted(self.inner.including(columns), self.gain, self.variance, self.curve)
 
-    def noise(self, x: Tensor, means: Tensor, known: Tensor | None = None) -> Tensor:
-        return self.curve(means) if self.curve and known is None else self.inner.noise(x, means, known)
+    def noise(self, means: Tensor, known: Tensor | None = None) -> Tensor:
+        return self.curve.at(means) if self.curve and known is None else self.inner.noise(means, known)
 
     def means(self, x: Tensor) -> Tensor:
         return self.gain * self.inner.means(x)

@@ -52,12 +52,13 @@ def fit_with_early_stopping(model: Model, x: Tensor, y: Tensor, run: Run, batch_
     best, predictions = snapshot(model), [first.predictions(model)]
     # One fold of a small table gives too few errors, and its best state is a lucky one.
     for done, fold in enumerate(others):
-        if (seconds := (limit - run.seconds) / (len(others) - done)) > 0:
-            rerun = Run(math.ceil(LANDING_COST * steps), seconds, verbose=False)
+        if (seconds := (limit - run.seconds) / (len(others) - done)) > 0 and not run.is_interrupted:
+            rerun = run.aside(math.ceil(LANDING_COST * steps), seconds)
             rerun.is_guarded = True
-            restore(model, start)
-            model.fit(*fold.training, rerun, batch_size)
-            predictions.append(fold.predictions(model))
+            with rerun.interruptible():
+                restore(model, start)
+                model.fit(*fold.training, rerun, batch_size)
+                predictions += [] if rerun.is_interrupted else [fold.predictions(model)]
     restore(model, best)
     # As noise, it also smooths the mean.
     excess = model.likelihood.absorb(_excess_variance(model.likelihood, predictions))
@@ -89,19 +90,19 @@ def _shuffled(x: Tensor, y: Tensor) -> Tensor:
 
 def _train_until_best(model: Model, fold: _Fold, run: Run, batch_size: int | None) -> int:
     """Leaves the model in the state that best predicts the held-out rows, and returns that state's step."""
-    lowest, best, best_step = math.inf, snapshot(model), 1
+    best = run.journal.entry("early stopping")
+    best.update(best or {"loss": math.inf, "state": snapshot(model), "step": 1})
 
     def held_out_loss() -> float:
-        nonlocal lowest, best, best_step
-        if (loss := _loss(model.likelihood, *fold.predictions(model))) < lowest:
-            lowest, best, best_step = loss, snapshot(model), run.steps
+        if (loss := _loss(model.likelihood, *fold.predictions(model))) < best["loss"]:
+            best.update(loss=loss, state=snapshot(model), step=run.steps)
         return loss
 
     run.is_guarded, run.held_out_loss = True, held_out_loss
     model.fit(*fold.training, run, batch_size)
     held_out_loss()
-    restore(model, best)
-    return best_step
+    restore(model, best["state"])
+    return best["step"]
 
 
 def _excess_variance(likelihood: Likelihood, predictions: list[tuple[Tensor, ...]]) -> float:

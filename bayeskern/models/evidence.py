@@ -16,13 +16,13 @@ from torch.distributions import MultivariateNormal, register_kl
 
 from bayeskern.inference.isolation import is_isolated
 from bayeskern.linalg.cholesky import invert_lower, ridged_cholesky
+from bayeskern.models.conditional import Conditional
 from bayeskern.models.likelihoods import Likelihood
-from bayeskern.models.posterior import Conditional
 from bayeskern.models.whitened import Marginals, Statistics, Whitened
 from bayeskern.workers import team
 
 
-class Rows(NamedTuple):
+class PriorRows(NamedTuple):
     """Some rows under the prior."""
 
     cross: Tensor  # cov(f, u)
@@ -30,7 +30,7 @@ class Rows(NamedTuple):
     offset: Tensor  # E f
 
 
-Batch = tuple[Rows, Tensor, Tensor, float]  # with its x, its y and the scale at which it counts
+Batch = tuple[PriorRows, Tensor, Tensor, float]  # with its x, its y and the scale at which it counts
 
 
 class Update(NamedTuple):
@@ -58,7 +58,7 @@ class Evidence(nn.Module):
         self.register_buffer("precision", torch.zeros(outputs, size, size, dtype=torch.float64))
 
     def model(
-        self, name: str, own: Tensor, rows: Rows, likelihood: Likelihood, dtype: torch.dtype
+        self, name: str, own: Tensor, rows: PriorRows, likelihood: Likelihood, dtype: torch.dtype
     ) -> tuple[Tensor, Tensor, Update | None]:
         """The means and variances of f, given the site v, where u = Lv and LLᵀ is `own`.
 

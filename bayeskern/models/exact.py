@@ -14,9 +14,11 @@ from bayeskern.kernels.base import Kernel
 from bayeskern.linalg.cholesky import inverse_, solve_lower
 from bayeskern.linalg.marginal import log_marginal, noisy_cholesky
 from bayeskern.models.basis import Points
+from bayeskern.models.conditional import Conditional, Predictor, SeparatePredictors
 from bayeskern.models.likelihoods import Gaussian
-from bayeskern.models.posterior import Conditional, Moments, Predictor, SeparatePredictors, ShallowPosterior
+from bayeskern.models.posterior import Moments
 from bayeskern.models.shallow import ShallowModel
+from bayeskern.models.shallow_posterior import ShallowPosterior
 from bayeskern.parameters import Parameter
 
 
@@ -57,7 +59,7 @@ class ExactGP(ShallowModel):
         return mean[:, None], (total - marginal.noise).clamp_min(0)[:, None]
 
     def _joint(self, weights: Tensor, x: Tensor, noise: Tensor) -> "Marginal | Columns":
-        kernel, mean = self.kernel.with_weights(map(Parameter.bound_to, weights)), self.mean(x)
+        kernel, mean = self.kernel._with_weights(map(Parameter._bound_to, weights)), self.mean(x)
         if (scales := self.likelihood.scales) is None:
             return self._marginal(kernel, x, mean[:, 0], noise)
         pairs = zip(mean.mT, (noise / scales.square()).mT, strict=True)

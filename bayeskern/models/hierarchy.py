@@ -68,6 +68,6 @@ def _bindings(kernel: Kernel, raw: Tensor) -> Bindings:
     learned = _learned(kernel)
     parts = raw.split([parameter.start.numel() for parameter in learned])
     return [
-        (p, Parameter.bound_to(bind(p, [(p.raw, part.view_as(p.start))]).value))  # type: ignore[list-item]
+        (p, Parameter._bound_to(bind(p, [(p.raw, part.view_as(p.start))]).value))  # type: ignore[list-item]
         for p, part in zip(learned, parts, strict=True)
     ]

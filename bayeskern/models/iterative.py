@@ -65,17 +65,20 @@ class IterativeGP(ExactGP):
             generator = torch.Generator().manual_seed(self.seed)
             sample = torch.cat(clusters(self.kernel, x, CLUSTER, size // CLUSTER, generator))
         if not self.is_warm:
-            sample_run = Run(SAMPLE_STEPS, SAMPLE_TIME * run.max_time, verbose=False)
+            sample_run = run.aside(SAMPLE_STEPS, SAMPLE_TIME * run.max_time)
             exact.fit(x[sample], y[sample], sample_run, batch_size)
-            _leave_plateaus(exact, x[sample], y[sample], run)
+            with sample_run.interruptible():
+                _leave_plateaus(exact, x[sample], y[sample], run)
             _leave_rounding(exact, x, y)
-        full = Objective(self, x, y)
+        if run.is_interrupted:
+            return None
+        full = Objective(self, x, y, run.journal)
         learned = sum(parameter.numel() for parameter in full.parameters)
         if self.weight_posterior is not None or learned > MAX_NEWTON_PARAMETERS:
             svi(self, x, y, run, len(x))
         elif learned:
             limit = max(MAX_CONDITION, _condition(self, x, y))
-            part = Objective(exact, x[sample], y[sample])
+            part = Objective(exact, x[sample], y[sample], run.journal)
             newton(full, part, run, self.recipe.tolerance, lambda: _condition(self, x, y) <= limit)
         else:
             run.stopped_by = "convergence"

@@ -84,4 +84,4 @@ class IterativePosterior(Posterior):
         """The sum of these terms under each draw of the weights."""
         kernel = self.model.kernel
         chosen = kernel._with_parts(kernel.parts[terms])
-        return [chosen.with_weights(map(Parameter.bound_to, weights[terms])) for weights in self.weights]
+        return [chosen._with_weights(map(Parameter._bound_to, weights[terms])) for weights in self.weights]

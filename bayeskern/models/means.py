@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bayeskern.kernels.inputs import apply_to_rows, require_row_by_row
+from bayeskern.kernels.warp import apply_to_rows, require_row_by_row
 from bayeskern.models.likelihoods import Likelihood
 from bayeskern.parameters import Parameter, fixed
 from bayeskern.table import Column
@@ -25,6 +25,7 @@ class ModuleMean(nn.Module):
     """The module speaks in the user's units."""
 
     scales: Tensor | None
+    _users_code = ("module",)
 
     def __init__(self, module: nn.Module, scales: Tensor | None) -> None:
         super().__init__()
@@ -39,7 +40,7 @@ class ModuleMean(nn.Module):
         return mean if self.scales is None else mean / self.scales
 
     def check(self, x: Tensor, columns: Sequence[Column]) -> None:
-        require_row_by_row(self.module, x)
+        self._probe = require_row_by_row(self.module, x)
         # Text reaches a module as huge codes, on which arithmetic means nothing.
         values = self(x)
         for position, column in enumerate(columns):

@@ -39,7 +39,7 @@ class NoiseCurve(NamedTuple):
     log_noises: Tensor
     average: float  # over the training rows
 
-    def __call__(self, mean: Tensor) -> Tensor:
+    def at(self, mean: Tensor) -> Tensor:
         return (_hats(mean, self.low, self.high, len(self.log_noises)) @ self.log_noises).exp()
 
 

@@ -1,4 +1,4 @@
-"""A second start for a GP that has taken fast variation for noise."""
+"""What exact and sparse GPs share: where a fit starts, and starts again."""
 
 import copy
 import math
@@ -29,7 +29,7 @@ class ShallowModel(Model):
         start = snapshot(self)
         self._optimise(x, y, run, batch_size)
         may_restart = run.stopped_by == "convergence" and run.spent < 0.5 and not run.is_guarded
-        if may_restart and self._take_shorter_start(start, x, y):
+        if may_restart and self._take_shorter_start(start, x, y, run):
             run.stopped_by = None
             self._optimise(x, y, run, batch_size)
 
@@ -40,7 +40,7 @@ class ShallowModel(Model):
             raw.clamp_(max=LONGEST)
         noise = self.likelihood.latent_noise
         for weight, diagonal in zip(
-            self.kernel.weight_parameters, self.kernel.mean_diagonals(x), strict=True
+            self.kernel._weight_parameters, self.kernel._mean_diagonals(x), strict=True
         ):
             if weight.raw is not None and weight.prior is None and (variance := weight.value * diagonal) > 0:
                 weight.raw.add_((FAINTEST * noise / variance).log().clamp_min(0))
@@ -56,18 +56,20 @@ class ShallowModel(Model):
         return team().agreed(float(elbo(self, x, y, len(x)).loss()))
 
     @torch.no_grad()
-    def _take_shorter_start(self, start: list[Tensor], x: Tensor, y: Tensor) -> bool:
+    def _take_shorter_start(self, start: list[Tensor], x: Tensor, y: Tensor, run: Run) -> bool:
         if not (raws := self._guessed_lengthscales()):
             return False
         x, y = _trial_rows(x, y)
         best = converged = snapshot(self)
-        lowest = self._trial_loss(x, y) - MARGIN
-        for shrinkage in SHRINKAGES:
-            restore(self, start)
-            for raw in raws:
-                raw -= math.log(shrinkage)
-            if (loss := self._trial_loss(x, y)) < lowest:
-                best, lowest = snapshot(self), loss
+        with run.interruptible():
+            lowest = self._trial_loss(x, y) - MARGIN
+            for shrinkage in SHRINKAGES:
+                restore(self, start)
+                for raw in raws:
+                    raw -= math.log(shrinkage)
+                if (loss := self._trial_loss(x, y)) < lowest:
+                    best, lowest = snapshot(self), loss
+        best = converged if run.is_interrupted else best
         restore(self, best)
         return best is not converged
 

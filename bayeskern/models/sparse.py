@@ -12,10 +12,12 @@ from bayeskern.inference.schedule import Recipe
 from bayeskern.kernels.sum import Sum, weighted_sum
 from bayeskern.linalg.cholesky import RIDGE, ridged_cholesky
 from bayeskern.models.basis import Basis
-from bayeskern.models.evidence import Batch, Evidence, Rows, Update
+from bayeskern.models.conditional import Predictor
+from bayeskern.models.evidence import Batch, Evidence, PriorRows, Update
 from bayeskern.models.likelihoods import Likelihood
-from bayeskern.models.posterior import Moments, Predictor, ShallowPosterior
+from bayeskern.models.posterior import Moments
 from bayeskern.models.shallow import ShallowModel
+from bayeskern.models.shallow_posterior import ShallowPosterior
 from bayeskern.models.weights import WeightPosterior
 
 
@@ -64,10 +66,12 @@ class SparseGP(ShallowModel):
         return [*self.parameters(), self.evidence.precision]
 
     def _optimise(self, x: Tensor, y: Tensor, run: Run, batch_size: int | None) -> None:
-        self._condition(x, y, min(len(x), 4 * self.batch_size), passes=3, afresh=True)
+        with run.interruptible():
+            self._condition(x, y, min(len(x), 4 * self.batch_size), passes=3, afresh=True)
         super()._optimise(x, y, run, batch_size)
         rows = rows_in_time(run, batch_size or self.batch_size, len(x))
-        self._condition(x, y, rows, passes=min(max(20_000 // len(x), 1 if run.steps else 10), 30))
+        with run.interruptible():
+            self._condition(x, y, rows, passes=min(max(20_000 // len(x), 1 if run.steps else 10), 30))
 
     def _trial_loss(self, x: Tensor, y: Tensor) -> float:
         self._condition(x, y, len(x), passes=6, afresh=True)
@@ -108,6 +112,6 @@ class SparseGP(ShallowModel):
     def _own(self, weights: Tensor) -> Tensor:
         return weighted_sum(weights, self.basis.own())
 
-    def _prior(self, weights: Tensor, x: Tensor, dtype: torch.dtype) -> tuple[Tensor, Rows]:
+    def _prior(self, weights: Tensor, x: Tensor, dtype: torch.dtype) -> tuple[Tensor, PriorRows]:
         own, cross, diagonal = self.basis.mixed(weights, x, dtype)
-        return own, Rows(cross, diagonal, self.mean(x))
+        return own, PriorRows(cross, diagonal, self.mean(x))

@@ -16,8 +16,9 @@ from torch.distributions import Distribution, register_kl
 
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.kernels.sum import Sum
-from bayeskern.linalg.geometry import NEGLIGIBLE
+from bayeskern.linalg.geometry import divisor
 from bayeskern.models.hierarchy import Hierarchy
+from bayeskern.table import thinned
 
 
 class WeightPrior:
@@ -106,7 +107,7 @@ class WeightPosterior(nn.Module):
         super().__init__()
         self.hierarchy = hierarchy
         self.prior, self.variance = PRIORS[prior](), variance
-        self.register_buffer("rows", x[:: math.ceil(len(x) / 4096)].clone())
+        self.register_buffer("rows", thinned(x, 4096).clone())
         size = n_kernels + self.prior.extra_dimensions
         self.loc = nn.Parameter(x.new_zeros(size))
         self.log_scale = nn.Parameter(x.new_full((size,), math.log(0.3)))
@@ -138,10 +139,8 @@ class WeightPosterior(nn.Module):
         return self.log_scale.exp()[:, None] * (below + torch.diag(torch.ones_like(self.loc)))
 
     def _weights(self, kernel: Sum, sites: dict[str, Tensor]) -> Tensor:
-        diagonals = kernel.mean_diagonals(self.rows)
-        return (
-            self.variance * self.prior.variances(**sites) / diagonals.where(diagonals > NEGLIGIBLE**0.5, 1.0)
-        )
+        diagonals = kernel._mean_diagonals(self.rows)
+        return self.variance * self.prior.variances(**sites) / divisor(diagonals)
 
 
 class _HalfCauchy(dist.HalfCauchy):

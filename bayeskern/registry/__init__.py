@@ -2,10 +2,10 @@
 
 from typing import Any, TypeVar
 
-from bayeskern.registry.catalogue import Catalogue
+from bayeskern.registry.catalogue import Catalogue, Provider
 from bayeskern.registry.hookspecs import hookimpl
 
-__all__ = ["attribute", "available", "hookimpl", "lookup", "register"]
+__all__ = ["attribute", "available", "hookimpl", "lookup", "providers", "register"]
 
 PluginT = TypeVar("PluginT")
 _catalogue = Catalogue()
@@ -20,6 +20,10 @@ def register(plugin: PluginT) -> PluginT:
 def available(kind: str) -> list[str]:
     """The registered names of `"kernels"`, `"strategies"` or `"hyperkernels"`."""
     return _catalogue.available(kind)
+
+
+def providers() -> list[Provider]:
+    return _catalogue.providers()
 
 
 def lookup(kind: str, name: str) -> Any:

@@ -4,7 +4,7 @@ import difflib
 import threading
 import warnings
 from collections import deque
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import EntryPoint, distribution, entry_points
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -32,6 +32,15 @@ class Entry(NamedTuple):
     provider: str
 
 
+class Provider(NamedTuple):
+    """What came of one entry point."""
+
+    name: str
+    package: str
+    classes: dict[str, list[str]]  # by kind
+    faults: list[str]
+
+
 class Catalogue:
     """The classes that plugins provide. Entry points are imported at the first lookup."""
 
@@ -39,6 +48,7 @@ class Catalogue:
         self._manager = pluggy.PluginManager("bayeskern")
         self._manager.add_hookspecs(hookspecs)
         self._entries: dict[str, dict[str, Entry]] = {kind: {} for kind in KINDS}
+        self._providers: list[Provider] = []
         self._unloaded: deque[EntryPoint] | None = None
         self._lock = threading.RLock()  # re-entrant, as a plugin may look names up while it is imported
 
@@ -47,6 +57,10 @@ class Catalogue:
             raise ValueError(f"Unknown kind {kind!r}; choose from {list(KINDS)}.")
         self._load()
         return sorted(self._entries[kind])
+
+    def providers(self) -> list[Provider]:
+        self._load()
+        return self._providers
 
     def lookup(self, kind: str, name: str, error: type[Exception] = ValueError) -> Any:
         names = self.available(kind)
@@ -69,7 +83,7 @@ class Catalogue:
         with self._lock:
             provided = self._collect(plugin, provider)
             if clashes := self._clashes(provided):
-                raise ValueError(" ".join(clashes.values()) + " Rename the class.")
+                raise ValueError(" ".join(clashes) + " Rename the class.")
             for (kind, name), entry in provided.items():
                 self._entries[kind][name] = entry
 
@@ -83,17 +97,20 @@ class Catalogue:
                 self._load_one(self._unloaded.popleft())
 
     def _load_one(self, point: EntryPoint) -> None:
-        provider = f"{point.name!r} ({point.value})"
+        provider, package = f"{point.name!r} ({point.value})", point.dist or distribution("bayeskern")
+        outcome = Provider(point.name, f"{package.name} {package.version}", {}, [])
+        self._providers.append(outcome)
         try:
             provided = self._collect(point.load(), provider)
-        except Exception as error:
-            warnings.warn(f"The bayeskern plugin {provider} failed to load: {error!r}", stacklevel=2)
-            return
-        clashes = self._clashes(provided)
+        except (Exception, SystemExit) as error:
+            provided = {}
+            outcome.faults.append(f"The bayeskern plugin {provider} failed to load: {error!r}")
+        outcome.faults.extend(f"{clash} The first is used." for clash in self._clashes(provided))
         for (kind, name), entry in provided.items():
-            self._entries[kind].setdefault(name, entry)
-        for clash in clashes.values():
-            warnings.warn(f"{clash} The first is used.", stacklevel=2)
+            if self._entries[kind].setdefault(name, entry).cls is entry.cls:
+                outcome.classes.setdefault(kind, []).append(name)
+        for fault in outcome.faults:
+            warnings.warn(fault, stacklevel=2)
 
     def _collect(self, plugin: Any, provider: str) -> dict[tuple[str, str], Entry]:
         """Call one plugin's hooks alone, so that a fault or a class is traced to its provider."""
@@ -115,13 +132,13 @@ class Catalogue:
                 provided[kind, cls.__name__] = Entry(cls, provider)
         return provided
 
-    def _clashes(self, provided: dict[tuple[str, str], Entry]) -> dict[str, str]:
+    def _clashes(self, provided: dict[tuple[str, str], Entry]) -> list[str]:
         # The same provider may replace its class: a notebook cell is often run twice.
-        return {
-            name: f"The {KINDS[kind].noun} {name!r} is provided by both {old.provider} and {new.provider}."
+        return [
+            f"The {KINDS[kind].noun} {name!r} is provided by both {old.provider} and {new.provider}."
             for (kind, name), new in provided.items()
             if (old := self._entries[kind].get(name, new)).cls is not new.cls and old.provider != new.provider
-        }
+        ]
 
 
 def _plugin_for(cls: type) -> SimpleNamespace:

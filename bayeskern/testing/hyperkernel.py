@@ -1,7 +1,6 @@
 """`check_hyperkernel`."""
 
 import copy
-import pickle
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +9,15 @@ import torch
 from torch import Tensor
 
 from bayeskern.mkl.hyperkernel import Hyperkernel
-from bayeskern.testing.verdicts import TOLERANCE, checking, close, require
+from bayeskern.testing.verdicts import (
+    TOLERANCE,
+    checking,
+    close,
+    require,
+    require_any_device,
+    require_same_pickled,
+    require_shape,
+)
 
 ROWS = 12
 
@@ -47,9 +54,7 @@ def _matrix(h: Hyperkernel, x: Tensor) -> Tensor:
 
 def _shape(h: Hyperkernel, x: Tensor) -> None:
     for left, right in ((x, x), (x[:3], x[:2]), (x[:1], x)):
-        matrix, shape = h.forward(left, left.flip(0), right, right.flip(0)), (len(left), len(right))
-        require(matrix.shape == shape, f"forward gave the shape {tuple(matrix.shape)}, not {shape}.")
-        require(matrix.dtype == x.dtype, f"forward gave the dtype {matrix.dtype} for float64 inputs.")
+        require_shape(h.forward(left, left.flip(0), right, right.flip(0)), left, right)
 
 
 def _finite(h: Hyperkernel, x: Tensor) -> None:
@@ -81,18 +86,16 @@ def _definiteness(h: Hyperkernel, x: Tensor) -> None:
 
 
 def _device(h: Hyperkernel, x: Tensor) -> None:
-    if torch.cuda.is_available():
-        close(_matrix(copy.deepcopy(h).cuda(), x.cuda()).cpu(), _matrix(h, x), "CUDA gives other values")
+    require_any_device(h, x, _matrix)
 
 
 def _copying(h: Hyperkernel, x: Tensor) -> None:
-    if "<locals>" not in type(h).__qualname__:
-        close(_matrix(pickle.loads(pickle.dumps(h)), x), _matrix(h, x), "a pickled copy differs")
+    require_same_pickled(h, lambda copied: _matrix(copied, x))
 
 
 _CHECKS: dict[str, Callable[[Hyperkernel, Tensor], None]] = {
     "shape": _shape,
-    "finiteness": _finite,
+    "finite values": _finite,
     "symmetry": _symmetry,
     "consistency": _consistency,
     "definiteness": _definiteness,

@@ -1,7 +1,6 @@
 """`check_kernel`."""
 
 import copy
-import pickle
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +13,15 @@ from bayeskern.kernels.composite import Composite
 from bayeskern.kernels.reading import read
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.kernels.sum import Sum
-from bayeskern.testing.verdicts import TOLERANCE, checking, close, require
+from bayeskern.testing.verdicts import (
+    TOLERANCE,
+    checking,
+    close,
+    require,
+    require_any_device,
+    require_same_pickled,
+    require_shape,
+)
 
 
 def check_kernel(kernel: Kernel, X: Any = None) -> None:
@@ -49,9 +56,7 @@ def _encoding(kernel: Kernel, X: Any) -> None:
 
 def _shape(kernel: Kernel, x: Tensor) -> None:
     for left, right in ((x, x), (x[:3], x[:2]), (x[:1], x)):
-        matrix, shape = kernel.forward(left, right), (len(left), len(right))
-        require(matrix.shape == shape, f"forward gave the shape {tuple(matrix.shape)}, not {shape}.")
-        require(matrix.dtype == x.dtype, f"forward gave the dtype {matrix.dtype} for float64 inputs.")
+        require_shape(kernel.forward(left, right), left, right)
 
 
 def _finite(kernel: Kernel, x: Tensor) -> None:
@@ -128,14 +133,8 @@ def _gradient(kernel: Kernel, x: Tensor) -> None:
 
 
 def _device(kernel: Kernel, x: Tensor) -> None:
-    """The meta device stands in for a GPU: it has no data, but it refuses to mix with CPU tensors."""
-    moved, rows = copy.deepcopy(kernel).to("meta"), x.to("meta")
-    try:
-        results = moved.forward(rows, rows), moved.diag(rows)
-    except (RuntimeError, TypeError) as error:
-        require("device" not in str(error) or "numpy" in str(error), f"{error} Use x.device, or a buffer.")
-        return  # the kernel reads its inputs' values, which the meta device cannot show
-    require(all(result.is_meta for result in results), "the result is not on the inputs' device.")
+    require_any_device(kernel, x, lambda k, rows: k.forward(rows, rows))
+    require_any_device(kernel, x, lambda k, rows: k.diag(rows))
 
 
 def _shortcuts(kernel: Kernel, x: Tensor) -> None:
@@ -166,10 +165,7 @@ def _outer(kernel: Kernel, x: Tensor) -> None:
 
 
 def _copying(kernel: Kernel, x: Tensor) -> None:
-    if "<locals>" not in "".join(type(module).__qualname__ for module in kernel.modules()):
-        close(
-            pickle.loads(pickle.dumps(kernel)).forward(x, x), kernel.forward(x, x), "a pickled copy differs"
-        )
+    require_same_pickled(kernel, lambda k: k.forward(x, x))
     for part in kernel.modules():
         if isinstance(part, Kernel) and not isinstance(part, Composite):
             type(part)(**part.get_params(deep=False))  # grid search rebuilds it from its recorded arguments
@@ -177,7 +173,7 @@ def _copying(kernel: Kernel, x: Tensor) -> None:
 
 @torch.no_grad()
 def _starting_values(kernel: Kernel, x: Tensor) -> None:
-    started = Sum.of(copy.deepcopy(kernel)).started(x, 1.0)
+    started = Sum._of(copy.deepcopy(kernel))._started_at(x, 1.0)
     _finite(started, x)
     _definiteness(started, x)
 

@@ -1,10 +1,12 @@
-"""How a check fails: with an `AssertionError` that names the class, the property and the fault."""
+"""What the kits share. A check fails with an `AssertionError` that names the class, property and fault."""
 
-from collections.abc import Iterator
+import copy
+import pickle
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 TOLERANCE = 1e-7  # relative to the largest entry
 
@@ -30,3 +32,24 @@ def close(actual: Tensor, expected: Tensor, fault: str, tolerance: float = TOLER
 def require(condition: Any, fault: str) -> None:
     if not condition:
         raise AssertionError(fault)
+
+
+def require_shape(matrix: Tensor, left: Tensor, right: Tensor) -> None:
+    shape = len(left), len(right)
+    require(matrix.shape == shape, f"forward gave the shape {tuple(matrix.shape)}, not {shape}.")
+    require(matrix.dtype == left.dtype, f"forward gave the dtype {matrix.dtype} for float64 inputs.")
+
+
+def require_same_pickled(module: nn.Module, matrix: Callable[[Any], Tensor]) -> None:
+    if not any("<locals>" in type(part).__qualname__ for part in module.modules()):
+        close(matrix(pickle.loads(pickle.dumps(module))), matrix(module), "a pickled copy differs")
+
+
+def require_any_device(module: nn.Module, x: Tensor, values: Callable[[Any, Tensor], Tensor]) -> None:
+    """The meta device stands in for a GPU: it has no data, but it refuses to mix with CPU tensors."""
+    try:
+        result = values(copy.deepcopy(module).to("meta"), x.to("meta"))
+    except (RuntimeError, TypeError) as error:
+        require("device" not in str(error) or "numpy" in str(error), f"{error} Use x.device, or a buffer.")
+        return  # it reads its inputs' values, which the meta device cannot show
+    require(result.is_meta, "the result is not on the inputs' device.")

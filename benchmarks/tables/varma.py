@@ -21,7 +21,7 @@ UNIFORM = [(94.6, 2.0), (89.9, 2.5)]
 
 def product(X, y, learn=True):
     model = bk.MKLClassifier(*((None, "GMKL") if learn else ([RBF()], "Uniform")), verbose=False).fit(X, y)
-    return model, pd.Series(model.fit_report_.column_weights) if learn else None
+    return model, model.fit_report_.column_weights if learn else None
 
 
 def total(X, y, learn=True):

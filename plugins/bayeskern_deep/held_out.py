@@ -1,8 +1,7 @@
 """Training a hierarchical Gaussian kernel with its machine (Steinwart, Thomann & Schmid 2016)."""
 
 import copy
-from dataclasses import dataclass
-from numbers import Real
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 import torch
@@ -30,17 +29,20 @@ class HeldOutDescent(bk.Strategy):
         layerwise: whether a round moves one layer of a `HierarchicalGaussian`, in turn from the leaves up.
         learning_rate: Adam's step, which is in the logarithm of a positive parameter.
         patience: it stops once this many rounds, for each layer that moves alone, gain less than 1 %.
-        max_iter: the most rounds. In one, each of four parts of the rows is held out for a step.
+        max_steps: the most rounds. In one, each of four parts of the rows is held out for a step.
     """
 
     layerwise: bool = False
+    _: KW_ONLY
     learning_rate: float = 0.05
     patience: int = 6
-    max_iter: int = 100
+    max_steps: int = 100
 
     def learn(self, problem: bk.Problem) -> bk.Kernel:
-        patience, rounds = (checks.count(name, getattr(self, name)) for name in ("patience", "max_iter"))
-        self._check(problem)
+        patience, rounds = (checks.count(name, getattr(self, name)) for name in ("patience", "max_steps"))
+        checks.flag("layerwise", self.layerwise)
+        checks.number("learning_rate", self.learning_rate, high=1)
+        checks.limit(self, len(problem.y), MAX_ROWS, "rows", "Learn the kernel on a sample.")
         kernel = _starting_kernel(problem)
         leaves: list[Tensor] = [leaf for leaf in kernel.parameters() if leaf.requires_grad]
         judges, *parts = _partition(problem)
@@ -71,17 +73,6 @@ class HeldOutDescent(bk.Strategy):
                 optimisers[step % len(layers)].step()
         problem.report(converged=converged, objective=min(losses))
         return best
-
-    def _check(self, problem: bk.Problem) -> None:
-        if not isinstance(self.layerwise, bool | np.bool_):
-            raise ValueError(f"layerwise must be True or False; got {self.layerwise!r}.")
-        if not isinstance(self.learning_rate, Real) or not 0 < float(self.learning_rate) <= 1:
-            raise ValueError(f"learning_rate must be above 0 and at most 1; got {self.learning_rate!r}.")
-        if len(problem.y) > MAX_ROWS:
-            raise ValueError(
-                f"HeldOutDescent takes at most {MAX_ROWS:,} rows; got {len(problem.y):,}. "
-                "Learn the kernel on a sample."
-            )
 
 
 def _stalled(losses: list[float], rounds: int) -> bool:

@@ -1,4 +1,4 @@
-"""What an arc-cosine kernel becomes when it is iterated without end."""
+"""What an arc-cosine kernel becomes when it is iterated without end (Cho & Saul 2009)."""
 
 from typing import Any
 

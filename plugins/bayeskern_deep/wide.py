@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayeskern import checks, fixed
+from bayeskern import checks, fixed, geometry
 from bayeskern.kernels import ArcCosine, FeatureMap, Sampler
 from bayeskern_deep.arguments import bias
 from bayeskern_deep.contrastive import approximate_factor, exact_factor
@@ -38,14 +38,13 @@ class WideArcCosine(Pretrainable):
         bias_variance: Any = None,
     ) -> None:
         super().__init__()
-        if learning not in ("exact", "approximate"):
-            raise ValueError(f"learning must be 'exact' or 'approximate'; got {learning!r}.")
+        checks.choice("learning", learning, ["exact", "approximate"])
         if bounds is not None and not (np.shape(bounds) == (2,) and -np.inf < bounds[0] < bounds[1] < np.inf):
             raise ValueError(f"bounds must be two numbers (low, high), with low < high; got {bounds!r}.")
         self.learning, self.bounds = learning, bounds
         self.steps, self.units = checks.count("steps", steps, minimum=0), checks.count("units", units)
         self.bias_variance: Any = bias(bias_variance)
-        self.plain = ArcCosine(1, fixed(1.0), self.parameter("bias_variance"))
+        self._plain = ArcCosine(1, fixed(1.0), self.parameter("bias_variance"))
         for name in ("low", "span", "factor"):
             self.register_buffer(name, None)
 
@@ -65,20 +64,20 @@ class WideArcCosine(Pretrainable):
 
     def forward(self, x: Tensor, z: Tensor) -> Tensor:
         u = self._projected(x)
-        return self.plain.forward(u, u if z is x else self._projected(z)) / 2
+        return self._plain.forward(u, u if z is x else self._projected(z)) / 2
 
     def diag(self, x: Tensor) -> Tensor:
-        return self.plain.diag(self._projected(x)) / 2
+        return self._plain.diag(self._projected(x)) / 2
 
     def feature_map(self, x: Tensor, n_features: int, sampler: Sampler) -> FeatureMap:
-        return _HiddenUnits(self, self.plain.feature_map(self._projected(x[:1]), n_features, sampler))
+        return _HiddenUnits(self, self._plain.feature_map(self._projected(x[:1]), n_features, sampler))
 
     @torch.no_grad()
     def initialize(self, x: Tensor) -> None:
         if self.low is not None:
             return self._require_width(x)
         low, high = x.aminmax(dim=0)
-        varies = high > low
+        varies = geometry.varies(x)
         if self.bounds is not None:
             if len(outside := ((x < self.bounds[0]) | (x > self.bounds[1])).nonzero()):
                 row, column = outside[0].tolist()
@@ -128,7 +127,7 @@ class WideArcCosine(Pretrainable):
 class _HiddenUnits(FeatureMap):
     def __init__(self, kernel: WideArcCosine, plain: FeatureMap) -> None:
         super().__init__()
-        self.kernel, self.plain = kernel, plain
+        self.kernel, self._plain = kernel, plain
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.plain.forward(self.kernel._projected(x)) / 2**0.5
+        return self._plain.forward(self.kernel._projected(x)) / 2**0.5

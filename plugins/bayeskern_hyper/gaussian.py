@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 import bayeskern as bk
-from bayeskern_hyper.widths import per_column, radius
+from bayeskern.geometry import per_column, radius
 
 
 class Gaussian(bk.Hyperkernel):

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 import bayeskern as bk
-from bayeskern_hyper.widths import per_column, radius
+from bayeskern.geometry import per_column, radius
 
 
 class Harmonic(bk.Hyperkernel):

@@ -1,8 +1,8 @@
 """Ong, Smola & Williamson (2005), with a few pairs and β ≥ 0 in place of their semi-definite program."""
 
 import copy
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -30,17 +30,24 @@ class HyperkernelLearning(bk.Strategy):
         hyperkernel: an instance, or one of the names in `bayeskern.available("hyperkernels")`.
         n_pairs: the most pairs of training rows to use.
         tol: on the duality gap, relative to the objective.
-        max_iter: the most solves of the machine.
+        max_steps: the most solves of the machine.
     """
 
     hyperkernel: bk.Hyperkernel | str = "HarmonicARD"
     n_pairs: int = 50
+    _: KW_ONLY
     tol: float = 1e-4
-    max_iter: int = 200
+    max_steps: int = 200
+
+    def set_params(self, **params: Any) -> Self:
+        """As in scikit-learn; `hyperkernel__lam` also reaches a hyperkernel that was given by name."""
+        if any(name.startswith("hyperkernel__") for name in params):
+            self.hyperkernel = _fresh(params.pop("hyperkernel", self.hyperkernel))
+        return super().set_params(**params)
 
     @torch.no_grad()
     def learn(self, problem: bk.Problem) -> bk.Kernel:
-        tol, max_iter = checks.number("tol", self.tol), checks.count("max_iter", self.max_iter)
+        tol, max_steps = checks.number("tol", self.tol), checks.count("max_steps", self.max_steps)
         checks.limit(self, checks.count("n_pairs", self.n_pairs), MAX_PAIRS, "pairs", "Lower n_pairs.")
         checks.limit(self, len(problem.y), MAX_ROWS, "rows", "Use a sample, or a strategy such as LpNorm.")
         hyperkernel = _fresh(self.hyperkernel).to(problem.y.device).eval()
@@ -56,7 +63,7 @@ class HyperkernelLearning(bk.Strategy):
 
         slices, ones = problem.with_kernels([kernel(unit) for unit in np.eye(len(z))]), np.ones(len(z))
         start = ones / float(slices.gram(ones).diagonal().mean())
-        return kernel(_minimise(slices, factor.cpu().numpy(), start, tol, max_iter))
+        return kernel(_minimise(slices, factor.cpu().numpy(), start, tol, max_steps))
 
 
 class Point(NamedTuple):
@@ -68,7 +75,7 @@ class Point(NamedTuple):
     pull: np.ndarray
 
 
-def _minimise(slices: bk.Problem, L: np.ndarray, start: np.ndarray, tol: float, max_iter: int) -> np.ndarray:
+def _minimise(slices: bk.Problem, L: np.ndarray, start: np.ndarray, tol: float, max_steps: int) -> np.ndarray:
     """Projected gradient descent in u. In β it would crawl, as similar slices make H nearly singular."""
 
     def at(beta: np.ndarray) -> Point:
@@ -93,7 +100,7 @@ def _minimise(slices: bk.Problem, L: np.ndarray, start: np.ndarray, tol: float, 
     # A constant target, or a constant table, leaves nothing to learn.
     lower = lower_bound(best) if penalty * best.u @ best.u > 1e-12 * abs(best.J) else value(best)
     step, solves = 0.5, 1
-    while value(best) - lower > tol * abs(value(best)) and solves < max_iter and step > SHORTEST_STEP:
+    while value(best) - lower > tol * abs(value(best)) and solves < max_steps and step > SHORTEST_STEP:
         trial = at(nearest(best.u + step * (best.pull / (2 * penalty) - best.u)))
         lower, solves = max(lower, lower_bound(trial)), solves + 1
         if value(trial) < value(best):

@@ -34,11 +34,11 @@ class Search:
         self,
         problem: bk.Problem,
         tol: float,
-        max_iter: int,
+        max_steps: int,
         support: Callable[[np.ndarray], float] = lambda q: math.inf,
     ) -> None:
         self.problem, self.support = problem, support
-        self.tol, self.steps_left = checks.number("tol", tol), checks.count("max_iter", max_iter)
+        self.tol, self.steps_left = checks.number("tol", tol), checks.count("max_steps", max_steps)
         self.best = Point(np.empty(0), math.inf, 0.0, np.empty(0))
         self.lower = -math.inf
 

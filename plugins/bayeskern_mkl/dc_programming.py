@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import reduce
 from typing import Any
 
@@ -38,14 +38,15 @@ class DCProgramming(bk.Strategy):
             columns are standardised, and the range comes from the distances between rows.
         groups: up to four lists of columns, each with its own lengthscale. By default all share one.
         tol: on the duality gap, relative to the objective.
-        max_iter: the most rounds, each of which adds a kernel.
+        max_steps: the most rounds, each of which adds a kernel.
         max_cells: the most pieces into which a round may cut the box. The gap holds whatever the budget.
     """
 
     lengthscales: Any = None
     groups: Sequence[Sequence[str | int]] | None = None
+    _: KW_ONLY
     tol: float = 5e-3
-    max_iter: int = 50
+    max_steps: int = 50
     max_cells: int = 10_000
 
     def learn(self, problem: bk.Problem) -> bk.Kernel:
@@ -59,7 +60,7 @@ class DCProgramming(bk.Strategy):
 
         typical = 1 / (len(views) * distances.mean((1, 2)).cpu().numpy()).clip(min=1e-300)
         atoms, weights, lower = [tuple(typical.clip(low, high).tolist())], np.ones(1), -math.inf
-        for rounds_left in reversed(range(checks.count("max_iter", self.max_iter))):
+        for rounds_left in reversed(range(checks.count("max_steps", self.max_steps))):
             weights, solution = _mix(problem, [decay(atom, distances) for atom in atoms], weights, tol / 4)
             atoms = [atom for atom, weight in zip(atoms, weights, strict=True) if weight]
             weights = weights[weights > 0]
@@ -86,7 +87,7 @@ class DCProgramming(bk.Strategy):
         gap, lengthscales = max(solution.objective - lower, 0.0), np.sqrt(0.5 / np.array(atoms))
         problem.report(
             converged=gap <= slack,
-            stopped_by="max_cells" if rounds_left else "max_iter",
+            stopped_by="max_cells" if rounds_left else "max_steps",
             duality_gap=gap,
             lengthscales=lengthscales,
         )

@@ -22,7 +22,7 @@ def descend(
     project: Callable[[np.ndarray], np.ndarray],
     *,
     tol: float,
-    max_iter: int,
+    max_steps: int,
     reach: float,
 ) -> np.ndarray:
     """A local minimum over the convex set that `project` maps to. Every recorded step lowers the value.
@@ -31,13 +31,13 @@ def descend(
         tol: it has converged once `PATIENCE` steps together gain less than this share of the value.
         reach: the most that one coordinate moves in a step. The first step is half as long.
     """
-    tol, max_iter = checks.number("tol", tol), checks.count("max_iter", max_iter)
+    tol, max_steps = checks.number("tol", tol), checks.count("max_steps", max_steps)
     x = project(start)
     value, gradient_there = objective(x)
     gradient, values = gradient_there(), [value]
     problem.record(value)
     rate, converged = reach / 2 / (np.abs(gradient).max(initial=0) or 1.0), False
-    while not converged and len(values) <= max_iter:
+    while not converged and len(values) <= max_steps:
         step = project(x - rate * gradient) - x
         step *= reach / max(reach, np.abs(step).max(initial=0))
         found = _line_search(objective, x, step, value, gradient @ step)

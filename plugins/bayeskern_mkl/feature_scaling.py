@@ -1,10 +1,11 @@
 """Grandvalet & Canu (2002)."""
 
 from bisect import bisect
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 
 import numpy as np
+import pandas as pd
 from torch import Tensor
 
 import bayeskern as bk
@@ -25,12 +26,13 @@ class FeatureScaling(bk.Strategy):
     Args:
         prune: the share by which dropping columns may raise the objective. Noise always lowers it a little.
         tol: it stops once five steps together lower the objective by less than this share.
-        max_iter: the most steps.
+        max_steps: the most steps.
     """
 
     prune: float = 0.05
+    _: KW_ONLY
     tol: float = 1e-4
-    max_iter: int = 200
+    max_steps: int = 200
 
     def learn(self, problem: bk.Problem) -> bk.Kernel:
         return with_ridge_checked(self._learn, problem)
@@ -61,12 +63,12 @@ class FeatureScaling(bk.Strategy):
 
         reach = max(1, live.sum() / 4)
         best = descend(
-            problem, objective, family.start, project, tol=self.tol, max_iter=self.max_iter, reach=reach
+            problem, objective, family.start, project, tol=self.tol, max_steps=self.max_steps, reach=reach
         )
         best = _pruned(objective, best, prune)
         problem.report(objective=objective(best)[0])
         scales = problem.y.new_tensor(np.sqrt(best.clip(min=0)))
-        problem.report(column_weights=dict(zip(names, scales.tolist(), strict=True)))
+        problem.report(column_weights=pd.Series(scales.tolist(), names))
         return problem.with_kernels([problem.stretched(k, scales) for k in problem.kernels]).combination(
             weights
         )

@@ -1,10 +1,11 @@
 """Generalised multiple kernel learning: Varma & Babu (2009)."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 
 import numpy as np
+import pandas as pd
 from torch import Tensor
 
 import bayeskern as bk
@@ -24,14 +25,15 @@ class GMKL(bk.Strategy):
         product: `"gaussian"`, exp(−Σ μᵢ(xᵢ − zᵢ)²), or `"polynomial"`, (1 + Σ μᵢxᵢzᵢ)^degree.
         penalty: σ, in units of J's mean slope at the start, where μ is uniform. More keeps fewer columns.
         tol: it stops once five steps together lower the objective by less than this share.
-        max_iter: the most steps.
+        max_steps: the most steps.
     """
 
     product: str = "gaussian"
     degree: int = 2
     penalty: float = 1.0
+    _: KW_ONLY
     tol: float = 1e-4
-    max_iter: int = 200
+    max_steps: int = 200
 
     def learn(self, problem: bk.Problem) -> bk.Kernel:
         return with_ridge_checked(self._learn, problem)
@@ -61,9 +63,9 @@ class GMKL(bk.Strategy):
 
         project = partial(np.maximum, 0.0)
         best = descend(
-            problem, objective, family.start, project, tol=self.tol, max_iter=self.max_iter, reach=1 / 8
+            problem, objective, family.start, project, tol=self.tol, max_steps=self.max_steps, reach=1 / 8
         )
-        problem.report(column_weights=dict(zip(coordinates.labels, best.tolist(), strict=True)))
+        problem.report(column_weights=pd.Series(best.tolist(), coordinates.labels))
         if not (kept := np.flatnonzero(best).tolist()):
             return Constant()
         kernel = RBF((2 * best[kept]) ** -0.5) if gaussian else Polynomial(degree, best[kept], 1.0, 0.0)

@@ -19,7 +19,7 @@ Estimate = Callable[[Tensor, Solution, SVM], Tensor]
 RANGE = 9.0  # how far a logarithm may move: much further, and I/C is lost in libsvm's single precision
 
 
-def minimize(problem: bk.Problem, estimate: Estimate, tol: float, max_iter: int) -> bk.Kernel:
+def minimize(problem: bk.Problem, estimate: Estimate, tol: float, max_steps: int) -> bk.Kernel:
     """Learn the kernels' parameters, their weights and C, all as logarithms.
 
     Scaling K does the same as scaling C, so the weights sum to one: that lets a given C keep its meaning.
@@ -58,7 +58,7 @@ def minimize(problem: bk.Problem, estimate: Estimate, tol: float, max_iter: int)
     start = np.r_[0.0, family.start]
     low, high = start - RANGE, start + RANGE
     best = descend(
-        problem, objective, start, lambda p: p.clip(low, high), tol=tol, max_iter=max_iter, reach=1
+        problem, objective, start, lambda p: p.clip(low, high), tol=tol, max_steps=max_steps, reach=1
     )
     svm.C = first_C * float(np.exp(best[0]))
     family.move_to(best[1:])

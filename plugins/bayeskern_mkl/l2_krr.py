@@ -1,7 +1,7 @@
 """Cortes, Mohri & Rostamizadeh (2009), "L2 regularization for learning kernels"."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -21,18 +21,21 @@ class L2KRR(bk.Strategy):
 
     Args:
         mu0: one number, or one for each kernel, in order or by name. By default the plain average.
+        radius: the largest distance |μ − μ₀|.
         tol: as in `LpNorm`. By default near the machine's accuracy.
+        max_steps: as in `LpNorm`.
     """
 
     mu0: Any = None
     radius: float = 1.0
+    _: KW_ONLY
     tol: float | None = None
-    max_iter: int = 200
+    max_steps: int = 200
 
     def learn(self, problem: bk.Problem) -> bk.Kernel:
         mu0, radius = ball(problem, self.mu0, self.radius)
         tol = TOLERANCE[problem.task] if self.tol is None else self.tol
-        search = Search(problem, tol, self.max_iter, lambda q: mu0 @ q + radius * norm(q, 2))
+        search = Search(problem, tol, self.max_steps, lambda q: mu0 @ q + radius * norm(q, 2))
         u, step = _unit(np.ones(len(mu0))), 0.5
         point = search.at(mu0 + radius * u)
         while search.goes_on and step > 1e-6:

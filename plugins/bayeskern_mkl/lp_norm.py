@@ -1,7 +1,7 @@
 """Kloft, Brefeld, Sonnenburg & Zien (2011)."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
@@ -17,18 +17,20 @@ class LpNorm(bk.Strategy):
     """Weights μ ≥ 0 with |μ|ₚ ≤ 1. p = 1 selects kernels, and a large p nears their plain sum.
 
     Args:
+        p: at least 1.
         tol: on the duality gap, relative to the objective.
-        max_iter: the most solves of the machine.
+        max_steps: the most solves of the machine.
     """
 
     p: float = 2.0
+    _: KW_ONLY
     tol: float = 1e-4
-    max_iter: int = 2000
+    max_steps: int = 2000
 
     def learn(self, problem: bk.Problem) -> bk.Kernel:
         p = self.p if self.p == math.inf else checks.number("p", self.p, 1, closed=True)
         conjugate = math.inf if p == 1 else 1 / (1 - 1 / p)
-        search = Search(problem, self.tol, self.max_iter, lambda q: norm(q, conjugate))
+        search = Search(problem, self.tol, self.max_steps, lambda q: norm(q, conjugate))
         ones = np.ones(len(problem.kernels))
         search.at(ones / norm(ones, p))
         previous, run = np.zeros(len(ones)), 0

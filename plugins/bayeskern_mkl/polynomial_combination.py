@@ -1,7 +1,7 @@
 """Cortes, Mohri & Rostamizadeh (2009), "Learning non-linear combinations of kernels"."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -17,13 +17,16 @@ class PolynomialCombination(bk.Strategy):
     """(Σ μₖkₖ)², which holds the product of every two kernels, with μ in `L2KRR`'s set. It is not convex.
 
     Args:
+        mu0, radius: as in `L2KRR`.
         tol: it stops once a few steps gain less than this share of the objective.
+        max_steps: the most steps.
     """
 
     mu0: Any = None
     radius: float = 1.0
+    _: KW_ONLY
     tol: float = 1e-6
-    max_iter: int = 200
+    max_steps: int = 200
 
     def learn(self, problem: bk.Problem) -> bk.Kernel:
         mu0, radius = ball(problem, self.mu0, self.radius)
@@ -39,6 +42,6 @@ class PolynomialCombination(bk.Strategy):
             return u / max(1.0, float(np.linalg.norm(u)))
 
         start = np.ones(len(mu0))
-        u = descend(problem, objective, start, project, tol=self.tol, max_iter=self.max_iter, reach=1.0)
+        u = descend(problem, objective, start, project, tol=self.tol, max_steps=self.max_steps, reach=1.0)
         problem.report(inner_weights=pd.Series(mu0 + radius * u, problem.names))
         return (problem.combination(mu0 + radius * u) ** 2).named("squared sum")

@@ -1,6 +1,6 @@
 """The radius-margin bound of Chapelle, Vapnik, Bousquet & Mukherjee (2002)."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import torch
 from sklearn.svm import OneClassSVM
@@ -21,16 +21,17 @@ class RadiusMargin(bk.Strategy):
 
     Args:
         tol: it stops once five steps together lower the bound by less than this share.
-        max_iter: the most steps.
+        max_steps: the most steps.
     """
 
     tasks = ("classification",)
+    _: KW_ONLY
     tol: float = 1e-4
-    max_iter: int = 200
+    max_steps: int = 200
 
     def learn(self, problem: bk.Problem) -> bk.Kernel:
         checks.limit(self, len(problem.y), MAX_ROWS, "rows", "Learn the kernel on a sample.")
-        return minimize(problem, radius_margin, self.tol, self.max_iter)
+        return minimize(problem, radius_margin, self.tol, self.max_steps)
 
 
 def radius_margin(gram: Tensor, solution: Solution, svm: SVM) -> Tensor:

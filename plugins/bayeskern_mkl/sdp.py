@@ -1,6 +1,6 @@
 """Lanckriet, Cristianini, Bartlett, El Ghaoui & Jordan (2004): signed weights."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 from scipy.linalg import eigh
@@ -24,18 +24,20 @@ class SDP(bk.Strategy):
     Cutting planes solve the semi-definite programme: each v with vᵀKv < 0 gives a linear constraint.
 
     Args:
-        trace: by default the mean of the kernels' traces. `tol` and `max_iter` are as in `LpNorm`.
+        trace: by default the mean of the kernels' traces.
+        tol, max_steps: as in `LpNorm`.
     """
 
     trace: float | None = None
+    _: KW_ONLY
     tol: float = 1e-4
-    max_iter: int = 500
+    max_steps: int = 500
 
     def learn(self, problem: bk.Problem) -> bk.Kernel:
         size, cure = len(problem.y), "For more, use SimpleMKL, whose weights are not negative."
         checks.limit(self, size, MAX_ROWS, "rows", cure)
         checks.limit(self, len(problem.kernels), MAX_KERNELS, "kernels", cure)
-        search, own = Search(problem, self.tol, self.max_iter), traces(problem)
+        search, own = Search(problem, self.tol, self.max_steps), traces(problem)
         trace = own.mean() if self.trace is None else checks.number("trace", self.trace)
         scales = np.divide(trace, own, out=np.zeros(len(own)), where=own > 0)
         centre = scales / max(np.count_nonzero(own), 1)

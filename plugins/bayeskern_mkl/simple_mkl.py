@@ -1,7 +1,7 @@
 """Rakotomamonjy, Bach, Canu & Grandvalet (2008)."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
@@ -14,13 +14,14 @@ LINE_STEPS = 12
 
 @dataclass(eq=False, repr=False)
 class SimpleMKL(bk.Strategy):
-    """Weights on the simplex, by reduced gradient descent. `tol` and `max_iter` are as in `LpNorm`."""
+    """Weights on the simplex, by reduced gradient descent. `tol` and `max_steps` are as in `LpNorm`."""
 
+    _: KW_ONLY
     tol: float = 1e-4
-    max_iter: int = 2000
+    max_steps: int = 2000
 
     def learn(self, problem: bk.Problem) -> bk.Kernel:
-        search = Search(problem, self.tol, self.max_iter, np.max)
+        search = Search(problem, self.tol, self.max_steps, np.max)
         point, length = search.at(centre_of_simplex(problem)), math.inf
         while search.goes_on:
             before = point

@@ -1,6 +1,6 @@
 """The smoothed span estimate of Chapelle, Vapnik, Bousquet & Mukherjee (2002)."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import torch
 from torch import Tensor
@@ -23,16 +23,17 @@ class SpanBound(bk.Strategy):
 
     Args:
         tol: it stops once five steps together lower the estimate by less than this share.
-        max_iter: the most steps.
+        max_steps: the most steps.
     """
 
     tasks = ("classification",)
+    _: KW_ONLY
     tol: float = 1e-3
-    max_iter: int = 200
+    max_steps: int = 200
 
     def learn(self, problem: bk.Problem) -> bk.Kernel:
         checks.limit(self, len(problem.y), MAX_ROWS, "rows", "Use RadiusMargin, or a sample.")
-        return minimize(problem, span_estimate, self.tol, self.max_iter)
+        return minimize(problem, span_estimate, self.tol, self.max_steps)
 
 
 def span_estimate(gram: Tensor, solution: Solution, svm: SVM) -> Tensor:

@@ -15,7 +15,7 @@ DENSE_SPEED = 256  # products by BLAS in the time of one sparse product
 
 
 class Counting(bk.Kernel):
-    """k = Σ φ(x) φ(z) over substructures. A subclass defines `substructures`."""
+    """k = Σ φ(x) φ(z) over substructures. A subclass defines `_substructures`."""
 
     discrete = True
     vocabulary: Tensor  # the key of each column
@@ -24,12 +24,12 @@ class Counting(bk.Kernel):
         super().__init__()
         self.register_buffer("vocabulary", torch.zeros(0, dtype=torch.int64))
 
-    def substructures(self, column: Sequence[Any]) -> tuple[np.ndarray, np.ndarray, Any]:
+    def _substructures(self, column: Sequence[Any]) -> tuple[np.ndarray, np.ndarray, Any]:
         """The row, the key and the value of each occurrence. Values of one row and key add up."""
         raise NotImplementedError
 
     def encode(self, column: Sequence[Any]) -> Tensor:
-        rows, keys, values = self.substructures(column)
+        rows, keys, values = self._substructures(column)
         known = self.vocabulary.numpy(force=True)
         places, vocabulary = pd.factorize(np.concatenate([known, keys.astype(np.uint64).view(np.int64)]))
         self.vocabulary = torch.tensor(vocabulary, device=self.vocabulary.device)

@@ -33,11 +33,12 @@ class _OnGraphs(Counting):
         self.label = label
 
     def examples(self) -> list[Any]:
+        """A few objects, for `check_kernel`."""
         import networkx as nx
 
         graphs = [nx.gnm_random_graph(size, 3 * size // 2, seed=size) for size in range(1, 9)]
         for graph in graphs:
-            nx.set_node_attributes(graph, {node: node % 2 for node in graph}, self.label)
+            nx.set_node_attributes(graph, {node: node % 2 for node in graph}, self.label or "label")
         return graphs
 
     def _union(self, column: Sequence[Any]) -> _Union:
@@ -82,7 +83,7 @@ class WeisfeilerLehman(_OnGraphs):
         super().__init__(label)
         self.rounds = checks.count("rounds", rounds, minimum=0)
 
-    def substructures(self, column: Sequence[Any]) -> tuple[np.ndarray, np.ndarray, Any]:
+    def _substructures(self, column: Sequence[Any]) -> tuple[np.ndarray, np.ndarray, Any]:
         union = self._union(column)
         labels = [union.labels]
         for _ in range(self.rounds):
@@ -99,7 +100,7 @@ class ShortestPath(_OnGraphs):
     `WeisfeilerLehman`.
     """
 
-    def substructures(self, column: Sequence[Any]) -> tuple[np.ndarray, np.ndarray, Any]:
+    def _substructures(self, column: Sequence[Any]) -> tuple[np.ndarray, np.ndarray, Any]:
         rows, labels, sources, targets = self._union(column)
         if (large := np.flatnonzero(np.bincount(rows) > MAX_PATH_NODES)).size:
             raise ValueError(

@@ -16,6 +16,7 @@ from bayeskern_structured.runs import Runs, runs
 
 class _OnSequences(Counting):
     def examples(self) -> list[str]:
+        """A few objects, for `check_kernel`."""
         return ["GATTACA", "GATTAGA", "CATTACA", "ACACACA", "TTTTTTT", "GAT", "", "AGATTAC"]
 
 
@@ -26,7 +27,7 @@ class Spectrum(_OnSequences):
         super().__init__()
         self.k = checks.count("k", k)
 
-    def substructures(self, column: Sequence[Any]) -> tuple[np.ndarray, np.ndarray, Any]:
+    def _substructures(self, column: Sequence[Any]) -> tuple[np.ndarray, np.ndarray, Any]:
         (longest,) = deque(_substrings(strings(self, column), self.k), maxlen=1)
         return longest.rows, longest.keys, 1.0
 
@@ -52,7 +53,7 @@ class WeightedDegree(_OnSequences):
         positions = range(length) if self.position is None else [self.position]
         return [WeightedDegree(self.degree, position).named(f"position {position}") for position in positions]
 
-    def substructures(self, column: Sequence[Any]) -> tuple[np.ndarray, np.ndarray, Any]:
+    def _substructures(self, column: Sequence[Any]) -> tuple[np.ndarray, np.ndarray, Any]:
         D, texts = self.degree, strings(self, column)
         if self.position is not None:
             texts = tuple(text[self.position : self.position + D] for text in texts)

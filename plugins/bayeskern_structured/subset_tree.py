@@ -40,7 +40,7 @@ class SubsetTree(Counting):
     def initialize(self, x: Tensor) -> None:
         self.parameter("decay").start_at(0.4)
 
-    def substructures(self, column: Sequence[Any]) -> tuple[np.ndarray, np.ndarray, Any]:
+    def _substructures(self, column: Sequence[Any]) -> tuple[np.ndarray, np.ndarray, Any]:
         trees = [self._nodes(row, tree) for row, tree in enumerate(column)]
         nodes = [node for tree in trees for node in tree]
         self._describe(nodes)
@@ -58,6 +58,7 @@ class SubsetTree(Counting):
         return total.view(x.shape[:-1])
 
     def examples(self) -> list[str]:
+        """A few objects, for `check_kernel`."""
         subjects = "(NP (D the) (N cat))", "(NP (D a) (N dog))", "(NP (N cats))"
         return [f"(S {a} (VP (V saw) {b}))" for a in subjects for b in subjects[:2]] + [*subjects]
 

@@ -40,24 +40,25 @@ class NGram(Counting):
         super().__init__()
         self.n, self.weighting = checks.count("n", n), checks.choice("weighting", weighting, WEIGHTINGS)
 
-    def split(self, texts: Sequence[str], count: int | None = 1000) -> list[bk.Kernel]:
-        """A rank-1 kernel for each of the `count` n-grams that most of these texts contain, commonest first.
+    def split(self, texts: Sequence[str], n_phrases: int | None = 1000) -> list[bk.Kernel]:
+        """A rank-1 kernel for each of the `n_phrases` n-grams that most texts contain, commonest first.
 
-        Each is named after its n-gram. With `count=None` they add up to this kernel on these texts.
+        Each is named after its n-gram. With `n_phrases=None` they add up to this kernel on these texts.
         """
-        count = None if count is None else checks.count("count", count)
+        n_phrases = None if n_phrases is None else checks.count("n_phrases", n_phrases)
         counts, columns = _table(strings(self, texts), self.n)
         phrases = sorted(columns, key=columns.__getitem__)
-        order = np.argsort(-np.diff(counts.indptr), kind="stable")[:count]
+        order = np.argsort(-np.diff(counts.indptr), kind="stable")[:n_phrases]
         return [Phrase(phrases[at], self.weighting).named(phrases[at]) for at in order]
 
-    def substructures(self, column: Sequence[Any]) -> tuple[np.ndarray, np.ndarray, Any]:
+    def _substructures(self, column: Sequence[Any]) -> tuple[np.ndarray, np.ndarray, Any]:
         texts = [_words(text) for text in strings(self, column)]
         symbols = keys_of(list(chain.from_iterable(texts)))
         (longest,) = deque(runs(symbols, [len(words) for words in texts], self.n), maxlen=1)
         return longest.rows, longest.keys, 1.0
 
     def examples(self) -> list[str]:
+        """A few objects, for `check_kernel`."""
         return list(_EXAMPLES)
 
     def _feature(self, counts: Tensor) -> Tensor:
@@ -73,11 +74,11 @@ class Phrase(bk.Kernel):
         super().__init__()
         if not isinstance(phrase, str) or not _words(phrase):
             raise ValueError(f"phrase must be text with at least one word; got {phrase!r}.")
-        self.words, self.weighting = _words(phrase), checks.choice("weighting", weighting, WEIGHTINGS)
+        self._phrase, self.weighting = _words(phrase), checks.choice("weighting", weighting, WEIGHTINGS)
 
     def encode(self, column: Sequence[Any]) -> Tensor:
-        counts, columns = _table(strings(self, column), len(self.words))
-        at = columns.get(" ".join(self.words))
+        counts, columns = _table(strings(self, column), len(self._phrase))
+        at = columns.get(" ".join(self._phrase))
         entries = slice(0) if at is None else slice(*counts.indptr[at : at + 2])
         dense = np.bincount(counts.indices[entries], counts.data[entries], len(column))
         return WEIGHTINGS[self.weighting](torch.from_numpy(dense.astype(float)))[:, None]
@@ -92,7 +93,8 @@ class Phrase(bk.Kernel):
         return x[..., 0].square()
 
     def examples(self) -> list[str]:
-        return [*_EXAMPLES, " ".join(self.words)]
+        """A few objects, for `check_kernel`."""
+        return [*_EXAMPLES, " ".join(self._phrase)]
 
 
 def _words(text: str) -> list[str]:

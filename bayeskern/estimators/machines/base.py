@@ -1,5 +1,6 @@
 """What the machines share: reading tables, starting the kernel, and applying a fitted map in chunks."""
 
+import copy
 from typing import Any, ClassVar
 
 import numpy as np
@@ -7,8 +8,9 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
+from bayeskern import checks
 from bayeskern.estimators import inputs, settings
-from bayeskern.estimators.one_kernel import KernelArgument
+from bayeskern.estimators.one_kernel import OneKernel
 from bayeskern.inference.isolation import isolated
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.encoded import including
@@ -20,8 +22,9 @@ from bayeskern.table import Column
 CHUNK = 512
 
 
-class KernelMachine(KernelArgument):
+class KernelMachine(OneKernel):
     _max_rows: ClassVar[float] = 10_000  # a matrix over them takes 0.8 GB, and a fit holds up to five
+    kernel_: Kernel
 
     def _default_kernel(self) -> Kernel:
         return RBF()
@@ -34,17 +37,15 @@ class KernelMachine(KernelArgument):
         device = settings.device(self.device)
         with isolated(seed, device), torch.no_grad():  # a kernel may draw its starting values
             table = inputs.training_table(self, X).owned()
-            if (rows := len(table.values)) > self._max_rows:
-                raise ValueError(
-                    f"{type(self).__name__} takes at most {self._max_rows:,} rows; X has {rows:,}. "
-                    "Fit it to a sample: it can then be applied to any number."
-                )
+            cure = "Fit it to a sample: it can then be applied to any number."
+            checks.limit(self, len(table.values), self._max_rows, "rows", cure)
             self._columns = table.described
             self._learn(table.values.to(device), table.columns, y, seed)
+            self.kernel_ = copy.deepcopy(self.kernel_)  # so that changing it changes no prediction
 
     def _start_kernel(self, x: Tensor, columns: tuple[Column, ...]) -> None:
-        kernel: Any = Sum.of(self._kernel(columns))._resolved(columns).to(x.device).eval()
-        self.kernel_ = kernel.started(x, 1.0).to(x.device)
+        kernel: Any = Sum._of(self._kernel(columns))._resolved(columns).to(x.device).eval()
+        self.kernel_ = kernel._started_at(x, 1.0).to(x.device)
 
     def _gram(self, x: Tensor) -> Tensor:
         gram = x.new_empty(len(x), len(x))

@@ -11,6 +11,8 @@ import torch
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from torch import Tensor
 
+from bayeskern import checks
+from bayeskern.containers import unwrapped
 from bayeskern.estimators import settings
 from bayeskern.estimators.machines.base import KernelColumns, KernelMachine
 from bayeskern.estimators.machines.centred import CentredGram, signs
@@ -51,7 +53,7 @@ class KernelCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine
 
     def _learn(self, x: Tensor, columns: tuple[Column, ...], y: Any, seed: int) -> None:
         count = settings.count("n_components", self.n_components, default=1)
-        ridge = settings.number("ridge", self.ridge)
+        ridge = checks.number("ridge", self.ridge)
         if y is None:
             raise ValueError(
                 "KernelCCA requires y to be passed, but the target y is None. Give a second table."
@@ -120,6 +122,7 @@ class KernelCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine
 class _SecondView(KernelMachine):
     """`y` has columns and names of its own to check, so it comes in by a door of its own."""
 
+    gram: CentredGram
     variates: KernelColumns
 
     def __init__(self, kernel: Kernel, device: Any) -> None:
@@ -132,7 +135,7 @@ class _SecondView(KernelMachine):
 
 def _table(y: Any, rows: int) -> Any:
     """A vector becomes one column."""
-    y = y.numpy(force=True) if isinstance(y, Tensor) else y
+    y = y.numpy(force=True) if isinstance(y, Tensor) else unwrapped(y)
     if not isinstance(y, list | tuple | pd.Series | pd.DataFrame):
         y = np.asarray(y)
     if (count := len(y) if getattr(y, "ndim", 1) else 1) != rows:

@@ -13,6 +13,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
+from bayeskern import checks
 from bayeskern.estimators import settings
 from bayeskern.estimators.machines.base import KernelMachine
 from bayeskern.estimators.machines.centred import signs
@@ -45,6 +46,7 @@ class KernelICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine
         max_steps: a limit on the optimiser's steps.
         max_time: a limit in seconds.
         device: `"auto"` uses CUDA when there is one.
+        random_state: seeds the rows that find a start.
         verbose: whether to show progress; `"auto"` does on a terminal or in a notebook.
     """
 
@@ -63,6 +65,7 @@ class KernelICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine
         max_steps: int | None = None,
         max_time: float | None = None,
         device: Any = "auto",
+        random_state: Any = 0,
         verbose: bool | str = "auto",
     ) -> None:
         self._store(locals())
@@ -72,7 +75,7 @@ class KernelICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine
         return super().fit(X, y)
 
     def _learn(self, x: Tensor, columns: tuple[Column, ...], y: Any, seed: int) -> None:
-        ridge = settings.number("ridge", self.ridge)
+        ridge = checks.number("ridge", self.ridge)
         steps = settings.count("max_steps", self.max_steps, default=MAX_STEPS)
         seconds = settings.seconds("max_time", self.max_time)
         if refused := [column.name for column in columns if column.refusal]:

@@ -9,9 +9,11 @@ from scipy.special import log_softmax
 from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from torch import Tensor
 
-from bayeskern.estimators import inputs, settings
+from bayeskern import checks
+from bayeskern.estimators import settings
 from bayeskern.estimators.machines.base import KernelMachine
 from bayeskern.estimators.machines.centred import CentredGram, signs
+from bayeskern.estimators.targets import class_indices, classes_of, target_vector
 from bayeskern.kernels.base import Kernel
 from bayeskern.table import Column
 
@@ -46,10 +48,10 @@ class KernelLDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMix
         self._store(locals())
 
     def _learn(self, x: Tensor, columns: tuple[Column, ...], y: Any, seed: int) -> None:
-        ridges = RIDGES if self.ridge is None else [settings.number("ridge", self.ridge)]
-        y = inputs.target_vector(self, y, len(x))
-        self.classes_ = inputs.classes_of(y)
-        labels = inputs.class_indices(y, self.classes_).to(x.device)
+        ridges = RIDGES if self.ridge is None else [checks.number("ridge", self.ridge)]
+        y = target_vector(self, y, len(x))
+        self.classes_ = classes_of(y)
+        labels = class_indices(y, self.classes_).to(x.device)
         self._start_kernel(x, columns)
         gram = CentredGram(self.kernel_, x, self._gram(x))
         members = torch.nn.functional.one_hot(labels).double()
@@ -88,6 +90,7 @@ class KernelLDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMix
         return np.exp(self._log_proba(self._apply("_discriminants", X), self._sharpness))
 
     def predict(self, X: Any) -> np.ndarray:
+        """The most probable label."""
         best = self.predict_proba(X).argmax(1)
         return self.classes_[best]
 

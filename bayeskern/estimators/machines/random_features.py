@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from torch import Tensor
 
-from bayeskern.estimators import settings
+from bayeskern.estimators import limits, settings
 from bayeskern.estimators.machines.base import KernelMachine
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.sampler import Sampler
@@ -47,6 +47,7 @@ class RandomFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMa
 
     def _learn(self, x: Tensor, columns: tuple[Column, ...], y: Any, seed: int) -> None:
         count = settings.count("n_features", self.n_features, default=256)
+        limits.require_room("n_features", count, limits.MAX_VALUES // max(x.shape[1], 100))
         sampler = Sampler(self.sampling, seed)
         self._start_kernel(x, columns)
         self._features = self.kernel_.feature_map(x, count, sampler).to(x.device)
@@ -59,4 +60,5 @@ class RandomFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMa
         self._n_features_out = first.shape[1]
 
     def transform(self, X: Any) -> np.ndarray:
+        """The features of each row."""
         return self._apply("_features", X)

@@ -10,9 +10,10 @@ from scipy.special import log_expit, softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
 from torch import Tensor, nn
 
-from bayeskern.estimators import inputs, settings
+from bayeskern.estimators import settings
 from bayeskern.estimators.machines.base import KernelColumns, KernelMachine
 from bayeskern.estimators.machines.evidence import Classification, Posterior, Regression, maximise
+from bayeskern.estimators.targets import class_indices, classes_of, numeric_target, target_vector
 from bayeskern.inference.run import Run
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.stationary import Matern
@@ -66,6 +67,7 @@ class RVMRegressor(RegressorMixin, _RVM):
         max_steps: a limit on rounds of adding, re-estimating and dropping columns.
         max_time: a limit in seconds.
         device: where the kernel is computed; `"auto"` uses CUDA when there is one.
+        random_state: seeds the folds.
         verbose: whether to show progress; `"auto"` does on a terminal or in a notebook.
     """
 
@@ -79,12 +81,13 @@ class RVMRegressor(RegressorMixin, _RVM):
         max_steps: int | None = None,
         max_time: float | None = None,
         device: Any = "auto",
+        random_state: Any = 0,
         verbose: bool | str = "auto",
     ) -> None:
         self._store(locals())
 
     def _learn(self, x: Tensor, columns: tuple[Column, ...], y: Any, seed: int) -> None:
-        y = inputs.numeric_target(inputs.target_vector(self, y, len(x)))
+        y = numeric_target(target_vector(self, y, len(x)))
         centre, unit = float(y.mean()), float(y.std(correction=0)) if varies(y) else 0.0
         standard = (y - centre) / unit if unit else torch.zeros_like(y)
         unit = unit or abs(centre) or 1.0
@@ -116,7 +119,8 @@ class RVMRegressor(RegressorMixin, _RVM):
 class RVMClassifier(ClassifierMixin, _RVM):
     """Sparse Bayesian logistic regression. With more classes than two, each faces the rest.
 
-    The arguments are `RVMRegressor`'s, without `cv`. `relevance_` holds the rows that any class kept.
+    The arguments are `RVMRegressor`'s, without `cv` and its seed.
+    `relevance_` holds the rows that any class kept.
     """
 
     def __init__(
@@ -131,9 +135,9 @@ class RVMClassifier(ClassifierMixin, _RVM):
         self._store(locals())
 
     def _learn(self, x: Tensor, columns: tuple[Column, ...], y: Any, seed: int) -> None:
-        y = inputs.target_vector(self, y, len(x))
-        self.classes_ = inputs.classes_of(y)
-        labels, count = inputs.class_indices(y, self.classes_).numpy(), len(self.classes_)
+        y = target_vector(self, y, len(x))
+        self.classes_ = classes_of(y)
+        labels, count = class_indices(y, self.classes_).numpy(), len(self.classes_)
         tasks = [Classification(np.where(labels == c, 1.0, -1.0)) for c in range(count == 2, count)]
         posteriors, evidences = zip(*self._solve(x, columns, tasks), strict=True)
         self.log_evidence_ = float(sum(evidences))
@@ -146,6 +150,7 @@ class RVMClassifier(ClassifierMixin, _RVM):
         return softmax(log_expit(np.c_[-logits, logits] if logits.shape[1] == 1 else logits), axis=1)
 
     def predict(self, X: Any) -> np.ndarray:
+        """The most probable label."""
         best = self.predict_proba(X).argmax(1)
         return self.classes_[best]
 

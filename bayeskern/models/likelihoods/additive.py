@@ -72,7 +72,7 @@ class Additive(Regression):
             known = self.typical.expand(len(x), -1)  # type: ignore[union-attr]
         return y, noise if known is None else noise + known.squeeze(1)
 
-    def predictive_noise(self, x: Tensor, mean: Tensor, known: Tensor | None = None) -> Tensor:
+    def predictive_noise(self, mean: Tensor, known: Tensor | None = None) -> Tensor:
         """A `known` variance takes the place of the typical one; if the fit knew none, of all the noise."""
         if known is None:
             return self.usual_noise

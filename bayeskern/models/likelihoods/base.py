@@ -40,7 +40,7 @@ class Likelihood(nn.Module):
         """The targets in a program's argument `y`, which may be `None`, and noise that broadcasts to them."""
         return y, None
 
-    def predictive_noise(self, x: Tensor, mean: Tensor, known: Tensor | None = None) -> Tensor:
+    def predictive_noise(self, mean: Tensor, known: Tensor | None = None) -> Tensor:
         """Of new rows. It broadcasts to their latent `mean`, of shape (draws, rows, outputs)."""
         return mean.new_zeros(())
 

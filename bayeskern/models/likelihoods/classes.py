@@ -50,11 +50,14 @@ class Softmax(Likelihood):
     def __init__(self, y: Tensor, n_classes: int) -> None:
         super().__init__()
         self.n_outputs = n_classes
-        self.support = constraints.integer_interval(0, n_classes - 1)
         frequencies = y.bincount(minlength=n_classes).double().log().cpu()
         self.baseline = frequencies - frequencies.mean()
         self.register_buffer("nodes", _normal_nodes(32, n_classes))
         self.register_buffer("fine_nodes", _normal_nodes(1024, n_classes))
+
+    @property
+    def support(self) -> Any:
+        return constraints.integer_interval(0, self.n_outputs - 1)
 
     def expected_log_prob(self, y: Tensor, mean: Tensor, variance: Tensor, noise: Any = None) -> Tensor:
         normaliser = (mean + variance.sqrt() * self.nodes[:, None]).logsumexp(-1).mean(0)

@@ -1,8 +1,8 @@
-"""`BEMKL`, and the machine that stands for its predictor."""
+"""Bayesian efficient multiple kernel learning (Gönen 2012)."""
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -29,17 +29,18 @@ class BEMKL(bk.Strategy):
     Args:
         sparse: use a prior that drives most weights towards zero.
         tol: it stops once a sweep gains less than this, for each row and output.
-        max_iter: the most sweeps.
+        max_steps: the most sweeps.
     """
 
     sparse: bool = False
+    _: KW_ONLY
     tol: float = 1e-4
-    max_iter: int = 2000
+    max_steps: int = 2000
 
     @torch.no_grad()
     def learn(self, problem: bk.Problem) -> bk.Kernel:
         checks.number("tol", self.tol)
-        checks.count("max_iter", self.max_iter)
+        checks.count("max_steps", self.max_steps)
         checks.choice("sparse", self.sparse, [False, True])
         cure = "Use BayesianMKLRegressor or BayesianMKLClassifier, or a strategy such as LpNorm."
         checks.limit(self, len(problem.y), MAX_ROWS, "rows", cure)
@@ -92,7 +93,7 @@ class MeanField(Machine):
         options = {"classes": self.classes, "intercept": self.intercept, "sparse": strategy.sparse}
         steps = sweeps(products, squared, count, (y - centre) / scale, self.row_weights[rows], **options)
         previous = -torch.inf
-        for step in islice(steps, strategy.max_iter):
+        for step in islice(steps, strategy.max_steps):
             a, b, e, elbo = step
             record(-elbo)
             if converged := elbo - previous <= strategy.tol * y.numel():

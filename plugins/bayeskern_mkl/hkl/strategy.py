@@ -1,10 +1,10 @@
-"""`HKL`, and its choice of λ and γ on held-out rows."""
+"""Hierarchical kernel learning (Bach 2008), and its choice of λ and γ on held-out rows."""
 
 import math
 import operator
 from collections import Counter
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 import torch
@@ -43,6 +43,7 @@ class HKL(bk.Strategy):
 
     Args:
         decomposition: `"polynomial"`, of Πᵢ (1 + xᵢzᵢ)^degree, or `"hermite"`, of exp(−γ|x − z|²).
+        degree: the highest in any one column.
         beta: a term's penalty is β to its total degree. By default 4, or 1.5 for `"hermite"`.
         gamma: γ, for standardised columns. By default it is chosen on held-out rows.
         max_nodes: the most terms to hold at once.
@@ -54,6 +55,7 @@ class HKL(bk.Strategy):
     beta: float | None = None
     gamma: float | None = None
     max_nodes: int = 1000
+    _: KW_ONLY
     tol: float = 1e-3
 
     @torch.no_grad()

@@ -1,0 +1,5 @@
+"""`python -m bayeskern` is the `bayeskern` command."""
+
+from bayeskern.cli import main
+
+main()

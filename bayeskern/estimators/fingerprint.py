@@ -1,0 +1,42 @@
+"""Text that tells whether two arguments are the same, in any process."""
+
+import inspect
+import re
+from collections.abc import Mapping
+from numbers import Real
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+
+def spelling(argument: Any) -> str:
+    return re.sub(r" at 0x\w+", "", repr(argument.item() if isinstance(argument, np.generic) else argument))
+
+
+def fingerprint(argument: Any) -> str:
+    """Its spelling, its parts and a few values from each tensor: the same for a copy, in any process."""
+    if isinstance(argument, Mapping):
+        argument = list(argument.items())
+    if isinstance(argument, list | tuple):
+        return str([fingerprint(part) for part in argument])
+    if not isinstance(argument, nn.Module):
+        return spelling(argument)
+    tensors = [*argument.parameters(), *argument.buffers()]
+    flat = [t.reshape(-1) for t in tensors if not nn.parameter.is_lazy(t) and not t.is_sparse]
+    return spelling([argument, code_of(argument), [t[:: 1 + len(t) // 8].tolist() for t in flat]])
+
+
+def code_of(module: nn.Module) -> list[Any]:
+    """A kernel spells its warp by name alone, which all lambdas share, and so do all `Sequential`s."""
+    values = (value for part in module.modules() for value in vars(part).values())
+    kinds = [(type(part).__name__, part.extra_repr()) for part in module.modules()]
+    return [kinds, [_body(value) for value in values if isinstance(value, FunctionType)]]
+
+
+def _body(function: FunctionType) -> list[Any]:
+    """Its instructions, and the numbers that it holds, closes over or takes as defaults."""
+    code, outer = function.__code__, inspect.getclosurevars(function)
+    held = [*outer.nonlocals.values(), *outer.globals.values(), *(function.__defaults__ or ())]
+    return [code.co_code, code.co_names, code.co_consts, [v for v in held if isinstance(v, Real)]]

@@ -1,0 +1,18 @@
+"""Plots, on matplotlib. Each draws on the axes `ax`, or on a new figure, and returns the axes."""
+
+from bayeskern.plot.checks import calibration, comparison, loss
+from bayeskern.plot.kernels import kernel, prior_samples
+from bayeskern.plot.predictions import components, fit
+from bayeskern.plot.relevance import effects, weights
+
+__all__ = [
+    "calibration",
+    "comparison",
+    "components",
+    "effects",
+    "fit",
+    "kernel",
+    "loss",
+    "prior_samples",
+    "weights",
+]

@@ -1,0 +1,86 @@
+"""Any estimator's table and predictions, in the one form that the plots draw."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import issparse
+from scipy.stats import norm
+from sklearn.base import is_classifier
+from sklearn.utils.validation import check_is_fitted
+
+from bayeskern.containers import as_frame_or_array
+from bayeskern.estimators import settings
+from bayeskern.estimators.machines.rvm import RVMRegressor
+from bayeskern.estimators.targets import class_indices, numeric_target, target_vector
+from bayeskern.plot.drawing import Curve
+
+
+def frame(X: Any) -> pd.DataFrame:
+    return pd.DataFrame(X.toarray() if issparse(X) else as_frame_or_array(X)).reset_index(drop=True)
+
+
+def column(table: pd.DataFrame, name: Any) -> pd.Series:
+    """By label, by a label's spelling, or by position."""
+    for own in table.columns:
+        if name in (own, str(own)):
+            return table[own]
+    if isinstance(name, int | np.integer) and 0 <= name < table.shape[1]:
+        return table.iloc[:, name]
+    raise ValueError(f"Unknown column {name!r}; X has {table.columns.tolist()}.")
+
+
+def label(values: pd.Series) -> str:
+    kind = getattr(positions(values), "dtype", np.dtype(object)).kind
+    name = "date" if kind == "M" else f"column {values.name}"
+    name = name if isinstance(values.name, int | np.integer) else str(values.name)
+    return name + (", seconds" if values.dtype.kind == "m" else "")
+
+
+def positions(values: pd.Series) -> np.ndarray | None:
+    """Where numbers and dates lie along an axis. Categories and objects lie nowhere."""
+    kind = pd.api.types.infer_dtype(values)
+    if kind == "period":
+        return pd.PeriodIndex(values).to_timestamp().to_numpy()
+    if kind in ("datetime64", "datetime", "date"):
+        return pd.DatetimeIndex(values).tz_localize(None).to_numpy()
+    if kind in ("timedelta64", "timedelta"):
+        return pd.TimedeltaIndex(values).total_seconds().to_numpy()
+    is_number = kind in ("integer", "floating", "mixed-integer-float", "decimal")
+    return values.to_numpy(np.float64, na_value=np.nan) if is_number else None
+
+
+def targets(model: Any, y: Any, rows: int) -> np.ndarray:
+    """A column for each of `curves`."""
+    y = target_vector(model, y, rows, several=True)
+    if is_classifier(model):
+        is_class = np.eye(len(model.classes_))[class_indices(y, model.classes_).numpy()]
+        return is_class[:, 1:] if len(model.classes_) == 2 else is_class
+    return numeric_target(y).numpy().reshape(rows, -1)
+
+
+def curves(model: Any, X: Any, level: float | None = None) -> list[Curve]:
+    """One for each target, or for each class's probability; of two classes, only the second's."""
+    check_is_fitted(model)
+    if is_classifier(model):
+        pairs = list(zip(model.classes_, model.predict_proba(X).T, strict=True))
+        return [Curve(f"P({name})", p) for name, p in pairs[len(pairs) == 2 :]]
+    means, bounds = model.predict(X), None if level is None else interval(model, X, level)
+    if means.ndim == 1:
+        return [Curve("prediction", means, bounds)]
+    return [
+        Curve(f"target {at}", mean, bounds and (bounds[0][:, at], bounds[1][:, at]))
+        for at, mean in enumerate(means.T)
+    ]
+
+
+def interval(model: Any, X: Any, level: float) -> tuple[np.ndarray, np.ndarray] | None:
+    if isinstance(model, RVMRegressor):
+        mean, deviation = model.predict(X, return_std=True)
+        return normal_interval(mean, deviation, level)
+    return model.predict_interval(X, level) if hasattr(model, "predict_interval") else None
+
+
+def normal_interval(mean: np.ndarray, deviation: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
+    reach = norm.ppf((1 + settings.level(level)) / 2) * deviation
+    return mean - reach, mean + reach

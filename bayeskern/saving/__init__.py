@@ -1,0 +1,28 @@
+"""Objects in one safetensors file, from which loading runs no code. `docs/saving.md` gives the format."""
+
+from collections.abc import Callable, Iterable, Mapping
+from os import PathLike
+from typing import Any
+
+from bayeskern.saving import file, graph, networks
+
+
+def dump(value: Any, path: str | PathLike[str]) -> None:
+    writer = graph.Writer(networks.probes_in(value))
+    writer.reference(value, type(value).__name__)
+    file.write(path, writer.nodes, writer.tensors)
+
+
+def load(path: str | PathLike[str], modules: Any = None) -> Any:
+    return graph.rebuilt(*file.read(path), _listed(modules))
+
+
+def _listed(modules: Any) -> list[Callable[..., Any]]:
+    if modules is None:
+        return []
+    if isinstance(modules, Mapping):
+        modules = modules.values()
+    listed = list(modules) if isinstance(modules, Iterable) and not callable(modules) else [modules]
+    if any(isinstance(module, type) or not callable(module) for module in listed):
+        raise TypeError(f"modules takes torch modules or functions: one, a list or a dict. Got {modules!r}.")
+    return listed

@@ -1,0 +1,58 @@
+"""The container: tensors, a versioned description and a checksum of every byte."""
+
+import hashlib
+import json
+import os
+import uuid
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from torch import Tensor
+
+FORMAT = 1
+KEY = "bayeskern"
+BLANK = "0" * 64  # stands in for the checksum while that is worked out
+
+
+def write(path: str | os.PathLike[str], nodes: list[Any], tensors: dict[str, Tensor]) -> None:
+    """Whatever happens, `path` holds either its old content or all of the new."""
+    path = Path(path).expanduser().resolve()
+    description = json.dumps({"format": FORMAT, "sha256": BLANK, "nodes": nodes}, separators=(",", ":"))
+    content = safetensors.torch.save(tensors, {KEY: description})
+    content = content.replace(BLANK.encode(), hashlib.sha256(content).hexdigest().encode(), 1)
+    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("xb") as stream:
+            stream.write(content)
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from None
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read(path: str | os.PathLike[str]) -> tuple[list[Any], dict[str, Tensor]]:
+    content = Path(path).expanduser().read_bytes()
+    try:
+        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")].decode())
+        description = json.loads(header["__metadata__"][KEY])
+        version, checksum = int(description["format"]), description["sha256"].encode()
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
+        raise ValueError(
+            f"{path} is damaged (cut short or altered), or bayeskern's save did not write it. Use another "
+            "copy; a pickle opens with pickle or joblib."
+        ) from None
+    if version > FORMAT:
+        raise ValueError(
+            f"{path} has format version {version}, which is newer than this bayeskern's {FORMAT}. "
+            "Upgrade bayeskern."
+        )
+    if hashlib.sha256(content.replace(checksum, BLANK.encode(), 1)).hexdigest().encode() != checksum:
+        raise ValueError(f"{path} is damaged (cut short or altered): its checksum fails. Use another copy.")
+    try:
+        return description["nodes"], safetensors.torch.load(content)
+    except (safetensors.SafetensorError, KeyError) as error:
+        raise ValueError(f"{path} is damaged: {error}. Use another copy.") from None
