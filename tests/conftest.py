@@ -68,13 +68,22 @@ def small(name):
     return estimator(**{key: value for key, value in SMALL.items() if key in estimator().get_params()}, **own)
 
 
-@pytest.fixture(params=MODELS)
+def with_slow(cases, slow):
+    """Parameters, of which those in `slow` are left to `make test-slow`."""
+    return [pytest.param(case, marks=[pytest.mark.slow] * (case in slow)) for case in cases]
+
+
+# Each combines parts that the other models already exercise.
+COMBINATIONS = {"mkl-iterative", "mkl-features", "mkl-softmax", "deep-prior-fixed", "deep-inducing-softmax"}
+
+
+@pytest.fixture(params=with_slow(MODELS, COMBINATIONS))
 def model(request):
     """A small, unfitted estimator of each model, inference and likelihood."""
     return small(request.param)
 
 
-@pytest.fixture(params=[name for name in MODELS if is_regressor(MODELS[name][0]())])
+@pytest.fixture(params=with_slow([name for name in MODELS if is_regressor(small(name))], COMBINATIONS))
 def regressor(request):
     return small(request.param)
 

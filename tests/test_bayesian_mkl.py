@@ -82,6 +82,7 @@ def test_posterior_and_evidence_match_quadrature(prior, inference):
     assert -3 * stats.sem(bounds) < log_evidence - np.mean(bounds) < 0.3
 
 
+@pytest.mark.slow
 def test_predictions_average_over_the_posterior():
     weights, mass, _ = quadrature("dirichlet")
     crosses = np.einsum("gk,kij->gij", weights, [kernel.gram(X, NEW) for kernel in KERNELS.values()])

@@ -37,6 +37,7 @@ def test_one_fixed_layer_is_bayesian_linear_regression(wave):
 
 
 @pytest.mark.parametrize("frequencies", TREATMENTS)
+@pytest.mark.slow
 def test_depth_learns_a_step(frequencies, rng):
     X = rng.uniform(-1, 1, (1500, 2))
     y = np.sign(X[:, 0] * X[:, 1]) + 0.1 * rng.normal(size=1500)

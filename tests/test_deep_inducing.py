@@ -157,6 +157,7 @@ def test_a_classifier_learns_a_curved_boundary():
 
 @pytest.mark.parametrize("estimator", [bk.DeepGPRegressor, bk.DeepGPClassifier])
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+@pytest.mark.slow
 def test_scikit_learns_checks(estimator, monkeypatch):
     monkeypatch.setattr(deep_inducing, "PREDICTION_DRAWS", 4)  # for speed: the checks predict very often
     monkeypatch.setattr(deep_inducing, "START_ROWS", 256)

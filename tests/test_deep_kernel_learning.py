@@ -70,6 +70,7 @@ def test_without_the_guard_they_would_not(diabetes, monkeypatch):
 
 
 @pytest.mark.parametrize("settings", [{}, {"inference": "sparse", "n_inducing": 32, "batch_size": 128}])
+@pytest.mark.slow
 def test_a_network_finds_a_slanted_step_that_the_plain_gp_blurs(settings, rng):
     X = rng.uniform(-1, 1, (900, 5))
     y = np.sign(X.sum(1)) + 0.05 * rng.normal(size=900)

@@ -22,9 +22,11 @@ from bayeskern.kernels import RBF, Categorical, Linear, Precomputed
         bk.GPRegressor(),
         bk.GPClassifier(n_inducing=12, max_steps=10),
         bk.DeepGPRegressor(n_features=16, max_steps=40),
-        bk.DeepGPClassifier(n_features=16, max_steps=40),
+        pytest.param(bk.DeepGPClassifier(n_features=16, max_steps=40), marks=pytest.mark.slow),
         bk.BayesianMKLRegressor(max_steps=10),
-        bk.BayesianMKLClassifier([RBF(), Linear()], n_inducing=12, max_steps=10),
+        pytest.param(
+            bk.BayesianMKLClassifier([RBF(), Linear()], n_inducing=12, max_steps=10), marks=pytest.mark.slow
+        ),
     ],
     ids=lambda estimator: type(estimator).__name__,
 )
@@ -88,6 +90,7 @@ def test_units_and_origins_do_not_matter(model, data):
     np.testing.assert_allclose(moved + np.log(stretch), plain, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_raw_frame_with_text_dates_and_a_constant(model, rng):
     frame = pd.DataFrame(
         {

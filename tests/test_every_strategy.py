@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from conftest import with_slow
 from sklearn.datasets import load_iris
 
 import bayeskern as bk
@@ -15,7 +16,7 @@ ESTIMATORS = {"classification": bk.MKLClassifier, "regression": bk.MKLRegressor}
 CASES = [(name, task) for name in NAMES for task in getattr(bk.strategies, name).tasks]
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", with_slow(NAMES, {"BEMKL", "HeldOutDescent"}))
 def test_conformance(name):
     check_strategy(getattr(bk.strategies, name)())
 

@@ -94,6 +94,7 @@ def test_components_separate_trend_from_season(rng):
 @pytest.mark.parametrize(
     ("cycles", "inference"), [(3, "exact"), (12, "exact"), (25, "exact"), (12, "sparse")]
 )
+@pytest.mark.slow
 def test_fast_wiggles_are_not_taken_for_noise(cycles, inference, rng):
     x = rng.uniform(0, 1, (200, 1))
     y = np.sin(2 * np.pi * cycles * x[:, 0]) + 0.1 * rng.normal(size=200)

@@ -147,6 +147,7 @@ def test_a_fit_finds_noise_that_its_sample_missed(table, monkeypatch):
     assert ours.noise_variance_ == pytest.approx(exact.noise_variance_, rel=0.3)
 
 
+@pytest.mark.slow
 def test_bayesian_mkl_agrees_with_exact_inference(table):
     X, y = table[0][:200], table[1][:200]
     kernels = [RBF().on(0), Linear().on(1), RBF().on(2)]

@@ -52,6 +52,7 @@ def test_every_class_of_ours_is_in_a_kept_file():
     assert [name for name in ours if f":{name}'" not in kept] == []
 
 
+@pytest.mark.slow
 def test_the_file_alone_gives_identical_predictions_in_a_new_process(tmp_path):
     expected = {}
     for name, (model, X, y) in cases().items():

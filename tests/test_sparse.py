@@ -43,6 +43,7 @@ def test_few_inducing_points_reach_titsias_bound(wave):
 @pytest.mark.parametrize(
     ("inference", "dtype"), [("sparse", None), ("sparse", "float32"), ("features", None)]
 )
+@pytest.mark.slow
 def test_minibatches_learn_the_function_and_the_noise(inference, dtype, rng):
     X = rng.normal(size=(3000, 3))
     y = np.sin(2 * X[:, 0]) + X[:, 1] / 2 + 0.1 * rng.normal(size=3000)

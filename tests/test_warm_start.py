@@ -29,6 +29,7 @@ def arriving(rng, rows):
     ],
     ids=["exact", "sparse", "mkl", "deep"],
 )
+@pytest.mark.slow
 def test_a_refit_starts_far_lower_than_a_cold_fit_and_ends_as_good(estimator, rng):
     (X, y), held_out = arriving(rng, 400), arriving(rng, 1000)
     cold = clone(estimator).set_params(random_state=0).fit(X, y)
