@@ -79,6 +79,7 @@ def test_defaults_converge_on_a_small_table_with_honest_intervals():
     assert fitted.score(new, new_y) > BayesianRidge().fit(X, y).score(new, new_y) - 0.05
 
 
+@pytest.mark.slow
 def test_a_classifier_learns_a_curved_boundary():
     X, new, y, new_y = train_test_split(*make_moons(400, noise=0.15, random_state=0), random_state=0)
     assert (

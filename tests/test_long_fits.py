@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 import torch
-from conftest import small
+from conftest import small, with_slow
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
@@ -94,7 +94,19 @@ def network_model():
 @pytest.mark.parametrize("error", [Killed, KeyboardInterrupt])
 @pytest.mark.parametrize(
     "name",
-    ["gp-exact", "gp-iterative", "gp-sparse", "mkl-exact", "mkl-binary", "deep", "deep-inducing", "network"],
+    with_slow(
+        [
+            "gp-exact",
+            "gp-iterative",
+            "gp-sparse",
+            "mkl-exact",
+            "mkl-binary",
+            "deep",
+            "deep-inducing",
+            "network",
+        ],
+        {"mkl-binary", "deep-inducing"},
+    ),
 )
 def test_a_resumed_fit_equals_an_unbroken_one(name, error, wave, checkpoint):
     model = network_model() if name == "network" else small(name).set_params(max_steps=60, batch_size=30)
