@@ -68,6 +68,9 @@ def small(name):
     return estimator(**{key: value for key, value in SMALL.items() if key in estimator().get_params()}, **own)
 
 
+REGRESSORS = [name for name in MODELS if is_regressor(small(name))]
+
+
 def with_slow(cases, slow):
     """Parameters, of which those in `slow` are left to `make test-slow`."""
     return [pytest.param(case, marks=[pytest.mark.slow] * (case in slow)) for case in cases]
@@ -83,7 +86,7 @@ def model(request):
     return small(request.param)
 
 
-@pytest.fixture(params=with_slow([name for name in MODELS if is_regressor(small(name))], COMBINATIONS))
+@pytest.fixture(params=with_slow(REGRESSORS, COMBINATIONS))
 def regressor(request):
     return small(request.param)
 

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from conftest import MODELS, small
-from sklearn.base import clone, is_regressor
+from conftest import REGRESSORS, small
+from sklearn.base import clone
 from torch.overrides import TorchFunctionMode
 
 import bayeskern as bk
@@ -112,7 +112,7 @@ def test_a_minibatch_step_never_waits_for_the_device(model, data):
 
 @pytest.mark.cuda
 def test_a_model_fitted_on_a_gpu_loads_without_one(wave, tmp_path):
-    fits = [small(name).set_params(device="cuda").fit(*wave) for name in MODELS if is_regressor(small(name))]
+    fits = [small(name).set_params(device="cuda").fit(*wave) for name in REGRESSORS]
     expected = [fit.predict(wave[0], return_std=True) for fit in fits]
     (tmp_path / "fits").write_bytes(pickle.dumps((fits, wave[0], expected)))
     program = (

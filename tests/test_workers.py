@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 import torch
 import workers_job
-from conftest import with_slow
 from numpy.testing import assert_allclose, assert_array_equal
 from workers_job import CASES, X, fitted, lists, on_objects
 
@@ -77,7 +76,7 @@ def assert_identical(ranks, name):
     assert_array_equal(predictions(first), predictions(second))
 
 
-@pytest.mark.parametrize("name", with_slow(CASES, {"mkl-iterative"}))
+@pytest.mark.parametrize("name", CASES)
 def test_two_processes_fit_the_model_of_one(ranks, name):
     assert_same(ranks[1][name], fitted(CASES[name]()))
     assert_identical(ranks, name)
