@@ -192,7 +192,9 @@ def test_means_need_no_product_even_after_pickling(table, monkeypatch):
 
 
 def test_limits_are_honoured(table):
-    model = bk.GPRegressor(Matern(lengthscale=2.0), inference="iterative", noise_variance=0.3, max_steps=0)
+    model = bk.GPRegressor(
+        Matern(lengthscale=2.0), inference="iterative", noise_variance=0.3, max_steps=0, random_state=0
+    )
     assert (model.fit(*table).kernel_.lengthscale, model.noise_variance_) == (2.0, 0.3)
     report = model.set_params(max_steps=1).fit(*table).fit_report_
     assert (report.steps, report.stopped_by) == (1, "max_steps")
