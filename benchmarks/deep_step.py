@@ -13,8 +13,8 @@ from torch import nn
 import bayeskern as bk
 import common
 import peers
-from bayeskern.inference.isolation import isolated
-from bayeskern.inference.step import Step
+from bayeskern.training.isolation import isolated
+from bayeskern.training.step import Step
 
 ROWS, COLUMNS, FEATURES, WIDTH, BATCH, SAMPLES = 10_000, 8, 100, 3, 200, 10
 TURN = 10  # steps in a row, which keep the caches warm as training does

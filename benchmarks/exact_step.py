@@ -6,8 +6,8 @@ import torch
 import bayeskern as bk
 import common
 import peers
-from bayeskern.inference.elbo import elbo
-from bayeskern.inference.isolation import isolated
+from bayeskern.training.elbo import elbo
+from bayeskern.training.isolation import isolated
 
 COLUMNS, NOISE = 8, 0.1
 

@@ -10,8 +10,8 @@ import bayeskern as bk
 import common
 import exact_step
 import peers
-from bayeskern.inference.isolation import isolated
-from bayeskern.inference.step import Step
+from bayeskern.training.isolation import isolated
+from bayeskern.training.step import Step
 
 INDUCING, BATCH = 256, 1024
 

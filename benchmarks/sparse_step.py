@@ -8,8 +8,8 @@ import torch
 import bayeskern as bk
 import common
 import peers
-from bayeskern.inference.isolation import isolated
-from bayeskern.inference.step import Step
+from bayeskern.training.isolation import isolated
+from bayeskern.training.step import Step
 
 ROWS, COLUMNS, INDUCING, BATCH = 20_000, 8, 256, 1024
 TURN = 10  # steps in a row, which keep the caches warm as training does

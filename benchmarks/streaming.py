@@ -18,7 +18,7 @@ from sklearn import ensemble, metrics
 from sklearn.model_selection import train_test_split
 
 import bayeskern as bk
-from bayeskern.inference.run import Run
+from bayeskern.training.run import Run
 from common import load, parser, start
 
 COLUMNS, BATCH = 8, 1024

@@ -13,9 +13,9 @@ import torch.distributed as dist
 
 import bayeskern as bk
 import common
-from bayeskern.inference.batches import Minibatches
-from bayeskern.inference.isolation import isolated
-from bayeskern.inference.step import Step
+from bayeskern.training.batches import Minibatches
+from bayeskern.training.isolation import isolated
+from bayeskern.training.step import Step
 from bayeskern.workers import together
 
 ROWS, COLUMNS, BATCHES = 65_536, 8, (1024, 8192)

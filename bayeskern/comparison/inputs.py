@@ -15,9 +15,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from torch import Tensor
 
+from bayeskern.data.targets import classes_of, numeric_target
 from bayeskern.estimators import settings
 from bayeskern.estimators.base import Estimator
-from bayeskern.estimators.targets import classes_of, numeric_target
 
 Fold = tuple[np.ndarray, np.ndarray]  # the positions of the training rows, and of the test rows
 

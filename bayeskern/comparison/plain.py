@@ -7,7 +7,7 @@ import pandas as pd
 from pandas.api import types
 from scipy import sparse
 
-from bayeskern.containers import as_frame_or_array
+from bayeskern.data.containers import as_frame_or_array
 
 MAX_CATEGORIES = 255  # gradient boosting's limit
 MAX_DENSE_CELLS = 10**7

@@ -13,7 +13,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 
 from bayeskern.comparison.inputs import Fold, takes_groups
-from bayeskern.inference.run import INTERRUPT
+from bayeskern.training.run import INTERRUPT
 
 LEAST_PROBABILITY = np.finfo(np.float64).eps  # as in scikit-learn's log_loss
 

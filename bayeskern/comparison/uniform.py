@@ -55,7 +55,7 @@ class _Uniform(ShallowEstimator):
     """Goes before a GP or Bayesian MKL class, whose kernels, likelihood and inference it keeps."""
 
     def _cold_start(self, task: Task) -> tuple[Sum, None]:
-        kernel = task.kernel._started_at(task.x, task.variance)
+        kernel = task.kernel._initialised_at(task.x, task.variance)
         for parameter in list(kernel.modules()):
             if isinstance(parameter, Parameter):
                 parameter.freeze()

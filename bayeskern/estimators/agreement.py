@@ -9,17 +9,17 @@ import pandas as pd
 import torch
 from torch import nn
 
+from bayeskern.data.table import Table, blocks
 from bayeskern.estimators.fingerprint import code_of, spelling
-from bayeskern.inference.journal import Journal
 from bayeskern.kernels.discrete import Precomputed
-from bayeskern.table import Table, blocks
+from bayeskern.training.checkpoint import Checkpoint
 from bayeskern.workers import Team, Workers
 
 OWN_ARGUMENTS = ("device", "random_state", "verbose")  # which may differ between processes
 RESUMING_ARGUMENTS = ("device", "verbose", "max_time", "checkpoint")  # and when a fit resumes
 
 
-def agree(members: Team, journal: Journal, estimator: Any, *data: Any, modules: list[Any]) -> None:
+def agree(members: Team, journal: Checkpoint, estimator: Any, *data: Any, modules: list[Any]) -> None:
     """`data` is as for `_problem`. Each run draws its own weights for a network; all take the first's."""
     weights, _ = _weights_and_grams(modules)
     if isinstance(members, Workers):

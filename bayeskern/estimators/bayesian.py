@@ -10,27 +10,27 @@ import torch
 from torch import Tensor, nn
 
 from bayeskern import checks
+from bayeskern.data.table import SAMPLE_ROWS, Column, Table, float_copy, moved, thinned
+from bayeskern.engines.base import Model
+from bayeskern.engines.derived import Adjusted
+from bayeskern.engines.early_stopping import Guard, can_overfit, fit_with_early_stopping
+from bayeskern.engines.means import ModuleMean, make_mean
+from bayeskern.engines.posterior import Posterior
 from bayeskern.estimators import inputs, settings
 from bayeskern.estimators.agreement import agree
 from bayeskern.estimators.fingerprint import fingerprint
 from bayeskern.estimators.prediction import Predicting
 from bayeskern.estimators.warm_start import Structure, continued
-from bayeskern.inference.isolation import isolated
-from bayeskern.inference.journal import Journal
-from bayeskern.inference.run import FitReport, Run
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.kernels.sum import Sum
+from bayeskern.likelihoods import Likelihood, with_known_noise
 from bayeskern.linalg.cholesky import cholesky
 from bayeskern.linalg.geometry import varies
-from bayeskern.models.base import Model
-from bayeskern.models.derived import Adjusted
-from bayeskern.models.early_stopping import Guard, can_overfit, fit_with_early_stopping
-from bayeskern.models.likelihoods import Likelihood, with_known_noise
-from bayeskern.models.means import ModuleMean, make_mean
-from bayeskern.models.posterior import Posterior
 from bayeskern.parameters import Parameter
-from bayeskern.table import SAMPLE_ROWS, Column, Table, float_copy, moved, thinned
+from bayeskern.training.checkpoint import Checkpoint
+from bayeskern.training.isolation import isolated
+from bayeskern.training.run import FitReport, Run
 from bayeskern.workers import Team, together
 
 MAX_STEPS = 50_000
@@ -107,11 +107,11 @@ class BayesianEstimator(Predicting):
                 raise ValueError(
                     "checkpoint works in one process only. Leave it out, or set distributed=False."
                 )
-            journal = Journal(settings.path("checkpoint", self.checkpoint), members.agreed(seed))
+            journal = Checkpoint(settings.path("checkpoint", self.checkpoint), members.agreed(seed))
             self._fit_with(members, journal, X, y, noise_variance)
             journal.finish()
 
-    def _fit_with(self, members: Team, journal: Journal, X: Any, y: Any, noise_variance: Any) -> None:
+    def _fit_with(self, members: Team, journal: Checkpoint, X: Any, y: Any, noise_variance: Any) -> None:
         device, seed = settings.device(self.device), journal.seed
         max_steps = settings.count("max_steps", self.max_steps, minimum=0, default=MAX_STEPS)
         limits = max_steps, settings.seconds("max_time", self.max_time), self.verbose

@@ -8,31 +8,31 @@ from sklearn.base import is_classifier
 from torch import Tensor
 
 from bayeskern import checks
+from bayeskern.data.missing import Gaps
+from bayeskern.data.table import Column, Table, float_copy, thinned
+from bayeskern.engines.base import Model
+from bayeskern.engines.derived import Adjusted, Averaged
+from bayeskern.engines.exact import ExactGP
+from bayeskern.engines.hierarchy import Hierarchy
+from bayeskern.engines.iterative import IterativeGP
+from bayeskern.engines.posterior import Posterior, stacked
+from bayeskern.engines.recalibration import best_gain, best_noise_curve
+from bayeskern.engines.sparse import SparseGP
+from bayeskern.engines.weights import PRIORS, WeightPosterior
 from bayeskern.estimators import inputs
 from bayeskern.estimators.bayesian import Task
 from bayeskern.estimators.classifier import BayesianClassifier
-from bayeskern.estimators.gaps import Gaps
 from bayeskern.estimators.many_kernels import ManyKernels
 from bayeskern.estimators.regressor import BayesianRegressor
 from bayeskern.estimators.shallow import ShallowEstimator
-from bayeskern.inference.schedule import Recipe
 from bayeskern.kernels.adaptive import Adaptive, ColumnWarps
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.dot_product import Linear
 from bayeskern.kernels.stationary import RBF, Matern
 from bayeskern.kernels.sum import Sum
-from bayeskern.models.base import Model
-from bayeskern.models.derived import Adjusted, Averaged
-from bayeskern.models.exact import ExactGP
-from bayeskern.models.hierarchy import Hierarchy
-from bayeskern.models.iterative import IterativeGP
-from bayeskern.models.likelihoods import Gaussian
-from bayeskern.models.posterior import Posterior, stacked
-from bayeskern.models.recalibration import best_gain, best_noise_curve
-from bayeskern.models.sparse import SparseGP
-from bayeskern.models.weights import PRIORS, WeightPosterior
+from bayeskern.likelihoods import Gaussian
 from bayeskern.parameters import fixed
-from bayeskern.table import Column, Table, float_copy, thinned
+from bayeskern.training.schedule import Recipe
 
 SEPARATION = 30.0  # the variance at which a classifier's f starts; at 1, classes could hardly separate
 WEIGHT_ROWS = 256  # for the default kernels' mean diagonals, which every step works out
@@ -73,7 +73,7 @@ class _BayesianMKL(ManyKernels, ShallowEstimator):
 
     def _cold_start(self, task: Task) -> tuple[Sum, WeightPosterior]:
         prior = checks.choice("prior", self.prior, PRIORS)
-        kernel = task.kernel._started_at(task.x, task.variance)
+        kernel = task.kernel._initialised_at(task.x, task.variance)
         kernel = kernel._with_weights(fixed(1.0) for _ in kernel.parts)  # the draws take their place
         if self.kernels is not None:
             return kernel, WeightPosterior(prior, len(kernel.parts), task.x, task.variance)
@@ -163,7 +163,7 @@ class BayesianMKLRegressor(_BayesianMKL, BayesianRegressor):
         # The parameters have seen every row. A draw's errors make up for that, where a draw has its own fit.
         models = [draw.model for draw in posterior.draws] if isinstance(model, ExactGP) else [model]
         return Adjusted(
-            posterior, curve=best_noise_curve(noise, y, stacked(m.left_out(x, y) for m in models))
+            posterior, curve=best_noise_curve(noise, y, stacked(m.leave_one_out(x, y) for m in models))
         )
 
 
@@ -193,5 +193,5 @@ class BayesianMKLClassifier(_BayesianMKL, BayesianClassifier):
         self._store(locals())
 
     def _recalibrated(self, posterior: Posterior, x: Tensor, y: Tensor) -> Posterior:
-        left_out = stacked(draw.model.left_out(x, y) for draw in posterior.draws)
+        left_out = stacked(draw.model.leave_one_out(x, y) for draw in posterior.draws)
         return Adjusted(posterior, gain=best_gain(posterior.model.likelihood, y, left_out))

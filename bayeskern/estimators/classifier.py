@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.distributions import Categorical
 
 from bayeskern import checks
+from bayeskern.data.targets import class_indices, classes_of
 from bayeskern.estimators import joint, limits
 from bayeskern.estimators.bayesian import BayesianEstimator
-from bayeskern.estimators.targets import class_indices, classes_of
-from bayeskern.models.likelihoods import Bernoulli, Likelihood, Softmax
+from bayeskern.likelihoods import Bernoulli, Likelihood, Softmax
 
 
 class BayesianClassifier(ClassifierMixin, BayesianEstimator):

@@ -7,6 +7,9 @@ import numpy as np
 import torch
 
 from bayeskern import checks
+from bayeskern.engines.base import Model
+from bayeskern.engines.deep import TREATMENTS, DeepGP
+from bayeskern.engines.deep_inducing import InducingDeepGP
 from bayeskern.estimators import limits, settings
 from bayeskern.estimators.bayesian import BayesianEstimator, Task
 from bayeskern.estimators.classifier import BayesianClassifier
@@ -14,9 +17,6 @@ from bayeskern.estimators.one_kernel import OneKernel
 from bayeskern.estimators.regressor import BayesianRegressor
 from bayeskern.kernels.arccosine import ArcCosine
 from bayeskern.kernels.base import Kernel
-from bayeskern.models.base import Model
-from bayeskern.models.deep import TREATMENTS, DeepGP
-from bayeskern.models.deep_inducing import InducingDeepGP
 
 
 class _DeepGP(OneKernel, BayesianEstimator):

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import validate_data
 
-from bayeskern.containers import as_column, as_frame_or_array
-from bayeskern.estimators.categories import false_categories, warn_of_respellings
-from bayeskern.estimators.gaps import Gaps
-from bayeskern.table import Column, Table
-from bayeskern.table_reader import view_table
+from bayeskern.data.categories import false_categories, warn_of_respellings
+from bayeskern.data.containers import as_column, as_frame_or_array
+from bayeskern.data.missing import Gaps
+from bayeskern.data.reader import view_table
+from bayeskern.data.table import Column, Table
 
 
 def training_table(estimator: Any, X: Any, with_gaps: bool = False) -> Table:

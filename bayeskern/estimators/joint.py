@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayeskern.data.table import float_copy
+from bayeskern.engines.posterior import Posterior
 from bayeskern.estimators import settings
 from bayeskern.linalg.cholesky import symmetric_root
-from bayeskern.models.posterior import Posterior
-from bayeskern.table import float_copy
 
 MAX_ROWS = 10_000
 Noise = Callable[[Tensor], Tensor | None]  # of the latent means; None leaves it out

@@ -5,13 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from bayeskern.data.table import Column
 from bayeskern.estimators import settings
 from bayeskern.estimators.base import Estimator
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.stationary import RBF
 from bayeskern.kernels.sum import Sum
 from bayeskern.registry import available
-from bayeskern.table import Column
 
 
 class ManyKernels(Estimator):

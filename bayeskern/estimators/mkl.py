@@ -13,12 +13,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
 from bayeskern import checks
+from bayeskern.data.table import Column
+from bayeskern.data.targets import target_vector
 from bayeskern.estimators import inputs, settings
 from bayeskern.estimators.many_kernels import ManyKernels
 from bayeskern.estimators.summary import Summary
-from bayeskern.estimators.targets import target_vector
-from bayeskern.inference.isolation import isolated
-from bayeskern.inference.run import INTERRUPT, Run
 from bayeskern.kernels import RBF, Categorical, Kernel, Linear, Matern
 from bayeskern.kernels.sum import Sum
 from bayeskern.mkl.base_kernels import base_kernels, diagonals
@@ -26,7 +25,8 @@ from bayeskern.mkl.expansion import Expansion
 from bayeskern.mkl.machine import Machine, Solution
 from bayeskern.mkl.problem import Problem
 from bayeskern.mkl.rows import Rows
-from bayeskern.table import Column
+from bayeskern.training.isolation import isolated
+from bayeskern.training.run import INTERRUPT, Run
 
 MAX_ROWS = 20_000  # the combined matrix and its factor take 10 GB
 MAX_ADDITIVE_COLUMNS = 32

@@ -11,9 +11,9 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from bayeskern import checks
+from bayeskern.data.targets import class_indices, classes_of
 from bayeskern.estimators import settings
 from bayeskern.estimators.mkl import MKLEstimator
-from bayeskern.estimators.targets import class_indices, classes_of
 from bayeskern.mkl.bounds import Margins
 from bayeskern.mkl.calibration import Calibration
 from bayeskern.mkl.machine import Machine, Solution, held_out_scores

@@ -7,8 +7,8 @@ import torch
 from sklearn.base import RegressorMixin
 
 from bayeskern import checks
+from bayeskern.data.targets import numeric_target
 from bayeskern.estimators.mkl import MKLEstimator
-from bayeskern.estimators.targets import numeric_target
 from bayeskern.mkl.machine import Machine
 from bayeskern.mkl.ridge import Ridge
 

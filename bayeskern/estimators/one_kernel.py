@@ -2,10 +2,10 @@
 
 from typing import Any, Self
 
+from bayeskern.data.table import Column
 from bayeskern.estimators import settings
 from bayeskern.estimators.base import Estimator
 from bayeskern.kernels.base import Kernel
-from bayeskern.table import Column
 
 
 class OneKernel(Estimator):

@@ -8,14 +8,14 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from bayeskern.data.missing import Gaps
+from bayeskern.data.table import Table, float_copy
+from bayeskern.data.targets import target_vector
+from bayeskern.engines.base import Model
+from bayeskern.engines.posterior import Posterior
 from bayeskern.estimators import inputs
-from bayeskern.estimators.gaps import Gaps
 from bayeskern.estimators.summary import Summarised
-from bayeskern.estimators.targets import target_vector
 from bayeskern.kernels.encoded import readers
-from bayeskern.models.base import Model
-from bayeskern.models.posterior import Posterior
-from bayeskern.table import Table, float_copy
 
 CHUNK = 1024
 GPU_WIDTH = 2**16  # a GPU takes several chunks at once, if their matrices are this wide together

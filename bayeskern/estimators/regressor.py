@@ -11,13 +11,13 @@ from torch import Tensor, nn
 from torch.distributions import Distribution
 
 from bayeskern import checks
+from bayeskern.data.targets import numeric_target, row_variances, target_vector
+from bayeskern.engines.base import Model
+from bayeskern.engines.posterior import Posterior
 from bayeskern.estimators import inputs, joint, settings
 from bayeskern.estimators.bayesian import BayesianEstimator
 from bayeskern.estimators.prediction import mixture_moments
-from bayeskern.estimators.targets import numeric_target, row_variances, target_vector
-from bayeskern.models.base import Model
-from bayeskern.models.likelihoods import Additive, Gaussian, Poisson, Regression, StudentT, with_known_noise
-from bayeskern.models.posterior import Posterior
+from bayeskern.likelihoods import Additive, Gaussian, Poisson, Regression, StudentT, with_known_noise
 from bayeskern.parameters import Parameter
 
 LIKELIHOODS = ("auto", "gaussian", "student_t", "poisson")

@@ -9,17 +9,17 @@ from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
 from bayeskern import checks
+from bayeskern.engines.base import Model
+from bayeskern.engines.basis import Features, Points
+from bayeskern.engines.exact import ExactGP
+from bayeskern.engines.iterative import IterativeGP
+from bayeskern.engines.iterative_posterior import TOLERANCE, IterativePosterior
+from bayeskern.engines.shallow import ShallowModel, better_start
+from bayeskern.engines.sparse import SparseGP
+from bayeskern.engines.weights import WeightPosterior
 from bayeskern.estimators import limits, settings
 from bayeskern.estimators.bayesian import RUN_ARGUMENTS, BayesianEstimator, Task
 from bayeskern.kernels.sum import Sum
-from bayeskern.models.base import Model
-from bayeskern.models.basis import Features, Points
-from bayeskern.models.exact import ExactGP
-from bayeskern.models.iterative import IterativeGP
-from bayeskern.models.iterative_posterior import TOLERANCE, IterativePosterior
-from bayeskern.models.shallow import ShallowModel, better_start
-from bayeskern.models.sparse import SparseGP
-from bayeskern.models.weights import WeightPosterior
 
 INFERENCES = ("auto", "exact", "iterative", "sparse", "features")
 MAX_EXACT_ROWS = 20_000  # three matrices of this size take 10 GB
@@ -51,7 +51,7 @@ class ShallowEstimator(BayesianEstimator):
         return self._cold_start(task) if task.last is None else (task.last.kernel, task.last.weight_posterior)
 
     def _cold_start(self, task: Task) -> tuple[Sum, WeightPosterior | None]:
-        return task.kernel._started_at(task.x, task.variance), None
+        return task.kernel._initialised_at(task.x, task.variance), None
 
     def _usual_points(self, task: Task) -> int:
         return 128 if task.rows <= 1000 else 256

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayeskern.engines.posterior import Posterior
 from bayeskern.linalg.cholesky import symmetric_root
-from bayeskern.models.posterior import Posterior
 
 SAMPLES = 512
 PLAYERS = 24  # columns that are followed one by one; the rest move together

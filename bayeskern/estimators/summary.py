@@ -9,10 +9,10 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from bayeskern.data.table import Column
+from bayeskern.engines.posterior import Posterior
 from bayeskern.estimators import settings, shares
 from bayeskern.estimators.base import Estimator
-from bayeskern.models.posterior import Posterior
-from bayeskern.table import Column
 
 KEPT_ROWS, KEPT_VALUES = 512, 2**18
 SHOWN = 20  # rows of each kind

@@ -6,12 +6,12 @@ from typing import Any, NoReturn
 
 from torch import Tensor
 
+from bayeskern.data.table import Column, Table
+from bayeskern.engines.base import Model
+from bayeskern.engines.basis import Points
+from bayeskern.engines.early_stopping import can_overfit
 from bayeskern.kernels.encoded import readers
 from bayeskern.kernels.inputs import OneHot
-from bayeskern.models.base import Model
-from bayeskern.models.basis import Points
-from bayeskern.models.early_stopping import can_overfit
-from bayeskern.table import Column, Table
 
 
 @dataclass(frozen=True)

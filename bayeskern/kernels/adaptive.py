@@ -5,12 +5,12 @@ import math
 import torch
 from torch import Tensor, nn
 
+from bayeskern.data.table import blocks
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.inputs import Transformed
 from bayeskern.kernels.stationary import Stationary
 from bayeskern.linalg.geometry import NEGLIGIBLE, spread, varies
 from bayeskern.parameters import Parameter
-from bayeskern.table import blocks
 
 STEPS = 6  # in each column's warp
 BLOCK_ROWS = 4096  # whose steps are worked out together
@@ -111,7 +111,7 @@ class Adaptive(Transformed):
     def diag(self, x: Tensor) -> Tensor:
         return self.kernel.diag(x if isinstance(self.kernel, Stationary) else self._transform(x))
 
-    def _started(self, x: Tensor, widths: dict[int, int]) -> Kernel:
+    def _initialised(self, x: Tensor, widths: dict[int, int]) -> Kernel:
         self.warps.start(x)
         d = len(self.warps.kept)
         if self.mixing is not None and 1 < d <= min(MAX_MIXED_COLUMNS, len(x) / ROWS_FOR_EACH_MIXED_COLUMN):

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from bayeskern.data.table import Column
 from bayeskern.kernels.configurable import Configurable
 from bayeskern.kernels.features import Exact, FeatureMap, Nystrom, TableFeatures
 from bayeskern.kernels.polar import Polar
@@ -20,7 +21,6 @@ from bayeskern.kernels.reading import finite, read
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.linalg.products import cross_product
 from bayeskern.linalg.terms import Term
-from bayeskern.table import Column
 
 
 class AlgebraError(ValueError, TypeError):
@@ -229,7 +229,7 @@ class Kernel(Configurable):
         is_ready = self.discrete or all(column.levels is None for column in columns)
         return self if is_ready else OneHot(self, [column.described for column in columns])
 
-    def _started(self, x: Tensor, widths: dict[int, int]) -> "Kernel":
+    def _initialised(self, x: Tensor, widths: dict[int, int]) -> "Kernel":
         """Set starting values in place. `widths` records how many columns each shared kernel has seen."""
         from bayeskern.kernels.inputs import Standardized
 

@@ -6,9 +6,9 @@ from typing import Any, Self
 from torch import Tensor, nn
 
 from bayeskern.binding import shallow_copy
+from bayeskern.data.table import Column
 from bayeskern.kernels.base import AlgebraError, Kernel
 from bayeskern.parameters import Parameter
-from bayeskern.table import Column
 
 
 class Composite(Kernel):
@@ -80,8 +80,8 @@ class Composite(Kernel):
     def _resolved(self, columns: Sequence[Column]) -> Kernel:
         return self._with_parts(part._in_fitted_order(columns)._resolved(columns) for part in self.parts)
 
-    def _started(self, x: Tensor, widths: dict[int, int]) -> Kernel:
-        return self._with_parts(part._started(x, widths) for part in self.parts)
+    def _initialised(self, x: Tensor, widths: dict[int, int]) -> Kernel:
+        return self._with_parts(part._initialised(x, widths) for part in self.parts)
 
     def _column_use(self, positions: Sequence[int]) -> Iterator[tuple[int, bool]]:
         for part in self.parts:

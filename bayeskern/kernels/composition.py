@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
+from bayeskern.data.table import Column, thinned
 from bayeskern.kernels.base import AlgebraError, Kernel, whole_number
 from bayeskern.kernels.composite import Composite, bracketed
 from bayeskern.kernels.features import FeatureMap
 from bayeskern.kernels.polar import Polar
 from bayeskern.kernels.reading import device_of
 from bayeskern.kernels.sampler import Sampler
-from bayeskern.table import Column, thinned
 
 
 class Composition(Composite):
@@ -63,8 +63,8 @@ class Composition(Composite):
     def _resolved(self, columns: Sequence[Column]) -> Kernel:
         return self._with_parts([*self.parts[:-1], self.parts[-1]._resolved(columns)])
 
-    def _started(self, x: Tensor, widths: dict[int, int]) -> Kernel:
-        first = self.parts[-1]._started(x, widths)
+    def _initialised(self, x: Tensor, widths: dict[int, int]) -> Kernel:
+        first = self.parts[-1]._initialised(x, widths)
         sample = thinned(x, 256)
         _initialize(self._outer_layers, first.diag(sample), first.forward(sample, sample))
         return self._with_parts([*self.parts[:-1], first])

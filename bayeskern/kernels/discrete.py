@@ -9,9 +9,9 @@ import torch
 from sklearn.utils import check_array
 from torch import Tensor
 
+from bayeskern.data.table import Column
 from bayeskern.kernels.base import Kernel
 from bayeskern.parameters import fixed
-from bayeskern.table import Column
 
 
 class Constant(Kernel):

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from bayeskern.binding import ModuleT, bind, shallow_copy
+from bayeskern.data.table import Cells, Column
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.inputs import Transformed
 from bayeskern.kernels.reading import device_of
 from bayeskern.kernels.row_store import RowStore
 from bayeskern.parameters import Parameter
-from bayeskern.table import Cells, Column
 
 
 class Encoded(Transformed):
@@ -89,7 +89,7 @@ class Encoded(Transformed):
             f"{self._label} reads objects, but column {names[0]!r} holds numbers, from row 0 on."
         )
 
-    def _started(self, x: Tensor, widths: dict[int, int]) -> Kernel:
+    def _initialised(self, x: Tensor, widths: dict[int, int]) -> Kernel:
         if type(self.kernel).initialize is not Kernel.initialize:
             self.kernel.initialize(self._transform(x))
         return self

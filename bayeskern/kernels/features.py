@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from bayeskern import checks
+from bayeskern.data.reader import read_table
 from bayeskern.kernels.reading import device_of, read, tensor_of
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.linalg.cholesky import ridged_cholesky, solve_lower
-from bayeskern.table_reader import read_table
 
 
 class FeatureMap(nn.Module):

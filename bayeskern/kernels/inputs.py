@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from bayeskern.constants import constant
+from bayeskern.data.table import Column
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.composite import Wrapper, bracketed
 from bayeskern.kernels.features import FeatureMap, OnInputs
@@ -19,7 +20,6 @@ from bayeskern.linalg.geometry import spread
 from bayeskern.linalg.terms import Term
 from bayeskern.parameters import fixed
 from bayeskern.priors import rounded
-from bayeskern.table import Column
 
 MAX_CATEGORIES = 5000  # their indicators take 2 GB on the rows that start a fit
 
@@ -50,8 +50,8 @@ class Transformed(Wrapper):
     def _polar(self, x: Tensor, z: Tensor) -> Polar:
         return self.kernel._polar(*self._both(x, z))
 
-    def _started(self, x: Tensor, widths: dict[int, int]) -> Kernel:
-        return super()._started(self._transform(x), widths)
+    def _initialised(self, x: Tensor, widths: dict[int, int]) -> Kernel:
+        return super()._initialised(self._transform(x), widths)
 
     def _without_inputs(self) -> Kernel:
         return self.kernel._without_inputs()
@@ -143,7 +143,7 @@ class Standardized(Transformed):
     def _transform(self, x: Tensor) -> Tensor:
         return (x - per_column(self.centre, "The fitted centre", x)) / self.scale
 
-    def _started(self, x: Tensor, widths: dict[int, int]) -> Kernel:
+    def _initialised(self, x: Tensor, widths: dict[int, int]) -> Kernel:
         return self  # it comes from an earlier fit
 
     def __repr__(self) -> str:

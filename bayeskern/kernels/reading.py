@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bayeskern.table import Table
-from bayeskern.table_reader import read_table
+from bayeskern.data.reader import read_table
+from bayeskern.data.table import Table
 
 
 def read(kernel: Any, X: Any, Z: Any = None) -> tuple[Any, Tensor, Tensor]:

@@ -9,6 +9,7 @@ import torch
 from scipy import special
 from torch import Tensor
 
+from bayeskern.data.table import Column
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.composition import scalar
 from bayeskern.kernels.features import FeatureMap, Fourier, Projection
@@ -19,7 +20,6 @@ from bayeskern.linalg.geometry import NEGLIGIBLE, ROUNDING, lifted, lifted_dista
 from bayeskern.linalg.radial import ClosedForm, Radial
 from bayeskern.linalg.terms import Term
 from bayeskern.parameters import Parameter
-from bayeskern.table import Column
 
 ORIGIN_ROWS = 64  # enough for a median among the rows, from which distances keep their digits
 

@@ -100,24 +100,24 @@ class Sum(Composite):
                 "semi-definite on new rows. Learn it with another strategy, such as SimpleMKL."
             )
 
-    def _started_at(self, x: Tensor, variance: float, widths: dict[int, int] | None = None) -> "Sum":
+    def _initialised_at(self, x: Tensor, variance: float, widths: dict[int, int] | None = None) -> "Sum":
         """Set starting values in place: each left-out weight gives its term an equal share of `variance`."""
         self._require_non_negative()
         widths = {} if widths is None else widths
         given = [part._carries_weights for part in self.parts]  # starting a part sets its inner weights
-        started = self._with_parts(part._started(x, widths) for part in self.parts)
-        diagonals = started._mean_diagonals(x).tolist()
+        initialised = self._with_parts(part._initialised(x, widths) for part in self.parts)
+        diagonals = initialised._mean_diagonals(x).tolist()
         for is_given, weight, diagonal in zip(given, self._weight_parameters, diagonals, strict=True):
             scaled = (
                 variance / len(self.parts) / diagonal if NEGLIGIBLE**0.5 < diagonal < torch.inf else variance
             )
             weight.start_at(1.0 if is_given else scaled)
-        return started
+        return initialised
 
-    def _started(self, x: Tensor, widths: dict[int, int]) -> Kernel:
-        started = self._started_at(x, 1.0, widths)
+    def _initialised(self, x: Tensor, widths: dict[int, int]) -> Kernel:
+        initialised = self._initialised_at(x, 1.0, widths)
         self._fix_overall_scale()
-        return started
+        return initialised
 
     def initialize_outer(self, a: Tensor, t: Tensor) -> None:
         super().initialize_outer(a, t)

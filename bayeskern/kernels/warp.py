@@ -5,11 +5,11 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from bayeskern.data.table import thinned
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.composite import bracketed
 from bayeskern.kernels.inputs import Standardized, Transformed
 from bayeskern.linalg.geometry import spread
-from bayeskern.table import thinned
 
 
 class Warp(Transformed):
@@ -27,10 +27,10 @@ class Warp(Transformed):
     def _transform(self, x: Tensor) -> Tensor:
         return apply_to_rows(self.module, x)
 
-    def _started(self, x: Tensor, widths: dict[int, int]) -> Kernel:
+    def _initialised(self, x: Tensor, widths: dict[int, int]) -> Kernel:
         if not self.standardize:
             self._probe = require_row_by_row(self.module, x)
-            return super()._started(x, widths)
+            return super()._initialised(x, widths)
         outside = Standardized.fitted_to(x, self)
         self._probe = require_row_by_row(self.module, outside._transform(x))
         outputs = self._transform(outside._transform(x))
@@ -38,7 +38,7 @@ class Warp(Transformed):
             # An untrained network's outputs are bunched. Lengthscales to match would soon be far too short,
             # and the fit would memorise; long ones make the kernel a linear head, which pretrains it.
             outputs = outputs.mean(0) + (outputs - outputs.mean(0)) / spread(outputs).clamp_max(1)
-        return outside._with_parts([self._with_parts([self.kernel._started(outputs, widths)])])
+        return outside._with_parts([self._with_parts([self.kernel._initialised(outputs, widths)])])
 
     def __repr__(self) -> str:
         name = getattr(self.module, "__name__", type(self.module).__name__)

@@ -8,14 +8,14 @@ from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.sum import Sum
 from bayeskern.kernels.wrappers import Named, Rescaled
 from bayeskern.linalg.geometry import NEGLIGIBLE
-from bayeskern.mkl.rows import Rows, Selection, started
+from bayeskern.mkl.rows import Rows, Selection, initialised
 
 
 def base_kernels(given: Sum, rows: Rows, normalize: bool) -> list[Kernel]:
     """Started from the data, and scaled to a mean training diagonal of one or by their written weights."""
     given._require_non_negative()
     widths: dict[int, int] = {}
-    kernels = [started(part, rows, widths) for part in given.parts]
+    kernels = [initialised(part, rows, widths) for part in given.parts]
     if not normalize:
         return [_rescaled(k, weight) for k, weight in zip(kernels, given.weights.tolist(), strict=True)]
     means = diagonals(kernels, rows)[0]

@@ -4,10 +4,10 @@ from collections.abc import Hashable, Sequence
 
 from torch import Tensor
 
+from bayeskern.data.table import Column
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.discrete import Constant
 from bayeskern.kernels.inputs import On, OneHot, Standardized, Transformed
-from bayeskern.table import Column
 
 
 class Coordinates:

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from bayeskern.data.table import Column
 from bayeskern.kernels.encoded import including
 from bayeskern.kernels.reading import finite
 from bayeskern.kernels.sum import Sum
 from bayeskern.mkl.machine import Solution
 from bayeskern.mkl.rows import Rows, Selection
-from bayeskern.table import Column
 
 CHUNK = 1024
 

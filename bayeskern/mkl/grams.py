@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayeskern.data.table import thinned
 from bayeskern.kernels.base import Kernel
 from bayeskern.linalg.cholesky import cholesky
 from bayeskern.linalg.tiles import lower_tiles
 from bayeskern.mkl.low_rank import LowRank
 from bayeskern.mkl.rows import Rows, Selection
-from bayeskern.table import thinned
 
 MAX_LOW_RANK = 16  # features, beyond which a stored matrix is the cheaper to combine
 STACK_CELLS = 2**23

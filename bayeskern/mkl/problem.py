@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayeskern.data.table import Column
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.discrete import Precomputed
 from bayeskern.kernels.inputs import Stretched
@@ -19,7 +20,6 @@ from bayeskern.mkl.grams import Grams
 from bayeskern.mkl.machine import Machine, Solution
 from bayeskern.mkl.rows import Rows
 from bayeskern.parameters import Parameter, fixed
-from bayeskern.table import Column
 
 
 class Problem:

@@ -65,10 +65,10 @@ class Selection(NamedTuple):
         return cls(kernel)
 
 
-def started(kernel: Kernel, rows: Rows, widths: dict[int, int]) -> Kernel:
-    """`kernel._started`, from the columns that it reads."""
+def initialised(kernel: Kernel, rows: Rows, widths: dict[int, int]) -> Kernel:
+    """`kernel._initialised`, from the columns that it reads."""
     if isinstance(kernel, On):
-        return kernel._with_parts([kernel.kernel._started(rows.columns(kernel.positions), widths)])
+        return kernel._with_parts([kernel.kernel._initialised(rows.columns(kernel.positions), widths)])
     if isinstance(kernel, Named | Rescaled):
-        return kernel._with_parts([started(kernel.kernel, rows, widths)])
-    return kernel._started(rows.columns(None), widths)
+        return kernel._with_parts([initialised(kernel.kernel, rows, widths)])
+    return kernel._initialised(rows.columns(None), widths)

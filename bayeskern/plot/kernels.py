@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from bayeskern.containers import as_frame_or_array
+from bayeskern.data.containers import as_frame_or_array
 from bayeskern.estimators import joint, settings
 from bayeskern.linalg.cholesky import symmetric_root
 from bayeskern.plot import drawing, reading

@@ -9,10 +9,10 @@ from scipy.stats import norm
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern.containers import as_frame_or_array
+from bayeskern.data.containers import as_frame_or_array
+from bayeskern.data.targets import class_indices, numeric_target, target_vector
 from bayeskern.estimators import settings
 from bayeskern.estimators.machines.rvm import RVMRegressor
-from bayeskern.estimators.targets import class_indices, numeric_target, target_vector
 from bayeskern.plot.drawing import Curve
 
 

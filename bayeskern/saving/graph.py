@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from bayeskern.binding import without_caches
-from bayeskern.containers import unwrapped
+from bayeskern.data.containers import unwrapped
 from bayeskern.kernels.configurable import Configurable
 from bayeskern.saving import classes, networks
 from bayeskern.saving.values import CODECS, Stored, tag_of

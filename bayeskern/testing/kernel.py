@@ -173,9 +173,9 @@ def _copying(kernel: Kernel, x: Tensor) -> None:
 
 @torch.no_grad()
 def _starting_values(kernel: Kernel, x: Tensor) -> None:
-    started = Sum._of(copy.deepcopy(kernel))._started_at(x, 1.0)
-    _finite(started, x)
-    _definiteness(started, x)
+    initialised = Sum._of(copy.deepcopy(kernel))._initialised_at(x, 1.0)
+    _finite(initialised, x)
+    _definiteness(initialised, x)
 
 
 _CHECKS: dict[str, Callable[[Kernel, Tensor], None]] = {

@@ -9,15 +9,15 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
 from bayeskern import checks
+from bayeskern.data.table import Column
 from bayeskern.estimators import inputs, settings
 from bayeskern.estimators.one_kernel import OneKernel
-from bayeskern.inference.isolation import isolated
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.encoded import including
 from bayeskern.kernels.reading import device_of, finite
 from bayeskern.kernels.stationary import RBF
 from bayeskern.kernels.sum import Sum
-from bayeskern.table import Column
+from bayeskern.training.isolation import isolated
 
 CHUNK = 512
 
@@ -45,7 +45,7 @@ class KernelMachine(OneKernel):
 
     def _start_kernel(self, x: Tensor, columns: tuple[Column, ...]) -> None:
         kernel: Any = Sum._of(self._kernel(columns))._resolved(columns).to(x.device).eval()
-        self.kernel_ = kernel._started_at(x, 1.0).to(x.device)
+        self.kernel_ = kernel._initialised_at(x, 1.0).to(x.device)
 
     def _gram(self, x: Tensor) -> Tensor:
         gram = x.new_empty(len(x), len(x))

@@ -12,14 +12,14 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from torch import Tensor
 
 from bayeskern import checks
-from bayeskern.containers import unwrapped
+from bayeskern.data.containers import unwrapped
+from bayeskern.data.table import Column
 from bayeskern.estimators import settings
 from bayeskern.estimators.machines.base import KernelColumns, KernelMachine
 from bayeskern.estimators.machines.centred import CentredGram, signs
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.inputs import On
 from bayeskern.linalg.geometry import inverse_root
-from bayeskern.table import Column
 
 
 class KernelCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):

@@ -14,7 +14,7 @@ from scipy.linalg import qr, solve_triangular
 from scipy.linalg.blas import dger
 from scipy.special import expit, log_expit
 
-from bayeskern.inference.run import Run
+from bayeskern.training.run import Run
 
 TOLERANCE = 1e-3  # the log evidence that a new column must add
 PROGRESS = 0.05  # a round that gains less has stalled

@@ -14,15 +14,15 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
 from bayeskern import checks
+from bayeskern.data.table import Column
 from bayeskern.estimators import settings
 from bayeskern.estimators.machines.base import KernelMachine
 from bayeskern.estimators.machines.centred import signs
 from bayeskern.estimators.machines.dependence import Dependence
-from bayeskern.inference.run import Run
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.dot_product import Linear
 from bayeskern.linalg.geometry import spread, varies
-from bayeskern.table import Column
+from bayeskern.training.run import Run
 
 MAX_COMPONENTS = 16
 MAX_STEPS = 500

@@ -10,12 +10,12 @@ from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, Trans
 from torch import Tensor
 
 from bayeskern import checks
+from bayeskern.data.table import Column
+from bayeskern.data.targets import class_indices, classes_of, target_vector
 from bayeskern.estimators import settings
 from bayeskern.estimators.machines.base import KernelMachine
 from bayeskern.estimators.machines.centred import CentredGram, signs
-from bayeskern.estimators.targets import class_indices, classes_of, target_vector
 from bayeskern.kernels.base import Kernel
-from bayeskern.table import Column
 
 RIDGES = np.logspace(0, -12, 25).tolist()
 
@@ -59,7 +59,9 @@ class KernelLDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMix
 
         # With B = YYᵀ, the solutions are ridge regressions of Yθ, for the eigenvectors θ of YᵀHY.
         smoother, Y = _Smoother(gram), (members - counts / len(x)) / counts.sqrt()
-        errors = [float((smoother.left_out(members, ridge) - members).square().sum()) for ridge in ridges]
+        errors = [
+            float((smoother.leave_one_out(members, ridge) - members).square().sum()) for ridge in ridges
+        ]
         self.ridge_ = ridges[int(np.argmin(errors))]
         shrinkage, projected = smoother.shrinkage(self.ridge_)[:, None], gram.vectors.T @ Y
         rank = min(len(counts) - 1, len(gram.values))
@@ -67,7 +69,7 @@ class KernelLDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMix
         coordinates = shrinkage * projected @ theta
 
         centres = members.T @ gram.vectors @ coordinates / counts[:, None]
-        left_out = smoother.left_out(Y @ theta, self.ridge_)
+        left_out = smoother.leave_one_out(Y @ theta, self.ridge_)
         scatter = (left_out - centres[labels]).square().mean(0)
         scale = signs(centres) / scatter.sqrt().clamp_min(1e-8 / len(x) ** 0.5)
         self._discriminants = gram.expansion(coordinates * scale)
@@ -109,7 +111,7 @@ class _Smoother:
     def shrinkage(self, ridge: float) -> Tensor:
         return self.spectrum / (self.spectrum + ridge)
 
-    def left_out(self, targets: Tensor, ridge: float) -> Tensor:
+    def leave_one_out(self, targets: Tensor, ridge: float) -> Tensor:
         """Each row's prediction from all the others, with an intercept."""
         shrinkage = self.shrinkage(ridge)[:, None]
         fitted = targets.mean(0) + self.vectors @ (shrinkage * (self.vectors.T @ targets))

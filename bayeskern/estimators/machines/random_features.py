@@ -7,11 +7,11 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from torch import Tensor
 
+from bayeskern.data.table import Column
 from bayeskern.estimators import limits, settings
 from bayeskern.estimators.machines.base import KernelMachine
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.sampler import Sampler
-from bayeskern.table import Column
 
 
 class RandomFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):

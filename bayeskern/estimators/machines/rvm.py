@@ -10,15 +10,15 @@ from scipy.special import log_expit, softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
 from torch import Tensor, nn
 
+from bayeskern.data.table import Column
+from bayeskern.data.targets import class_indices, classes_of, numeric_target, target_vector
 from bayeskern.estimators import settings
 from bayeskern.estimators.machines.base import KernelColumns, KernelMachine
 from bayeskern.estimators.machines.evidence import Classification, Posterior, Regression, maximise
-from bayeskern.estimators.targets import class_indices, classes_of, numeric_target, target_vector
-from bayeskern.inference.run import Run
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.stationary import Matern
 from bayeskern.linalg.geometry import varies
-from bayeskern.table import Column
+from bayeskern.training.run import Run
 
 MAX_STEPS = 500
 

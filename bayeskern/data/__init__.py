@@ -1,0 +1,1 @@
+"""From what users keep their data in, to tensors."""
