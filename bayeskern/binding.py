@@ -1,6 +1,6 @@
 """Shallow copies of modules, with some of their parts replaced."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import chain
 from typing import Any, TypeVar
@@ -39,6 +39,28 @@ def bind(module: ModuleT, replacements: Iterable[tuple[Tensor | nn.Module, Any]]
         return replaced.get(id(node), node)
 
     return visit(module) if replaced else module
+
+
+def held(module: nn.Module, kind: type) -> list[Any]:
+    """The submodules of this kind that are its attributes, or are in its lists and dicts."""
+    found = []
+    for part in module._modules.values():
+        if isinstance(part, kind):
+            found.append(part)
+        elif isinstance(part, nn.ModuleList | nn.ModuleDict):
+            found += held(part, kind)
+    return found
+
+
+def holding(module: ModuleT, kind: type, others: Iterator[nn.Module]) -> ModuleT:
+    """A shallow copy with `others` in the places of what `held` lists."""
+    copy = shallow_copy(module)
+    for name, part in module._modules.items():
+        if isinstance(part, kind):
+            copy._modules[name] = next(others)
+        elif isinstance(part, nn.ModuleList | nn.ModuleDict):
+            copy._modules[name] = holding(part, kind, others)
+    return copy
 
 
 def differentiable_tensors(module: nn.Module) -> list[Tensor]:

@@ -2,15 +2,18 @@
 
 import copy
 import math
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
+import pyro
 import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
+from bayeskern.binding import ModuleT, bind
 from bayeskern.priors import Prior, rounded
 
 Constraint = Literal["positive", "nonnegative", "real"]
@@ -129,6 +132,10 @@ class Parameter(nn.Module):
         self.start, self.raw, self.prior = self._held, None, None
         return self
 
+    def _thaw(self) -> None:
+        if self.raw is None:
+            self.raw = nn.Parameter(torch.zeros_like(self.start))
+
     def fix_overall_scale(self) -> None:
         """Learn only the ratios between entries, unless a prior says that the scale is wanted."""
         if self.prior is None and self.start.numel() == 1:
@@ -193,6 +200,43 @@ class Parameter(nn.Module):
 def fixed(value: Any) -> Parameter:
     """A value that is not learned."""
     return Parameter(value).freeze()
+
+
+def holds_given_value(module: nn.Module) -> bool:
+    return any(isinstance(part, Parameter) and (part.is_set or part.is_fixed) for part in module.modules())
+
+
+Values = Mapping[Parameter, Tensor]  # each is shaped like its parameter, after any batch dimensions
+
+
+def sample_priors(module: nn.Module, prefix: str = "") -> Values:
+    """A `pyro.sample` for each parameter with a prior, named by its path: `kernel.0.lengthscale`."""
+    return {
+        part: pyro.sample(path.replace("._parts", "").replace("._", "."), part.prior.over(part.start))
+        for path, part in module.named_modules(prefix=prefix)
+        if isinstance(part, Parameter) and part.prior is not None
+    }
+
+
+def with_values(module: ModuleT, values: Values) -> ModuleT:
+    """A shallow copy whose parameters read as these values, which have no batch dimensions."""
+    return bind(module, ((parameter, Parameter._bound_to(value)) for parameter, value in values.items()))
+
+
+def batch_shape(values: Values) -> torch.Size:
+    return torch.broadcast_shapes(*(v.shape[: v.ndim - p.start.ndim] for p, v in values.items()))
+
+
+def for_each_draw(module: ModuleT, values: Values, function: Callable[[ModuleT], Tensor]) -> Tensor:
+    """`function` of the module at each member of a batch of values, stacked in the batch's shape.
+
+    It is a loop, since `vmap` cannot run a kernel that branches on its values or has its own gradient.
+    """
+    batch = batch_shape(values)
+    whole = {parameter: value.expand(batch + parameter.start.shape) for parameter, value in values.items()}
+    draws = ({parameter: value[at] for parameter, value in whole.items()} for at in np.ndindex(*batch))
+    results = torch.stack([function(with_values(module, draw)) for draw in draws])
+    return results.reshape(batch + results.shape[1:])
 
 
 def _is_duration(value: Any) -> bool:

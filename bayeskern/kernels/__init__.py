@@ -3,6 +3,7 @@
 from typing import Any as _Any
 
 from bayeskern import registry as _registry
+from bayeskern.kernels import indexed as _indexed  # noqa: F401  (a saved file may name its class)
 from bayeskern.kernels.arccosine import ArcCosine
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.discrete import Categorical, Constant, Precomputed

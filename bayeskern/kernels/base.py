@@ -5,22 +5,26 @@ The operations import their classes on use, because those classes are kernels to
 
 import functools
 import html
-from collections.abc import Callable, Hashable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from numbers import Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from bayeskern.binding import held, holding, shallow_copy
 from bayeskern.data.table import Column
-from bayeskern.kernels.configurable import Configurable
+from bayeskern.kernels.children import initialised_children
+from bayeskern.kernels.configurable import Configurable, mapped
 from bayeskern.kernels.features import Exact, FeatureMap, Nystrom, TableFeatures
 from bayeskern.kernels.polar import Polar
 from bayeskern.kernels.reading import finite, read
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.linalg.products import cross_product
 from bayeskern.linalg.terms import Term
+from bayeskern.parameters import holds_given_value, sample_priors
 
 
 class AlgebraError(ValueError, TypeError):
@@ -28,13 +32,34 @@ class AlgebraError(ValueError, TypeError):
 
 
 class Kernel(Configurable):
-    """A positive semi-definite function of two inputs. A subclass needs only `forward`."""
+    """A positive semi-definite function of two inputs. A subclass needs only `forward`.
 
+    Its attributes that are kernels, or lists, tuples or dicts of kernels, are its children. Column names,
+    starting values, priors and saving reach them.
+
+    Attributes
+    ----------
+    standardize : bool or None
+        Whether a fit standardises the columns. Undeclared, a kernel that defines `initialize`, has children
+        or holds a given value sees the user's units; any other is standardised, with a warning.
+    discrete : bool
+        Whether inputs are codes, which are neither scaled nor moved. Text arrives as indices.
+    reads_numbers : bool
+        For a kernel that defines `encode`: whether numeric columns may stand in for its result.
+
+    Examples
+    --------
+    >>> class Brownian(Kernel):
+    ...     standardize = False
+    ...     def forward(self, x, z):
+    ...         return torch.minimum(x, z.mT)
+    >>> Brownian().gram([[2.0]], [[1.0], [3.0]])
+    array([[1., 2.]])
+    """
+
+    standardize: bool | None = None
     discrete: ClassVar[bool] = False
-    """Whether inputs are codes, which must be neither scaled nor moved."""
-
     reads_numbers: ClassVar[bool] = False
-    """For a kernel that defines `encode`: whether numeric columns may stand in for its result."""
 
     __array_ufunc__ = None  # NumPy scalars defer to __rmul__
 
@@ -89,10 +114,15 @@ class Kernel(Configurable):
         return Nystrom(self, sampler.rows(x, n_features)) if self.features(x[:1]) is None else Exact(self)
 
     def initialize(self, x: Tensor) -> None:
-        """Set left-out parameters from the training rows. Without it, a fit standardises the columns."""
+        """Set left-out parameters from the training rows. The children's follow."""
+
+    def initialize_categories(self, counts: Sequence[int]) -> None:
+        """For a `discrete` kernel, before `initialize`: column j holds indices below `counts[j]`."""
 
     def initialize_outer(self, a: Tensor, t: Tensor) -> None:
         """The same for an outer kernel, from the inner kernel's diagonal and matrix on some training rows."""
+        for child in self.child_kernels():
+            child.initialize_outer(a, t)
 
     def forget_columns(self) -> None:
         """Leave out again the values that belong to the table's columns, to serve as a later layer."""
@@ -101,9 +131,7 @@ class Kernel(Configurable):
 
     def __call__(self, X: Any, Z: Any = None) -> Tensor:
         """The differentiable matrix between the rows of tensors, arrays or data frames."""
-        if getattr(X, "ndim", 0) > 2 and any(
-            map(encodes, self.modules())
-        ):  # a column of images, and no batch
+        if _is_column_of_arrays(X, self):
             X, Z = (t.numpy(force=True) if isinstance(t, Tensor) else t for t in (X, Z))
         kernel, x, z = read(self, X, Z)
         matrix = kernel.forward(x, z)
@@ -125,6 +153,15 @@ class Kernel(Configurable):
         `sampling` is `"orthogonal"`, `"iid"` or `"sobol"`.
         """
         return TableFeatures(self, X, n_features, Sampler(sampling, random_state))
+
+    def sample_priors(self, name: str = "kernel") -> "Kernel":
+        """In a Pyro model: this kernel with a `pyro.sample`, named `name.path`, for each prior.
+
+        If Pyro draws a batch of samples, its matrices have the shape `(*batch, n, m)`.
+        """
+        from bayeskern.kernels.wrappers import at_values
+
+        return at_values(self, sample_priors(self, name))
 
     def _repr_html_(self) -> str:
         return f"<code>{html.escape(repr(self))}</code>"
@@ -196,15 +233,51 @@ class Kernel(Configurable):
 
         return self._under_weight(lambda kernel: Named(kernel, name))
 
-    # Walks over an expression, each shown here for a single kernel.
+    def child_kernels(self) -> list["Kernel"]:
+        """The kernels that this one holds directly, in order."""
+        return held(self, Kernel)
+
+    def replace(self, old: "Kernel", new: "Kernel") -> "Kernel":
+        """This expression with `new` wherever the object `old` is. The rest is shared, and not changed."""
+        if not isinstance(new, Kernel):
+            raise TypeError(f"Only a kernel can replace a kernel; got {new!r}. Give one such as RBF().")
+        if old not in self.modules():
+            raise ValueError(f"{old!r} is not an object in {self!r}. Take it from child_kernels().")
+
+        @functools.cache  # what was shared stays shared
+        def rebuilt(kernel: Kernel) -> Kernel:
+            if kernel is old or old not in kernel.modules():
+                return new if kernel is old else kernel
+            copy = shallow_copy(kernel._with_parts(map(rebuilt, kernel.child_kernels())))
+            copy._arguments = mapped(rebuilt, kernel._arguments)
+            return copy
+
+        return rebuilt(self)
+
+    # Walks over an expression.
 
     _precedence: ClassVar[int] = 3  # for brackets: sums 0, products 1, powers 2
     _carries_weights = False
     _fitted_on: list[str] | None = None  # the labels of the frame, on a term of an estimator's `kernel_`
+    _category_positions: tuple[int, ...] = ()  # the columns of codes that it passes on to its children
 
     @property
     def _label(self) -> str:
         return type(self).__name__
+
+    @property
+    def _needs_table(self) -> bool:
+        """Whether it must get the table's columns as they are, with no indicators in place of text."""
+        return self.discrete or encodes(self) or any(child._needs_table for child in self.child_kernels())
+
+    def _with_parts(self, parts: Iterable["Kernel"]) -> Self:
+        """This kernel with other children, given in the order of `child_kernels`."""
+        children, parts = self.child_kernels(), list(parts)
+        if children == parts:
+            return self
+        copy, swaps = holding(self, Kernel, iter(parts)), dict(zip(children, parts, strict=True))
+        copy._arguments = mapped(lambda argument: swaps.get(argument, argument), self._arguments)
+        return copy
 
     def _under_weight(self, wrap: Callable[["Kernel"], "Kernel"]) -> "Kernel":
         return wrap(self)
@@ -220,37 +293,81 @@ class Kernel(Configurable):
     def _resolved(self, columns: Sequence[Column]) -> "Kernel":
         """The same kernel, with the same parameters, ready for the tensor of a table with these columns."""
         from bayeskern.kernels.encoded import Encoded
+        from bayeskern.kernels.indexed import indexed
         from bayeskern.kernels.inputs import OneHot
 
         if encodes(self):
             return Encoded(self)._resolved(columns)
+        if self.discrete:
+            return indexed(self, columns)
+        categories = tuple(position for position, column in enumerate(columns) if column.levels is not None)
+        if not categories:
+            return self._with_resolved_children(columns)
+        if not self._needs_table:
+            return OneHot(self, [column.described for column in columns])
+        if self.standardize:
+            raise ValueError(
+                f"{self._label} standardises its columns, so it cannot pass the categories of "
+                f"{columns[categories[0]].name!r} to its children. Declare `standardize = False`."
+            )
+        resolved = shallow_copy(self._with_resolved_children(columns))
+        resolved._category_positions = categories
+        return resolved
+
+    def _as_it_is(self, columns: Sequence[Column]) -> "Kernel":
         for column in columns:
             column.require_plain()
-        is_ready = self.discrete or all(column.levels is None for column in columns)
-        return self if is_ready else OneHot(self, [column.described for column in columns])
+        return self
+
+    def _with_resolved_children(self, columns: Sequence[Column]) -> "Kernel":
+        return self._with_parts(k._in_fitted_order(columns)._resolved(columns) for k in self.child_kernels())
 
     def _initialised(self, x: Tensor, widths: dict[int, int]) -> "Kernel":
         """Set starting values in place. `widths` records how many columns each shared kernel has seen."""
         from bayeskern.kernels.inputs import Standardized
 
+        if self.discrete:
+            self.initialize_categories([int(largest) + 1 for largest in x.amax(0).tolist()])
+        elif self._is_standardised():
+            outside = Standardized.fitted_to(x, self)
+            return outside._with_parts([self._initialised_on(outside._transform(x), widths)])
+        return self._initialised_on(x, widths)
+
+    def _initialised_on(self, x: Tensor, widths: dict[int, int]) -> "Kernel":
+        """The same, on the very rows that `forward` will get."""
         if widths.setdefault(id(self), x.shape[1]) != x.shape[1]:
             raise ValueError(
                 f"One {self._label} object is used on {widths[id(self)]} and on {x.shape[1]} columns, "
                 f"so its parameters cannot be shared. Write {self._label}(...) afresh for each."
             )
-        if type(self).initialize is Kernel.initialize and not self.discrete:
-            return Standardized.fitted_to(x, self)
         self.initialize(x)
-        return self
+        return self._with_parts(initialised_children(self, x, widths)) if self.child_kernels() else self
+
+    def _is_standardised(self) -> bool:
+        if self.standardize is not None:
+            return self.standardize
+        if type(self).initialize is not Kernel.initialize or self.child_kernels() or holds_given_value(self):
+            return False
+        warnings.warn(
+            f"{self._label} does not say which units it needs, so it gets standardised columns. In its "
+            "class, declare `standardize = True` to keep that, or `standardize = False` to get the columns "
+            "as they are, as a kernel on angles, counts or bits must.",
+            stacklevel=2,
+        )
+        return True
 
     def _column_use(self, positions: Sequence[int]) -> Iterator[tuple[int, bool]]:
         """Each column that is read, and whether it is read as a code."""
-        return ((position, self.discrete) for position in positions)
+        codes = {positions[own] for own in self._category_positions}
+        for child in self.child_kernels():
+            codes |= {position for position, is_code in child._column_use(positions) if is_code}
+        return ((position, self.discrete or position in codes) for position in positions)
 
     def _without_inputs(self) -> "Kernel":
         """Forget, in place, all that ties this expression to the table's columns."""
         self.forget_columns()
-        return self
+        vars(self).pop("_category_positions", None)
+        return self._with_parts(child._without_inputs() for child in self.child_kernels())
 
     def _terms(self, x: Tensor, z: Tensor) -> Iterator[Term]:
         """`forward` on plain matrices, taken apart for evaluation by tiles."""
@@ -270,6 +387,16 @@ class Kernel(Configurable):
 
 def encodes(module: nn.Module) -> bool:
     return isinstance(module, Kernel) and type(module).encode is not Kernel.encode
+
+
+def _is_column_of_arrays(X: Any, kernel: Kernel) -> bool:
+    """Such as images. The batches that a kernel passes to its children hold objects' codes instead."""
+    if getattr(X, "ndim", 0) <= 2 or not any(map(encodes, kernel.modules())):
+        return False
+    from bayeskern.kernels.encoded import Encoded
+
+    known = [part.codes for part in kernel.modules() if isinstance(part, Encoded)]
+    return not (isinstance(X, Tensor) and any(torch.isin(X.to(codes), codes).any() for codes in known))
 
 
 def whole_number(value: Any, name: str, minimum: int) -> int:

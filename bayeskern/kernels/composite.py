@@ -6,7 +6,6 @@ from typing import Any, Self
 from torch import Tensor, nn
 
 from bayeskern.binding import shallow_copy
-from bayeskern.data.table import Column
 from bayeskern.kernels.base import AlgebraError, Kernel
 from bayeskern.parameters import Parameter
 
@@ -77,8 +76,7 @@ class Composite(Kernel):
         copy._parts = nn.ModuleList(parts)
         return copy
 
-    def _resolved(self, columns: Sequence[Column]) -> Kernel:
-        return self._with_parts(part._in_fitted_order(columns)._resolved(columns) for part in self.parts)
+    _resolved = Kernel._with_resolved_children
 
     def _initialised(self, x: Tensor, widths: dict[int, int]) -> Kernel:
         return self._with_parts(part._initialised(x, widths) for part in self.parts)
@@ -86,13 +84,6 @@ class Composite(Kernel):
     def _column_use(self, positions: Sequence[int]) -> Iterator[tuple[int, bool]]:
         for part in self.parts:
             yield from part._column_use(positions)
-
-    def _without_inputs(self) -> Kernel:
-        return self._with_parts(part._without_inputs() for part in self.parts)
-
-    def initialize_outer(self, a: Tensor, t: Tensor) -> None:
-        for part in self.parts:
-            part.initialize_outer(a, t)
 
 
 class Wrapper(Composite):

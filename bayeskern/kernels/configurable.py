@@ -3,6 +3,8 @@
 import copy
 import functools
 import inspect
+import warnings
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -76,6 +78,38 @@ class Configurable(nn.Module):
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
+def mapped(function: Callable[[Any], Any], argument: Any) -> Any:
+    """A constructor's argument, with `function` applied to each kernel in it."""
+    if type(argument) in (dict, OrderedDict):
+        return type(argument)((key, mapped(function, item)) for key, item in argument.items())
+    if type(argument) in (list, tuple):
+        return type(argument)(mapped(function, item) for item in argument)
+    return function(argument) if isinstance(argument, Configurable) else argument
+
+
+def _register_containers(holder: Configurable) -> None:
+    """Torch finds parameters only in its own containers, so those replace lists and dicts of kernels."""
+    for name, value in list(vars(holder).items()):
+        kernels: list[Configurable] = []
+        if name not in ("_arguments", "_modules"):
+            mapped(kernels.append, value)
+        try:
+            if kernels:
+                setattr(holder, name, _container(value))
+        except (TypeError, KeyError) as error:
+            warnings.warn(
+                f"The kernels in {type(holder).__name__}.{name} will not be fitted: {error}. Keep them in a "
+                "list of their own, or in a dict whose keys are plain names.",
+                stacklevel=3,
+            )
+
+
+def _container(value: Any) -> Any:
+    if isinstance(value, dict):
+        return nn.ModuleDict({key: _container(item) for key, item in value.items()})
+    return nn.ModuleList(map(_container, value)) if isinstance(value, list | tuple) else value
+
+
 def _recording(init: Callable[..., None]) -> Callable[..., None]:
     signature = inspect.signature(init)
 
@@ -85,6 +119,7 @@ def _recording(init: Callable[..., None]) -> Callable[..., None]:
         vars(self).setdefault("_arguments", {})
         init(self, *args, **kwargs)
         if outermost:
+            _register_containers(self)
             call = signature.bind(self, *args, **kwargs)
             call.apply_defaults()
             for name, value in list(call.arguments.items())[1:]:

@@ -18,6 +18,7 @@ class Constant(Kernel):
     """1 everywhere: an offset, whose variance is its weight in a sum."""
 
     discrete = True
+    _needs_table = False
 
     def forward(self, x: Tensor, z: Tensor) -> Tensor:
         return x.new_ones(*x.shape[:-1], 1) * z.new_ones(*z.shape[:-2], 1, z.shape[-2])
@@ -42,6 +43,8 @@ class Categorical(Kernel):
 
     def forward(self, x: Tensor, z: Tensor) -> Tensor:
         return (x.unsqueeze(-2) == z.unsqueeze(-3)).all(-1).to(x.dtype)
+
+    _resolved = Kernel._as_it_is  # equal codes need no indices
 
 
 class Precomputed(Kernel):
@@ -75,6 +78,8 @@ class Precomputed(Kernel):
         if (rows.diff() == 1).all() and (columns.diff() == 1).all():
             return self.matrix[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
         return self.forward(x, z)
+
+    _resolved = Kernel._as_it_is  # text is no row number
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         memo.update({id(large): large for large in (self.matrix, self._arguments["gram"])})

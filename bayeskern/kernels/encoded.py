@@ -1,7 +1,7 @@
 """A kernel on objects, as a kernel on their codes in a table."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from typing import Any, Self
 
@@ -93,9 +93,6 @@ class Encoded(Transformed):
         if type(self.kernel).initialize is not Kernel.initialize:
             self.kernel.initialize(self._transform(x))
         return self
-
-    def _column_use(self, positions: Sequence[int]) -> Iterator[tuple[int, bool]]:
-        return ((position, True) for position in positions)
 
     def _configure(self, settings: dict[str, Any]) -> None:
         super()._configure(settings)

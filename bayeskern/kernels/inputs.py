@@ -57,12 +57,18 @@ class Transformed(Wrapper):
         return self.kernel._without_inputs()
 
     # g sees the columns as a single numeric kernel would.
-    _resolved = Kernel._resolved
-    _column_use = Kernel._column_use
+    def _resolved(self, columns: Sequence[Column]) -> Kernel:
+        is_numeric = all(column.levels is None for column in columns)
+        return self if is_numeric else OneHot(self, [column.described for column in columns])
+
+    def _column_use(self, positions: Sequence[int]) -> Iterator[tuple[int, bool]]:
+        return ((position, self.discrete) for position in positions)
 
 
 class On(Transformed):
     """Some columns. Integers are positions; names are looked up in each data frame that is passed."""
+
+    _needs_table = True
 
     def __init__(self, kernel: Kernel, columns: Any) -> None:
         super().__init__(kernel)
@@ -175,6 +181,8 @@ class Stretched(Transformed):
 class OneHot(Transformed):
     """An indicator for each known category, in place of each text column. An unknown one is all zeros."""
 
+    _needs_table = True
+
     def __init__(self, kernel: Kernel, columns: Sequence[Column]) -> None:
         super().__init__(kernel)
         for column in columns:
@@ -200,10 +208,7 @@ class OneHot(Transformed):
             self.is_category.to(x.device) > 0, spread_out == self.levels.to(x.device), spread_out
         )
 
-    def _resolved(self, columns: Sequence[Column]) -> Kernel:
-        for column in columns:
-            column.require_plain()
-        return self  # it keeps the categories that its kernel's parameters belong to
+    _resolved = Kernel._as_it_is  # it keeps the categories that its kernel's parameters belong to
 
     def _column_use(self, positions: Sequence[int]) -> Iterator[tuple[int, bool]]:
         return ((p, c.levels is not None) for p, c in zip(positions, self.columns, strict=True))

@@ -1,4 +1,4 @@
-"""A kernel with a name, one with a fixed factor, and one with a unit diagonal."""
+"""A kernel with a name, one with a fixed factor, one with a unit diagonal, and one with sampled values."""
 
 from collections.abc import Iterator
 
@@ -11,6 +11,7 @@ from bayeskern.kernels.polar import Polar
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.linalg.geometry import inverse_root
 from bayeskern.linalg.terms import Term
+from bayeskern.parameters import Values, batch_shape, for_each_draw, with_values
 
 
 class Named(Wrapper):
@@ -90,6 +91,24 @@ class Normalized(Wrapper):
 
     def __repr__(self) -> str:
         return f"{bracketed(self.kernel, 3)}.normalize()"
+
+
+class Batched(Wrapper):
+    """A kernel at each of a batch of parameter values. The batch's dimensions come first in every result."""
+
+    def __init__(self, kernel: Kernel, values: Values) -> None:
+        super().__init__(kernel)
+        self._values = values
+
+    def forward(self, x: Tensor, z: Tensor) -> Tensor:
+        return for_each_draw(self.kernel, self._values, lambda kernel: kernel.forward(x, z))
+
+    def diag(self, x: Tensor) -> Tensor:
+        return for_each_draw(self.kernel, self._values, lambda kernel: kernel.diag(x))
+
+
+def at_values(kernel: Kernel, values: Values) -> Kernel:
+    return Batched(kernel, values) if batch_shape(values) else with_values(kernel, values)
 
 
 class _UnitDiagonal(FeatureMap):

@@ -41,6 +41,8 @@ def check_kernel(kernel: Kernel, X: Any = None) -> None:
     kernel, x, _ = read(kernel, X)
     x = x[:40].detach().cpu()
     x = torch.cat([x, x[:2]])  # equal points are where kernels go wrong
+    with checking(name, "starting values"):
+        kernel = _with_categories(kernel, x)
     for title, check in _CHECKS.items():
         with checking(name, title):
             check(kernel, x)
@@ -171,6 +173,17 @@ def _copying(kernel: Kernel, x: Tensor) -> None:
             type(part)(**part.get_params(deep=False))  # grid search rebuilds it from its recorded arguments
 
 
+def _declarations(kernel: Kernel, x: Tensor) -> None:
+    for part in kernel.modules():
+        if isinstance(part, Kernel) and not isinstance(part, Composite):
+            given = part.standardize
+            require(given in (None, True, False), f"standardize must be True or False; got {given!r}.")
+            require(
+                not (given and (part.discrete or (encodes(part) and not part.reads_numbers))),
+                "codes and encoded objects are never standardised. Remove `standardize = True`.",
+            )
+
+
 @torch.no_grad()
 def _starting_values(kernel: Kernel, x: Tensor) -> None:
     initialised = Sum._of(copy.deepcopy(kernel))._initialised_at(x, 1.0)
@@ -179,6 +192,7 @@ def _starting_values(kernel: Kernel, x: Tensor) -> None:
 
 
 _CHECKS: dict[str, Callable[[Kernel, Tensor], None]] = {
+    "declarations": _declarations,
     "shape": _shape,
     "finite values": _finite,
     "symmetry": _symmetry,
@@ -209,11 +223,17 @@ def _example_rows(kernel: Kernel) -> Any:
         try:
             codes = [position for position, is_code in kernel._column_use(range(x.shape[1])) if is_code]
             x[:, codes] = torch.randint(3, (len(x), len(codes)), generator=generator).double()
-            kernel.forward(x, x)
+            _with_categories(copy.deepcopy(kernel), x).forward(x, x)
         except Exception:
             continue
         return x
     return candidates[0]  # the first check reports the error
+
+
+def _with_categories(kernel: Kernel, x: Tensor) -> Kernel:
+    """A kernel that asks for the number of categories cannot run until it has been told."""
+    hooks = {type(part).initialize_categories for part in kernel.modules() if isinstance(part, Kernel)}
+    return kernel if hooks == {Kernel.initialize_categories} else kernel._initialised(x, {})
 
 
 def _reads_codes(kernel: Kernel, x: Tensor) -> bool:

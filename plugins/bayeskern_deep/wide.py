@@ -74,6 +74,7 @@ class WideArcCosine(Pretrainable):
 
     @torch.no_grad()
     def initialize(self, x: Tensor) -> None:
+        self._plain.parameter("centre").start_at(0.0)  # the hidden units see the rows uncentred
         if self.low is not None:
             return self._require_width(x)
         low, high = x.aminmax(dim=0)

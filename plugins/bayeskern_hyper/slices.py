@@ -13,6 +13,8 @@ BLOCK = 2**16  # differences at a time: they stay in the processor's cache
 class Slices(bk.Kernel):
     """k(x, x2) = Σᵣ βᵣ h((x, x2), (zᵣ, z2ᵣ)). As β ≥ 0, it is positive semi-definite everywhere."""
 
+    standardize = False  # the pairs are in the units of the fit that chose them
+
     def __init__(self, hyperkernel: bk.Hyperkernel, z: Any, z2: Any, beta: Any) -> None:
         super().__init__()
         self.hyperkernel = hyperkernel
@@ -30,9 +32,6 @@ class Slices(bk.Kernel):
         x, x2 = torch.broadcast_tensors(x.unsqueeze(-2), x2.unsqueeze(-3))
         slices = self.hyperkernel.forward(x.flatten(0, -2), x2.flatten(0, -2), self.z, self.z2)
         return (slices @ self.beta).view(x.shape[:-1])
-
-    def initialize(self, x: Tensor) -> None:
-        """The pairs are in the units of the fit that chose them, so a later fit must not standardise."""
 
     def __repr__(self) -> str:
         return f"Slices({self.hyperkernel!r}, {len(self.beta)} pairs)"

@@ -34,7 +34,7 @@ def in_every_operation():
 
 def test_it_defines_only_forward():
     assert BandLimited.__bases__ == (bk.Kernel,)
-    assert [name for name in vars(BandLimited) if not name.startswith("_")] == ["forward"]
+    assert [name for name in vars(BandLimited) if not name.startswith("_")] == ["standardize", "forward"]
 
 
 @pytest.mark.parametrize("name", OPERATIONS)

@@ -97,6 +97,7 @@ class GridNode(bk.Kernel):
         low, high: each column's training range.
     """
 
+    standardize = False  # the fit that chose this node has done so already
     limits: Tensor
 
     def __init__(
@@ -122,9 +123,6 @@ class GridNode(bk.Kernel):
     def features(self, x: Tensor) -> Tensor | None:
         first, *others = self._factors(x)
         return None if others else first  # the widths of several remainders would multiply
-
-    def initialize(self, x: Tensor) -> None:
-        """The columns are standardised already, as they were for the fit that chose this node."""
 
     def _factors(self, x: Tensor) -> list[Tensor]:
         """Features whose kernels multiply to this one, in as few blocks as will not widen them."""

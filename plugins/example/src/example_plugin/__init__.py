@@ -10,6 +10,8 @@ import bayeskern as bk
 class BandLimited(bk.Kernel):
     """Π sinc((x − z)/2): functions that have no period shorter than 4 along any column."""
 
+    standardize = True
+
     def forward(self, x: Tensor, z: Tensor) -> Tensor:
         return torch.sinc((x[..., :, None, :] - z[..., None, :, :]) / 2).prod(-1)
 
