@@ -25,9 +25,39 @@ class Parameter(nn.Module):
     The optimiser moves `raw`, which starts at zero: a positive value is `start * exp(unit * raw)` and a real
     one `start + unit * raw`. So a fit takes the same path in any units, and a given zero stays zero.
 
-    Args:
-        value: the starting value; a duration is read as seconds. `None` leaves it to the fit.
-        prior: a torch or Pyro distribution, applied to each entry.
+    Parameters
+    ----------
+    value : float, duration or array-like, optional
+        The starting value; a duration is read as seconds. `None` leaves it to the fit.
+    prior : torch.distributions.Distribution, optional
+        A continuous, univariate torch or Pyro distribution, applied to each entry.
+
+    Attributes
+    ----------
+    value : Tensor
+        The present value, in the user's units.
+    prior : Prior or None
+    is_set : bool
+        Whether it was given a value, by the user or by `start_at`.
+    is_fixed : bool
+        Whether it is never learned.
+    is_duration : bool
+        Whether it was given as a duration.
+    constraint : {"positive", "nonnegative", "real"}
+    start, raw, unit : Tensor
+        As above. A fixed value has no `raw`, and no `unit` means 1.
+    floor : float
+        The least that a positive value may become.
+    relative : bool
+        Whether only the ratios between its entries are learned.
+    upper_guess : bool
+        Whether a fit should also try far smaller starting values.
+
+    Examples
+    --------
+    >>> from torch.distributions import LogNormal
+    >>> Parameter(2.0, prior=LogNormal(0.0, 1.0))
+    Parameter(2.0, prior=LogNormal(loc=0.0, scale=1.0))
     """
 
     start: Tensor
@@ -198,7 +228,18 @@ class Parameter(nn.Module):
 
 
 def fixed(value: Any) -> Parameter:
-    """A value that is not learned."""
+    """A value that is not learned.
+
+    Parameters
+    ----------
+    value : float, duration or array-like
+        In the user's units.
+
+    Examples
+    --------
+    >>> fixed(2.0).is_fixed
+    True
+    """
     return Parameter(value).freeze()
 
 

@@ -20,9 +20,25 @@ from bayeskern.parameters import Parameter
 class ArcCosine(DotProduct):
     """kₙ = 2 E[Θ(w·x) Θ(w·z) (w·x)ⁿ (w·z)ⁿ] = (ab)^(n/2) Jₙ(θ)/π, with a bias added to each inner product.
 
-    Args:
-        degree: n. 0 is a step, 1 a ReLU, and higher degrees are smoother.
-        bias_variance: reads as 0 when left out, until a fit starts it at 1.
+    Parameters
+    ----------
+    degree : int, default=1
+        n. 0 is a step, 1 a ReLU, and higher degrees are smoother.
+    weight_variance : float, array-like or Parameter, optional
+        w, one value or one for each column. Left out, a fit learns one for each column.
+    bias_variance : float or Parameter, optional
+        It reads as 0 when left out, until a fit starts it at 1.
+    centre : float or array-like, optional
+        The origin, which is never learned. Left out, a fit takes the training mean.
+
+    Attributes
+    ----------
+    weight_variance, bias_variance, centre : Tensor
+
+    Examples
+    --------
+    >>> ArcCosine(0).gram([[1.0, 0.0]], [[0.0, 1.0]]).round(3)
+    array([[0.5]])
     """
 
     def __init__(

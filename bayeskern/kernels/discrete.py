@@ -15,7 +15,13 @@ from bayeskern.parameters import fixed
 
 
 class Constant(Kernel):
-    """1 everywhere: an offset, whose variance is its weight in a sum."""
+    """1 everywhere: an offset, whose variance is its weight in a sum.
+
+    Examples
+    --------
+    >>> Constant().gram([[0.0]], [[5.0]])
+    array([[1.]])
+    """
 
     discrete = True
     _needs_table = False
@@ -37,7 +43,13 @@ class Constant(Kernel):
 
 
 class Categorical(Kernel):
-    """1 where two rows agree in every column, and 0 elsewhere. Categories may be text or numbers."""
+    """1 where two rows agree in every column, and 0 elsewhere. Categories may be text or numbers.
+
+    Examples
+    --------
+    >>> Categorical().gram([["Oslo"]], [["Oslo"], ["Lima"]])
+    array([[1., 0.]])
+    """
 
     discrete = True
 
@@ -50,7 +62,19 @@ class Categorical(Kernel):
 class Precomputed(Kernel):
     """A given matrix over all rows, training and test. The input is one column of row numbers.
 
-    A float64 matrix is not copied, so leave it unchanged while the kernel is in use.
+    Parameters
+    ----------
+    gram : array-like of shape (n, n)
+        A float64 matrix is not copied, so leave it unchanged while the kernel is in use.
+
+    Attributes
+    ----------
+    matrix : Tensor
+
+    Examples
+    --------
+    >>> Precomputed([[2.0, 0.5], [0.5, 1.0]]).gram([[0]], [[1]])
+    array([[0.5]])
     """
 
     discrete = True

@@ -15,9 +15,24 @@ from bayeskern.parameters import Parameter
 class DotProduct(Kernel):
     """k = of_products(⟨x, x⟩, ⟨z, z⟩, ⟨x, z⟩), ⟨x, z⟩ = Σ w (x − centre)(z − centre).
 
-    Args:
-        weight_variance: w, one value or one for each column. Left out, a fit learns one for each column.
-        centre: the origin, which is never learned. Left out, a fit takes the training mean.
+    Parameters
+    ----------
+    weight_variance : float, array-like or Parameter, optional
+        w, one value or one for each column. Left out, a fit learns one for each column.
+    centre : float or array-like, optional
+        The origin, which is never learned. Left out, a fit takes the training mean.
+
+    Attributes
+    ----------
+    weight_variance, centre : Tensor
+
+    Examples
+    --------
+    >>> class Square(DotProduct):
+    ...     def of_products(self, a, b, t):
+    ...         return t**2
+    >>> Square().gram([[1.0]], [[3.0]])
+    array([[9.]])
     """
 
     def __init__(self, weight_variance: Any = None, centre: Any = None) -> None:
@@ -68,7 +83,24 @@ class DotProduct(Kernel):
 
 
 class Linear(DotProduct):
-    """⟨x, z⟩. Its overall scale would repeat its weight in a sum, so only the ratios of w are learned."""
+    """⟨x, z⟩. Its overall scale would repeat its weight in a sum, so only the ratios of w are learned.
+
+    Parameters
+    ----------
+    weight_variance : float, array-like or Parameter, optional
+        w, one value or one for each column. Left out, a fit learns one for each column.
+    centre : float or array-like, optional
+        The origin, which is never learned. Left out, a fit takes the training mean.
+
+    Attributes
+    ----------
+    weight_variance, centre : Tensor
+
+    Examples
+    --------
+    >>> Linear().gram([[1.0, 2.0]], [[3.0, 4.0]])
+    array([[11.]])
+    """
 
     def of_products(self, a: Tensor, b: Tensor, t: Tensor) -> Tensor:
         return t
@@ -86,7 +118,27 @@ class Linear(DotProduct):
 
 
 class Polynomial(DotProduct):
-    """(⟨x, z⟩ + offset)^degree. The offset reads as 1 when left out."""
+    """(⟨x, z⟩ + offset)^degree.
+
+    Parameters
+    ----------
+    degree : int, default=2
+    weight_variance : float, array-like or Parameter, optional
+        w, one value or one for each column. Left out, a fit learns one for each column.
+    offset : float or Parameter, optional
+        It reads as 1 when left out.
+    centre : float or array-like, optional
+        The origin, which is never learned. Left out, a fit takes the training mean.
+
+    Attributes
+    ----------
+    weight_variance, offset, centre : Tensor
+
+    Examples
+    --------
+    >>> Polynomial(2).gram([[1.0]], [[3.0]])
+    array([[16.]])
+    """
 
     def __init__(
         self, degree: int = 2, weight_variance: Any = None, offset: Any = None, centre: Any = None

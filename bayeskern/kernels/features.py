@@ -17,6 +17,17 @@ class FeatureMap(nn.Module):
 
     A buffer named `frequencies` must hold standard normal draws: a deep GP may put a posterior in its place,
     in the model's working precision.
+
+    Attributes
+    ----------
+    is_fourier : bool
+        Whether the features are the cosines and sines of `phase(x)`.
+
+    Examples
+    --------
+    >>> from bayeskern.kernels import RBF
+    >>> RBF().random_features([[0.0], [1.0]], n_features=8)([[0.5]]).shape
+    torch.Size([1, 8])
     """
 
     is_fourier = False

@@ -14,7 +14,23 @@ _EDGE = 1e-10  # keeps quantiles off 0 and 1
 
 
 class Sampler:
-    """Draws float64 tensors on the CPU. `generator` is a NumPy `Generator`, for any other draw."""
+    """Draws float64 tensors on the CPU, for a kernel's `feature_map`.
+
+    Parameters
+    ----------
+    sampling : {"orthogonal", "iid", "sobol"}, default="orthogonal"
+    random_state : int or numpy.random.Generator, optional
+
+    Attributes
+    ----------
+    generator : numpy.random.Generator
+        For any other draw.
+
+    Examples
+    --------
+    >>> Sampler(random_state=0).normal(3, 8).shape
+    torch.Size([3, 8])
+    """
 
     def __init__(self, sampling: str = "orthogonal", random_state: Any = None) -> None:
         self.sampling = checks.choice("sampling", sampling, METHODS)

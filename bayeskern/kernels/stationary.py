@@ -27,8 +27,22 @@ ORIGIN_ROWS = 64  # enough for a median among the rows, from which distances kee
 class Stationary(Kernel):
     """k = profile(r²), r² = Σ (x − z)²/ℓ². A subclass needs only `profile`.
 
-    Args:
-        lengthscale: one value, or one for each column. Left out, a fit learns one for each column.
+    Parameters
+    ----------
+    lengthscale : float, array-like or Parameter, optional
+        ℓ, one value or one for each column. Left out, a fit learns one for each column.
+
+    Attributes
+    ----------
+    lengthscale : Tensor
+
+    Examples
+    --------
+    >>> class Cauchy(Stationary):
+    ...     def profile(self, r2):
+    ...         return 1 / (1 + r2)
+    >>> Cauchy(2.0).gram([[0.0]], [[2.0]]).round(3)
+    array([[0.5]])
     """
 
     def __init__(self, lengthscale: Any = None) -> None:
@@ -104,7 +118,22 @@ class Stationary(Kernel):
 
 
 class RBF(Stationary):
-    """exp(−r²/2): infinitely smooth functions."""
+    """exp(−r²/2): infinitely smooth functions.
+
+    Parameters
+    ----------
+    lengthscale : float, array-like or Parameter, optional
+        ℓ, one value or one for each column. Left out, a fit learns one for each column.
+
+    Attributes
+    ----------
+    lengthscale : Tensor
+
+    Examples
+    --------
+    >>> RBF(2.0).gram([[0.0]], [[2.0]]).round(3)
+    array([[0.607]])
+    """
 
     def profile(self, r2: Tensor) -> Tensor:
         return (r2 * (-LOG2_E / 2)).exp2_()
@@ -119,8 +148,21 @@ class RBF(Stationary):
 class Matern(Stationary):
     """A polynomial in s = √(2ν) r, times exp(−s): functions with ν − ½ derivatives.
 
-    Args:
-        nu: 0.5, 1.5, 2.5 or a higher half-integer.
+    Parameters
+    ----------
+    nu : float, default=2.5
+        ν: 0.5, 1.5, 2.5 or a higher half-integer.
+    lengthscale : float, array-like or Parameter, optional
+        ℓ, one value or one for each column. Left out, a fit learns one for each column.
+
+    Attributes
+    ----------
+    lengthscale : Tensor
+
+    Examples
+    --------
+    >>> Matern(0.5).gram([[0.0]], [[1.0]]).round(3)
+    array([[0.368]])
     """
 
     def __init__(self, nu: float = 2.5, lengthscale: Any = None) -> None:
@@ -141,7 +183,24 @@ class Matern(Stationary):
 
 
 class RationalQuadratic(Stationary):
-    """(1 + r²/2α)^−α: a mixture of RBF kernels of many lengthscales."""
+    """(1 + r²/2α)^−α: a mixture of RBF kernels of many lengthscales.
+
+    Parameters
+    ----------
+    lengthscale : float, array-like or Parameter, optional
+        ℓ, one value or one for each column. Left out, a fit learns one for each column.
+    alpha : float or Parameter, optional
+        α. Smaller values mix a wider range of lengthscales.
+
+    Attributes
+    ----------
+    lengthscale, alpha : Tensor
+
+    Examples
+    --------
+    >>> RationalQuadratic(alpha=2.0).gram([[0.0]], [[2.0]]).round(3)
+    array([[0.25]])
+    """
 
     def __init__(self, lengthscale: Any = None, alpha: Any = None) -> None:
         super().__init__(lengthscale)
@@ -160,10 +219,21 @@ class RationalQuadratic(Stationary):
 class Periodic(RBF):
     """exp(−2 Σ sin²(π(x − z)/period)/ℓ²): an RBF kernel on a circle for each column.
 
-    Args:
-        period: in the column's units, or a `Timedelta` for dates. Give it: the likelihood has many optima,
-            and a fit finds a near one.
-        lengthscale: has no units; smaller values allow more detail within a period.
+    Parameters
+    ----------
+    period : float, Timedelta, array-like or Parameter, optional
+        In the column's units. Give it: the likelihood has many optima, and a fit finds a near one.
+    lengthscale : float, array-like or Parameter, optional
+        ℓ, which has no units. Smaller values allow more detail within a period.
+
+    Attributes
+    ----------
+    period, lengthscale : Tensor
+
+    Examples
+    --------
+    >>> Periodic(7.0).gram([[0.0]], [[3.5], [7.0]]).round(3)
+    array([[0.135, 1.   ]])
     """
 
     def __init__(self, period: Any = None, lengthscale: Any = None) -> None:

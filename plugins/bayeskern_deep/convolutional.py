@@ -26,13 +26,35 @@ class ConvolutionalKernelNetwork(Pretrainable):
     A fit learns the filters by spherical k-means, and `trained_on` can fine-tune them; until then they are
     random. `patch_size`, `pooling` and `bandwidth` take one value, or one for each layer.
 
-    Args:
-        filters: how many each layer has.
-        patch_size: the side of a patch, in the pixels of the layer below.
-        pooling: the factor by which a layer shrinks each side of its map.
-        bandwidth: σ in the patch kernel |P||Q| exp((cos(P, Q) − 1)/σ²).
-        ridge: ε, which is added to the filters' own kernel matrix.
-        shape: (height, width) or (height, width, channels), for flat rows that are not grey squares.
+    Parameters
+    ----------
+    filters : int or sequence of int, default=(32, 128)
+        How many each layer has.
+    patch_size : int or sequence of int, default=3
+        The side of a patch, in the pixels of the layer below.
+    pooling : int or sequence of int, default=2
+        The factor by which a layer shrinks each side of its map.
+    bandwidth : float or sequence of float, default=0.6
+        σ in the patch kernel |P||Q| exp((cos(P, Q) − 1)/σ²).
+    ridge : float, default=1e-3
+        ε, which is added to the filters' own kernel matrix.
+    shape : tuple of int, optional
+        (height, width) or (height, width, channels), for flat rows that are not grey squares.
+
+    Attributes
+    ----------
+    layers : torch.nn.Sequential
+        Each has its `filters`.
+    image_shape : Tensor or None
+        (height, width, channels), once it is known.
+    background, contrast : Tensor
+        The first layer sees (pixel − background)/contrast.
+
+    Examples
+    --------
+    >>> images = np.random.default_rng(0).random((3, 8, 8))
+    >>> ConvolutionalKernelNetwork(filters=(4, 8)).gram(images).shape
+    (3, 3)
     """
 
     reads_numbers = True

@@ -14,10 +14,26 @@ from bayeskern_deep import activations, arguments
 class Expectation(DotProduct):
     """E[g(w·x + b) g(w·z + b)] over normal w and b. With `"relu"` it is half of `ArcCosine(degree=1)`.
 
-    Args:
-        activation: g. `"erf"`, `"tanh"`, `"relu"`, or a function of tensors, which gets the Hermite series.
-        weight_variance: of w; one value, or one for each column. Left out, a fit learns one for each column.
-        bias_variance: of b. It reads as 0 when left out, until a fit starts it at 1.
+    Parameters
+    ----------
+    activation : {"erf", "tanh", "relu"} or callable, default="erf"
+        g. A function of tensors gets the Hermite series.
+    weight_variance : float, array-like or Parameter, optional
+        That of w, one value or one for each column. Left out, a fit learns one for each column.
+    bias_variance : float or Parameter, optional
+        That of b. It reads as 0 when left out, until a fit starts it at 1.
+    centre : float or array-like, optional
+        The origin, which is never learned. Left out, a fit takes the training mean.
+
+    Attributes
+    ----------
+    weight_variance, bias_variance, centre : Tensor
+        The present values.
+
+    Examples
+    --------
+    >>> Expectation("relu").gram([[2.0]]).round(3)
+    array([[2.]])
     """
 
     def __init__(
@@ -61,10 +77,28 @@ class StochasticNetwork(Expectation):
     That GP has the covariance (1 + 2α)^(d/2) exp(−α|w − w'|²/2), so a layer maps (a, b, t) to
     E_g(ra, rb, rρt), with r = (1 + α)/(1 + 2α) and ρ = α/(1 + α). The top layer is an ordinary one.
 
-    Args:
-        depth: the number of hidden layers. The paper has 2, and 1 gives `Expectation`.
-        alpha: α. Smaller values give smoother functions; at infinity the layers simply compose.
-        weight_variance, bias_variance: of the first layer, as in `Expectation`.
+    Parameters
+    ----------
+    depth : int, default=2
+        The number of hidden layers. The paper has 2, and 1 gives `Expectation`.
+    activation : {"erf", "tanh", "relu"} or callable, default="erf"
+        g. A function of tensors gets the Hermite series.
+    alpha : float or Parameter, optional
+        α. Smaller values give smoother functions; at infinity the layers simply compose.
+    weight_variance, bias_variance : float, array-like or Parameter, optional
+        Those of the first layer, as in `Expectation`.
+    centre : float or array-like, optional
+        The origin, which is never learned. Left out, a fit takes the training mean.
+
+    Attributes
+    ----------
+    alpha, weight_variance, bias_variance, centre : Tensor
+        The present values.
+
+    Examples
+    --------
+    >>> StochasticNetwork(depth=1, activation="relu").gram([[2.0]]).round(3)
+    array([[2.]])
     """
 
     def __init__(

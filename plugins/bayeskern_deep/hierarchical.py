@@ -21,12 +21,29 @@ class HierarchicalGaussian(Stationary):
     """A tree of Gaussian kernels. A leaf is exp(−Σ (x − z)²/2ℓ²) over its columns, and a node with children
     kⱼ is exp(−2 Σ wⱼ²(1 − kⱼ)): a Gaussian kernel on the features of Σ wⱼ²kⱼ.
 
-    Args:
-        branching: the number of children that a node has in each layer, from the root down. `(2, 3)` is a
-            root over 2 nodes with 3 leaves each. By default it is one node, over a leaf for each group, or 4.
-        groups: a list of column positions for each leaf. By default every leaf sees every column.
-        lengthscale: ℓ. One number, one for each column, or a row of these for each leaf, as a fit starts it.
-        weights: w². One number, or one for each kernel below the root, layer by layer from the top.
+    Parameters
+    ----------
+    branching : int or sequence of int, optional
+        The number of children that a node has in each layer, from the root down. `(2, 3)` is a root over 2
+        nodes with 3 leaves each. By default it is one node, over a leaf for each group, or 4.
+    groups : sequence of sequences of int, optional
+        The column positions of each leaf. By default every leaf sees every column.
+    lengthscale : float, array-like or Parameter, optional
+        ℓ. One number, one for each column, or a row of these for each leaf, as a fit starts it.
+    weights : float, array-like or Parameter, optional
+        w². One number, or one for each kernel below the root, layer by layer from the top.
+
+    Attributes
+    ----------
+    sizes : list of int
+        The number of kernels in each layer below the root.
+    lengthscale, weights : Tensor
+        The present values.
+
+    Examples
+    --------
+    >>> HierarchicalGaussian(groups=[[0], [1]]).gram([[0.0, 0.0]], [[0.0, 1.0]]).round(3)
+    array([[0.455]])
     """
 
     def __init__(

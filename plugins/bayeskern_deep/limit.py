@@ -20,8 +20,26 @@ class ArcCosineLimit(DotProduct):
     Degree 1 forgets all angles and gives |x||z|, of rank one. Any other degree, once normalised, gives a
     constant plus white noise: 1 for inputs of the same direction, and otherwise `correlation`.
 
-    Args:
-        weight_variance, bias_variance: of the first layer, as in `ArcCosine`. Later layers have no bias.
+    Parameters
+    ----------
+    degree : int, default=1
+        That of every layer, at most 50.
+    weight_variance, bias_variance : float, array-like or Parameter, optional
+        Those of the first layer, as in `ArcCosine`. Later layers have no bias.
+    centre : float or array-like, optional
+        The origin, which is never learned. Left out, a fit takes the training mean.
+
+    Attributes
+    ----------
+    correlation : float
+        The cosine that all pairs of different directions reach.
+    weight_variance, bias_variance, centre : Tensor
+        The present values.
+
+    Examples
+    --------
+    >>> ArcCosineLimit(1).gram([[3.0, 0.0]], [[0.0, 2.0]]).round(3)
+    array([[6.]])
     """
 
     def __init__(

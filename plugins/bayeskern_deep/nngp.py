@@ -17,14 +17,30 @@ Covariance = tuple[Tensor, Tensor, Tensor]
 class NNGP(DotProduct):
     """The covariance of the output: S₁ = σw² x·z/d + σb² for d columns, and Sₗ₊₁ = σw² E_g(Sₗ) + σb².
 
-    Args:
-        depth: the number of hidden layers, each with an activation. The kernel is S at layer depth + 1.
-        activation: g. `"relu"`, `"erf"`, `"tanh"`, or a function of tensors, which gets the Hermite series.
-        weight_variance: σw², one number for all layers. It reads as 1 when left out, until a fit starts it
-            where a layer keeps a unit variance: at 2 for ReLUs.
-        bias_variance: σb², likewise. It reads as 0 when left out, until a fit starts it at 0.1.
-        lengthscale, centre: the network sees (x − centre)/lengthscale. Left out, a fit starts them so as to
-            standardise each column, and learns the lengthscales.
+    Parameters
+    ----------
+    depth : int, default=3
+        The number of hidden layers, each with an activation. The kernel is S at layer depth + 1.
+    activation : {"erf", "tanh", "relu"} or callable, default="relu"
+        g. A function of tensors gets the Hermite series.
+    weight_variance : float or Parameter, optional
+        σw², one number for all layers. It reads as 1 when left out, until a fit starts it where a layer keeps
+        a unit variance: at 2 for ReLUs.
+    bias_variance : float or Parameter, optional
+        σb², likewise. It reads as 0 when left out, until a fit starts it at 0.1.
+    lengthscale, centre : float, array-like or Parameter, optional
+        The network sees (x − centre)/lengthscale. Left out, a fit starts them so as to standardise each
+        column, and learns the lengthscales.
+
+    Attributes
+    ----------
+    weight_variance, bias_variance, lengthscale, centre : Tensor
+        The present values.
+
+    Examples
+    --------
+    >>> NNGP(depth=3, weight_variance=2.0).gram([[1.0]]).round(3)
+    array([[2.]])
     """
 
     def __init__(
@@ -85,7 +101,30 @@ class NNGP(DotProduct):
 class NTK(NNGP):
     """The neural tangent kernel of `NNGP`'s network: T₁ = S₁, and Tₗ₊₁ = Sₗ₊₁ + σw² E_g'(Sₗ) Tₗ.
 
-    It takes `NNGP`'s arguments, and is T at layer depth + 1.
+    Parameters
+    ----------
+    depth : int, default=3
+        The number of hidden layers, each with an activation. The kernel is T at layer depth + 1.
+    activation : {"erf", "tanh", "relu"} or callable, default="relu"
+        g. A function of tensors gets the Hermite series.
+    weight_variance : float or Parameter, optional
+        σw², one number for all layers. It reads as 1 when left out, until a fit starts it where a layer keeps
+        a unit variance: at 2 for ReLUs.
+    bias_variance : float or Parameter, optional
+        σb², likewise. It reads as 0 when left out, until a fit starts it at 0.1.
+    lengthscale, centre : float, array-like or Parameter, optional
+        The network sees (x − centre)/lengthscale. Left out, a fit starts them so as to standardise each
+        column, and learns the lengthscales.
+
+    Attributes
+    ----------
+    weight_variance, bias_variance, lengthscale, centre : Tensor
+        The present values.
+
+    Examples
+    --------
+    >>> NTK(depth=3, weight_variance=2.0).gram([[1.0]]).round(3)
+    array([[8.]])
     """
 
     def of_products(self, a: Tensor, b: Tensor, t: Tensor) -> Tensor:

@@ -22,11 +22,27 @@ class SpectralMixture(Stationary):
     or `lengthscale` is one number, or one for each column. Left out, a fit spreads the components from zero
     to the highest frequency that the rows can show, in bands wide enough to leave no gap.
 
-    Args:
-        n_components: by default as many as the other arguments have entries, or else 8; 1 for one frequency.
-        frequency: m, in cycles for each unit of the column: 1/period.
-        lengthscale: ℓ, the distance over which a cycle keeps its phase. The spectral variance is 1/(2πℓ)².
-        weights: a. They are divided by their sum, so the diagonal is 1.
+    Parameters
+    ----------
+    n_components : int, optional
+        By default as many as the other arguments have entries, or else 8; 1 for one frequency.
+    frequency : float, array-like or Parameter, optional
+        m, in cycles for each unit of the column: 1/period.
+    lengthscale : float, array-like or Parameter, optional
+        ℓ, the distance over which a cycle keeps its phase. The spectral variance is 1/(2πℓ)².
+    weights : float, array-like or Parameter, optional
+        a. They are divided by their sum, so the diagonal is 1.
+
+    Attributes
+    ----------
+    n_components : int
+    frequency, lengthscale, weights : Tensor
+        The present values.
+
+    Examples
+    --------
+    >>> SpectralMixture(frequency=0.5, lengthscale=1.0).gram([[0.0]], [[1.0]]).round(3)
+    array([[-0.607]])
     """
 
     def __init__(

@@ -18,11 +18,33 @@ class WideArcCosine(Pretrainable):
 
     Σ is the identity until a fit, or `trained_on`, maps the columns to [0, 1] and learns it without labels.
 
-    Args:
-        learning: `"exact"` trains an infinitely wide RBM, and `"approximate"` one with `units` hidden units.
-        steps: minibatches of contrastive divergence.
-        bounds: the values `(low, high)` that become 0 and 1. By default each column's extremes.
-        bias_variance: of b. It reads as 0 when left out, until a fit starts it at the rows' variance under Σ.
+    Parameters
+    ----------
+    learning : {"exact", "approximate"}, default="exact"
+        The first trains an infinitely wide RBM, and the second one with `units` hidden units.
+    steps : int, default=1000
+        Minibatches of contrastive divergence.
+    units : int, default=1024
+        The width of the approximate RBM.
+    bounds : (float, float), optional
+        The values `(low, high)` that become 0 and 1. By default each column's extremes.
+    bias_variance : float or Parameter, optional
+        That of b. It reads as 0 when left out, until a fit starts it at the rows' variance under Σ.
+
+    Attributes
+    ----------
+    covariance, factor : Tensor
+        The learned Σ, and F with Σ = FFᵀ.
+    low, span : Tensor
+        The columns are mapped to (x − low)/span.
+    bias_variance : Tensor
+        The present value.
+
+    Examples
+    --------
+    >>> rows = np.random.default_rng(0).random((20, 3))
+    >>> WideArcCosine(steps=5).trained_on(rows, random_state=0).covariance.shape
+    torch.Size([3, 3])
     """
 
     low: Tensor | None

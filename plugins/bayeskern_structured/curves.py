@@ -19,10 +19,28 @@ class Functional(bk.Kernel):
     A curve is a sequence of numbers in one column, or a row of numeric columns. A fit subtracts the mean
     training curve.
 
-    Args:
-        kernel: any that can be the outer kernel of `@`; by default `RBF()`.
-        grid: the increasing points t. By default they are equally spaced from 0 to 1.
-        derivative: compare this derivative, by finite differences. The first ignores a curve's level.
+    Parameters
+    ----------
+    kernel : Kernel, optional
+        Any that can be the outer kernel of `@`; by default `RBF()`.
+    grid : array-like, optional
+        The increasing points t. By default they are equally spaced from 0 to 1.
+    derivative : int, default=0
+        Compare this derivative, by finite differences. The first ignores a curve's level.
+
+    Attributes
+    ----------
+    kernel : Kernel
+        The outer kernel, with its present values.
+    centre : Tensor
+        The mean training curve.
+    length : int or None
+        The number of points in a curve, once it is known.
+
+    Examples
+    --------
+    >>> Functional(bk.kernels.Linear()).gram([[0.0, 0.5, 1.0]], [[1.0, 1.0, 1.0]]).round(3)
+    array([[0.5]])
     """
 
     reads_numbers = True

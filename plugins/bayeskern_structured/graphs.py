@@ -74,9 +74,23 @@ class _OnGraphs(Counting):
 class WeisfeilerLehman(_OnGraphs):
     """The number of pairs of nodes with equal labels, summed over relabellings (Shervashidze et al. 2011).
 
-    Args:
-        rounds: how often each label is joined by those of the node's neighbours.
-        label: the node attribute. With `None`, or in a graph without attributes, all nodes start alike.
+    Parameters
+    ----------
+    rounds : int, default=3
+        How often each label is joined by those of the node's neighbours.
+    label : hashable or None, default="label"
+        The node attribute. With `None`, or in a graph without attributes, all nodes start alike.
+
+    Attributes
+    ----------
+    vocabulary : Tensor
+        A key for each label that it has met.
+
+    Examples
+    --------
+    >>> import networkx as nx
+    >>> WeisfeilerLehman(rounds=1).gram([nx.path_graph(3)])
+    array([[14.]])
     """
 
     def __init__(self, rounds: int = 3, label: Hashable | None = "label") -> None:
@@ -96,8 +110,23 @@ class WeisfeilerLehman(_OnGraphs):
 class ShortestPath(_OnGraphs):
     """The number of pairs of shortest paths with equal lengths and end labels (Borgwardt & Kriegel 2005).
 
-    A path joins an ordered pair of different nodes, and its length is its number of edges. `label` is as in
-    `WeisfeilerLehman`.
+    A path joins an ordered pair of different nodes, and its length is its number of edges.
+
+    Parameters
+    ----------
+    label : hashable or None, default="label"
+        The node attribute. With `None`, or in a graph without attributes, all nodes start alike.
+
+    Attributes
+    ----------
+    vocabulary : Tensor
+        A key for each kind of path that it has met.
+
+    Examples
+    --------
+    >>> import networkx as nx
+    >>> ShortestPath().gram([nx.path_graph(3)])
+    array([[20.]])
     """
 
     def _substructures(self, column: Sequence[Any]) -> tuple[np.ndarray, np.ndarray, Any]:

@@ -21,7 +21,23 @@ class _OnSequences(Counting):
 
 
 class Spectrum(_OnSequences):
-    """The number of pairs of equal substrings of length `k`, wherever they are (Leslie et al. 2002)."""
+    """The number of pairs of equal substrings of length `k`, wherever they are (Leslie et al. 2002).
+
+    Parameters
+    ----------
+    k : int, default=3
+        The length of the substrings.
+
+    Attributes
+    ----------
+    vocabulary : Tensor
+        A key for each substring that it has met.
+
+    Examples
+    --------
+    >>> Spectrum(3).gram(["GATTACA"], ["CATTAG"])
+    array([[2.]])
+    """
 
     def __init__(self, k: int = 3) -> None:
         super().__init__()
@@ -37,9 +53,22 @@ class WeightedDegree(_OnSequences):
 
     βⱼ = 2(D − j + 1)/(D(D + 1)). Strings of different lengths are aligned at their starts.
 
-    Args:
-        degree: D.
-        position: count only the substrings that start here. The first is 0.
+    Parameters
+    ----------
+    degree : int, default=8
+        D.
+    position : int, optional
+        Count only the substrings that start here. The first is 0.
+
+    Attributes
+    ----------
+    vocabulary : Tensor
+        A key for each substring and position that it has met.
+
+    Examples
+    --------
+    >>> WeightedDegree(1).gram(["GATT"], ["GACT"])
+    array([[3.]])
     """
 
     def __init__(self, degree: int = 8, position: int | None = None) -> None:

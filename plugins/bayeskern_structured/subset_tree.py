@@ -22,8 +22,24 @@ class SubsetTree(Counting):
     such as `"(NP (D the) (N cat))"`, nested sequences such as `("NP", ("D", "the"), ("N", "cat"))`, or an
     NLTK tree.
 
-    Args:
-        decay: a GP learns it. Left out, it starts at 0.4: at 1, a tree's match with itself dwarfs all others.
+    Parameters
+    ----------
+    decay : float or Parameter, optional
+        A GP learns it. Left out, it starts at 0.4: at 1, a tree's match with itself dwarfs all others.
+
+    Attributes
+    ----------
+    decay : Tensor
+        The present value.
+    vocabulary : Tensor
+        A key for each subtree that it has met.
+    productions, arities, branches : Tensor
+        Each subtree's top rule, and the number and identity of the subtrees below it.
+
+    Examples
+    --------
+    >>> SubsetTree(decay=1.0).gram(["(NP (D the) (N cat))"], ["(NP (D the) (N dog))"])
+    array([[3.]])
     """
 
     # Fragments are too many to list. A row counts whole subtrees, and these describe each of them.

@@ -32,8 +32,22 @@ _EXAMPLES = ("The cat sat on the mat.", "The dog sat.", "A cat and the dog", "",
 class NGram(Counting):
     """The inner product of two texts' counts of each run of `n` words.
 
-    Args:
-        weighting: `"count"`; `"log"`, which is log(1 + count); or `"binary"`.
+    Parameters
+    ----------
+    n : int, default=1
+        The number of words in a run.
+    weighting : {"count", "log", "binary"}, default="count"
+        What stands for a count: itself, log(1 + count), or whether it is above zero.
+
+    Attributes
+    ----------
+    vocabulary : Tensor
+        A key for each run that it has met.
+
+    Examples
+    --------
+    >>> NGram().gram(["The cat sat."], ["the dog sat"])
+    array([[2.]])
     """
 
     def __init__(self, n: int = 1, weighting: str = "count") -> None:
@@ -66,7 +80,20 @@ class NGram(Counting):
 
 
 class Phrase(bk.Kernel):
-    """The product of two texts' counts of one phrase: a rank-1 term of `NGram`, with its `weighting`."""
+    """The product of two texts' counts of one phrase: a rank-1 term of `NGram`, with its `weighting`.
+
+    Parameters
+    ----------
+    phrase : str, default="the"
+        One or more words.
+    weighting : {"count", "log", "binary"}, default="count"
+        What stands for a count: itself, log(1 + count), or whether it is above zero.
+
+    Examples
+    --------
+    >>> Phrase("the").gram(["The cat on the mat"], ["the dog"])
+    array([[2.]])
+    """
 
     discrete = True
 

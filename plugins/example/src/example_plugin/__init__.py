@@ -8,7 +8,13 @@ import bayeskern as bk
 
 
 class BandLimited(bk.Kernel):
-    """Π sinc((x − z)/2): functions that have no period shorter than 4 along any column."""
+    """Π sinc((x − z)/2): functions that have no period shorter than 4 along any column.
+
+    Examples
+    --------
+    >>> BandLimited().gram([[0.0]], [[1.0]]).round(3)
+    array([[0.637]])
+    """
 
     standardize = True
 
