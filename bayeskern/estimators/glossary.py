@@ -13,6 +13,10 @@ GLOSSARY = {
     "kernel": "Kernel or str: A kernel or its name; by default Matérn 5/2 with a lengthscale per column.",
     "kernels": "list, dict or Kernel: A list of kernels, a dict of them by name, or a sum of them. A list of "
     "columns in place of a kernel stands for an RBF kernel on them. By default a set is built for the table.",
+    "strategy": "Strategy or str: An instance, or a name from `bayeskern.available('strategies')`.",
+    "normalize": "bool: Whether to scale each kernel to a mean training diagonal of one. Otherwise the "
+    "weights that are written into the kernels scale them.",
+    "cache_size": "float: Megabytes of kernel matrices to keep; each step recomputes the rest in blocks.",
     "prior": "{'dirichlet', 'lognormal', 'horseshoe'}: The prior on the kernels' weights.",
     "hidden": "sequence of int: The widths of the hidden layers. `()` gives a single layer.",
     "frequencies": "{'prior-fixed', 'var-fixed', 'var-resampled'}: Whether the random features' frequencies "
@@ -52,12 +56,13 @@ GLOSSARY = {
     "kernel_names_": "list of str: The names of the terms of `kernel_`.",
     "kernel_weights_": "ndarray: The weights of those terms; in Bayesian MKL, their posterior means.",
     "likelihood_": "Likelihood: The fitted likelihood.",
-    "noise_variance_": "float: The noise variance in the target's units squared. Counts have none.",
+    "noise_variance_": "float or ndarray: The noise variance, in the target's units squared; counts have none.",
     "noise_scale_": "float: The scale of Student's t noise. Other likelihoods have none.",
     "degrees_of_freedom_": "float: The degrees of freedom of Student's t noise. Other likelihoods have none.",
     "log_marginal_likelihood_": "float: log p(y | X), which is set after exact or iterative inference.",
     "model_": "torch.nn.Module: A module whose `model` and `guide` are Pyro programs.",
-    "fit_report_": "FitReport: Whether the fit converged, with its steps, losses, time and other details.",
+    "fit_report_": "FitReport: Whether the fit converged, with its steps, losses and time. It also holds a "
+    "Bayesian model's inference and any jitter, or a strategy's objective and any duality gap.",
     "classes_": "ndarray: The class labels, in the order of the columns of `predict_proba`.",
     "n_features_in_": "int: The number of columns in the training table.",
     "feature_names_in_": "ndarray: The names of those columns, if the table gave them names.",

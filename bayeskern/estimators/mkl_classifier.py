@@ -13,6 +13,7 @@ from torch import Tensor
 from bayeskern import checks
 from bayeskern.data.targets import class_indices, classes_of
 from bayeskern.estimators import settings
+from bayeskern.estimators.glossary import documented
 from bayeskern.estimators.mkl import MKLEstimator
 from bayeskern.mkl.bounds import Margins
 from bayeskern.mkl.calibration import Calibration
@@ -21,16 +22,31 @@ from bayeskern.mkl.problem import Problem
 from bayeskern.mkl.svm import SVM
 
 
+@documented
 class MKLClassifier(ClassifierMixin, MKLEstimator):
     """An SVM whose kernel a strategy learns. With more classes than two, each faces the rest on one kernel.
 
-    Args:
-        C: by default it is chosen by cross-validation on the starting kernel.
-        loss: `"hinge"` or `"squared_hinge"`.
-        nu: gives the ν-SVM, in place of `C`.
-        class_weight: `"balanced"`, or a dict from labels to positive weights. It tilts the probabilities too.
+    Parameters
+    ----------
+    C : float
+        The cost of a margin error. By default it is chosen by cross-validation on the starting kernel.
+    loss : {'hinge', 'squared_hinge'}
+        The SVM's loss.
+    nu : float
+        If it is given, the ν-SVM is fitted, and this takes the place of `C`.
+    class_weight : 'balanced' or dict
+        A positive weight for each label. It tilts the probabilities too.
 
-    The other arguments are `MKLRegressor`'s.
+    Attributes
+    ----------
+    kernel_, kernel_names_, kernel_weights_, fit_report_, classes_, n_features_in_, feature_names_in_
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> X, y = [[x] for x in range(20)], 10 * ["low"] + 10 * ["high"]
+    >>> bk.MKLClassifier(["RBF", "Linear"]).fit(X, y).predict([[2], [17]]).tolist()
+    ['low', 'high']
     """
 
     _task = "classification"
@@ -107,9 +123,14 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):
         The row `"margin"` treats the kernel as fixed beforehand. `"L1"` and `"Lp"` also pay for learning the
         base kernels' weights. A bound of one or more is marked as `vacuous`.
 
-        Args:
-            margin: ρ, for a predictor of norm one. By default the best on a grid, which the bound pays for.
-            p: the norm in the row `"Lp"`; p/(p − 1) must be whole.
+        Parameters
+        ----------
+        margin : float, default=None
+            The margin ρ, for a predictor of norm one. By default the bound pays for the best on a grid.
+        p : float, default=2
+            The norm in the row `"Lp"`; p/(p − 1) must be whole.
+        level : float, default=0.95
+            The probability with which each bound holds.
         """
         check_is_fitted(self)
         margin = None if margin is None else checks.number("margin", margin)

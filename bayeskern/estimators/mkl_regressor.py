@@ -8,28 +8,33 @@ from sklearn.base import RegressorMixin
 
 from bayeskern import checks
 from bayeskern.data.targets import numeric_target
+from bayeskern.estimators.glossary import documented
 from bayeskern.estimators.mkl import MKLEstimator
 from bayeskern.mkl.machine import Machine
 from bayeskern.mkl.ridge import Ridge
 
 
+@documented
 class MKLRegressor(RegressorMixin, MKLEstimator):
     """Kernel ridge regression whose kernel a strategy learns. For intervals, give `kernel_` to a GP.
 
-    Args:
-        kernels: a list of kernels, a dict of them by name, or a sum. A list of columns in place of a kernel
-            stands for an RBF kernel on them. By default a set that is built from the table.
-        strategy: an instance, or one of the names in `bayeskern.available("strategies")`.
-        ridge: λ in (K + λI)⁻¹y. By default it is chosen by leave-one-out error on the starting kernel.
-        fit_intercept: whether to learn a constant as well.
-        normalize: scale each kernel to a mean training diagonal of one. Otherwise written weights scale them.
-        cache_size: megabytes of kernel matrices to keep. The rest are recomputed in blocks at each step.
-        device, random_state, verbose: as in `GPRegressor`.
+    Parameters
+    ----------
+    ridge : float
+        The penalty λ in (K + λI)⁻¹y. By default it is chosen by leave-one-out error on the starting kernel.
+    fit_intercept : bool
+        Whether to learn a constant as well.
 
-    Attributes:
-        kernel_: the learned kernel, a sum of one or more terms.
-        kernel_names_, kernel_weights_: those terms' names and weights.
-        fit_report_: whether the strategy converged, its objective and any duality gap.
+    Attributes
+    ----------
+    kernel_, kernel_names_, kernel_weights_, fit_report_, n_features_in_, feature_names_in_
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> X, y = [[x] for x in range(20)], [2 * x for x in range(20)]
+    >>> bk.MKLRegressor(["RBF", "Linear"]).fit(X, y).predict([[2.5], [10]]).round().tolist()
+    [5.0, 20.0]
     """
 
     _task = "regression"

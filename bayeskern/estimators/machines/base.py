@@ -1,4 +1,4 @@
-"""What the machines share: reading tables, starting the kernel, and applying a fitted map in chunks."""
+"""What the machines share: reading tables, initialising the kernel, and applying a fitted map in chunks."""
 
 import copy
 from typing import Any, ClassVar
@@ -23,6 +23,14 @@ CHUNK = 512
 
 
 class KernelMachine(OneKernel):
+    """A machine that initialises its kernel from the table, and does not learn it.
+
+    Parameters
+    ----------
+    kernel : Kernel or str
+        A kernel or its name; by default `RBF()`.
+    """
+
     _max_rows: ClassVar[float] = 10_000  # a matrix over them takes 0.8 GB, and a fit holds up to five
     kernel_: Kernel
 
@@ -43,7 +51,7 @@ class KernelMachine(OneKernel):
             self._learn(table.values.to(device), table.columns, y, seed)
             self.kernel_ = copy.deepcopy(self.kernel_)  # so that changing it changes no prediction
 
-    def _start_kernel(self, x: Tensor, columns: tuple[Column, ...]) -> None:
+    def _initialise_kernel(self, x: Tensor, columns: tuple[Column, ...]) -> None:
         kernel: Any = Sum._of(self._kernel(columns))._resolved(columns).to(x.device).eval()
         self.kernel_ = kernel._initialised_at(x, 1.0).to(x.device)
 

@@ -15,6 +15,7 @@ from bayeskern import checks
 from bayeskern.data.containers import unwrapped
 from bayeskern.data.table import Column
 from bayeskern.estimators import settings
+from bayeskern.estimators.glossary import documented
 from bayeskern.estimators.machines.base import KernelColumns, KernelMachine
 from bayeskern.estimators.machines.centred import CentredGram, signs
 from bayeskern.kernels.base import Kernel
@@ -22,17 +23,33 @@ from bayeskern.kernels.inputs import On
 from bayeskern.linalg.geometry import inverse_root
 
 
+@documented
 class KernelCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
     """Pairs of functions, of `X` and of a second table `y`, that are as correlated as they can be.
 
-    `correlations_` are the singular values of R₁R₂, with R = K(K + κI)⁻¹ for each table's centred K.
+    Parameters
+    ----------
+    kernel_y : Kernel or str
+        The kernel for `y`; by default a copy of `kernel`, initialised from `y`.
+    n_components : int
+        The number of pairs.
+    ridge : float
+        The penalty κ over tr K. As it nears zero, a flexible kernel finds correlations of one in any data.
 
-    Args:
-        kernel: a kernel or its name; by default `RBF()`.
-        kernel_y: the kernel for `y`; by default a copy of `kernel`, started from `y`.
-        n_components: the number of pairs.
-        ridge: κ/tr K. As it nears zero, a flexible kernel finds correlations of one in any data.
-        device: `"auto"` uses CUDA when there is one.
+    Attributes
+    ----------
+    correlations_ : ndarray
+        The singular values of R₁R₂, where R = K(K + κI)⁻¹ for each table's centred kernel matrix K.
+    kernel_y_ : Kernel
+        The initialised kernel for `y`.
+    kernel_, n_features_in_, feature_names_in_
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> X, y = [[x] for x in range(-9, 10)], [x**2 for x in range(-9, 10)]
+    >>> round(bk.KernelCCA().fit(X, y).score(X, y), 1)
+    1.0
     """
 
     _max_rows = 5000
@@ -62,7 +79,7 @@ class KernelCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine
         with _about_y():
             self._second = _SecondView(copy.deepcopy(self._kernel_y()), self.device)
             self._second._fit(y, None, seed)
-        self._start_kernel(x, columns)
+        self._initialise_kernel(x, columns)
         self.kernel_y_ = self._second.kernel_
         first, second = grams = CentredGram(self.kernel_, x, self._gram(x)), self._second.gram
         del self._second.gram  # its eigenvectors are not needed to predict
@@ -120,7 +137,7 @@ class KernelCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine
 
 
 class _SecondView(KernelMachine):
-    """`y` has columns and names of its own to check, so it comes in by a door of its own."""
+    """`y` has columns and names of its own to check, so a second estimator reads it."""
 
     gram: CentredGram
     variates: KernelColumns
@@ -129,7 +146,7 @@ class _SecondView(KernelMachine):
         self._store(locals())
 
     def _learn(self, x: Tensor, columns: tuple[Column, ...], y: Any, seed: int) -> None:
-        self._start_kernel(x, columns)
+        self._initialise_kernel(x, columns)
         self.gram = CentredGram(self.kernel_, x, self._gram(x))
 
 

@@ -20,9 +20,8 @@ class Dependence:
 
     def __init__(self, kernel: Kernel, signals: Tensor, ridge: float) -> None:
         values = signals.reshape(-1, 1)
-        landmarks = _pivots(
-            kernel, torch.cat([values, -values]), RESIDUAL * ridge
-        )  # a turn may flip a signal
+        both_signs = torch.cat([values, -values])  # a rotation may flip a signal
+        landmarks = _pivots(kernel, both_signs, RESIDUAL * ridge)
         self.features, self.kappa = Nystrom(kernel, landmarks), ridge * len(signals)
         factor = self.features.forward(values)
         spectrum = torch.linalg.svdvals(factor - factor.mean(0))
@@ -37,10 +36,10 @@ class Dependence:
         G = self.features.forward(signals.reshape(-1, 1)).reshape(rows, -1)
         G = G - G.mean(0)
         C = (G.T @ G).unflatten(1, (count, -1)).unflatten(0, (count, -1))  # Cᵢⱼ = GᵢᵀGⱼ
-        own = C.diagonal(dim1=0, dim2=2).movedim(-1, 0)
-        P = torch.linalg.inv(own + self.kappa * torch.eye(own.shape[-1]).to(own))
+        Cii = C.diagonal(dim1=0, dim2=2).movedim(-1, 0)
+        P = torch.linalg.inv(Cii + self.kappa * torch.eye(Cii.shape[-1]).to(Cii))
         # RᵢRⱼ = GᵢPᵢCᵢⱼPⱼGⱼᵀ, so by Sylvester's identity the blocks CᵢⱼPⱼCⱼⱼPⱼ give the same determinant.
-        blocks = torch.einsum("iajb,jbc,ij->iajc", C, P @ own @ P, 1 - torch.eye(count).to(C))
+        blocks = torch.einsum("iajb,jbc,ij->iajc", C, P @ Cii @ P, 1 - torch.eye(count).to(C))
         return -(torch.eye(G.shape[1]).to(C) + blocks.reshape(G.shape[1], -1)).logdet() / 2
 
 

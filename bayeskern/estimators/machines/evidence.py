@@ -17,8 +17,8 @@ from scipy.special import expit, log_expit
 from bayeskern.training.run import Run
 
 TOLERANCE = 1e-3  # the log evidence that a new column must add
-PROGRESS = 0.05  # a round that gains less has stalled
-PATIENCE = 3  # stalled rounds in a row: Laplace's approximation moves, so the evidence need not rise in each
+PROGRESS = 0.05  # a round that gains less is on a plateau
+PATIENCE = 3  # such rounds in a row: Laplace's approximation moves, so the evidence need not rise in each
 INDEPENDENCE = 1e-11  # the part of a new column's square that the others must leave unexplained
 NOISE_FLOOR = 1e-6
 FIRST_NOISE = 1e-3  # a low start lets in columns that help only together, as those of a wide kernel do
@@ -104,7 +104,7 @@ class _Search:
     def __init__(self, design: np.ndarray, likelihood: Regression | Classification) -> None:
         self.design, self.likelihood = design, likelihood
         self.best = self.current = Posterior(np.zeros(0, int), np.zeros(0), *likelihood.start()).solve(design)
-        self.evidence, self.stalls = -math.inf, 0
+        self.evidence, self.plateau = -math.inf, 0
 
     def step(self) -> None:
         before, self.current = self.evidence, _grown(self.design, self.current)
@@ -113,7 +113,7 @@ class _Search:
             if evidence > self.evidence:
                 self.best, self.evidence = posterior, evidence
             self.current = _refined(self.design, posterior)
-        self.stalls = 0 if self.evidence > before + PROGRESS else self.stalls + 1
+        self.plateau = 0 if self.evidence > before + PROGRESS else self.plateau + 1
 
 
 def maximise(
@@ -126,7 +126,7 @@ def maximise(
             search.step()
         run.steps += 1
         run.record([-sum(search.evidence for search in searches)])
-        if not (climbing := [search for search in climbing if search.stalls < PATIENCE]):
+        if not (climbing := [search for search in climbing if search.plateau < PATIENCE]):
             run.stopped_by = "convergence"
     return [(search.best, search.evidence) for search in searches]
 
@@ -168,15 +168,15 @@ def _refined(design: np.ndarray, old: Posterior) -> Posterior:
         usable = np.flatnonzero(kept & (covariance.diagonal() > 0))
         if not len(usable):
             break
-        own, a = covariance.diagonal()[usable], alpha[usable]
-        s, q = np.maximum(1 / own - a, 1e-12 * a), mean[usable] / own
+        Sii, a = covariance.diagonal()[usable], alpha[usable]
+        s, q = np.maximum(1 / Sii - a, 1e-12 * a), mean[usable] / Sii
         variance, gain = _optimum(s, q)
         gain -= (q**2 / (a + s) - np.log1p(s / a)) / 2
         gain[variance == 0] += TOLERANCE  # a useless column goes, however little that gains
         if gain[j := gain.argmax()] < TOLERANCE / 10:
             break
         i, column = usable[j], covariance[:, usable[j]].copy()
-        step = (1 - variance[j] / (1 + variance[j] * s[j]) / own[j]) / own[j]
+        step = (1 - variance[j] / (1 + variance[j] * s[j]) / Sii[j]) / Sii[j]
         mean -= step * mean[i] * column
         covariance = dger(-step, column, column, a=covariance, overwrite_a=True)
         kept[i] = variance[j] > 0

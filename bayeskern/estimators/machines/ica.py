@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from bayeskern import checks
 from bayeskern.data.table import Column
 from bayeskern.estimators import settings
+from bayeskern.estimators.glossary import documented
 from bayeskern.estimators.machines.base import KernelMachine
 from bayeskern.estimators.machines.centred import signs
 from bayeskern.estimators.machines.dependence import Dependence
@@ -32,22 +33,42 @@ SWEEP_ROWS = 2000
 FIRST_STEP = 0.1  # in radians: a longer one would leave the basin that the sweeps found
 
 
+@documented
 class KernelICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
     """Undoes a linear mixture of independent sources, whatever their distributions, if at most one is normal.
 
-    It whitens the columns, and then turns them until a kernel finds the least dependence between them. A fit
-    leaves `components_`, `mixing_` and `mean_`, as `FastICA` does, and `dependence_` and `fit_report_`.
+    It whitens the columns, and then rotates them until a kernel finds the least dependence between them.
+    The kernel sees one source at a time, with a variance of one. `random_state` seeds the rows that find
+    a starting rotation. The fitted matrices and mean have the same meaning as in `FastICA`.
 
-    Args:
-        kernel: a kernel or its name; by default `RBF()`. It sees one source at a time, of variance one.
-        n_components: by default the rank of the table. With fewer, only the leading principal components
-            of the standardised columns are unmixed.
-        ridge: κ over the number of rows. A smaller one sees finer dependence, and more noise.
-        max_steps: a limit on the optimiser's steps.
-        max_time: a limit in seconds.
-        device: `"auto"` uses CUDA when there is one.
-        random_state: seeds the rows that find a start.
-        verbose: whether to show progress; `"auto"` does on a terminal or in a notebook.
+    Parameters
+    ----------
+    n_components : int
+        The number of sources; by default the rank of the table. With fewer, only the leading principal
+        components of the standardised columns are unmixed.
+    ridge : float
+        The penalty κ over the number of rows. A smaller one sees finer dependence, and more noise.
+    max_steps : int
+        A limit on the optimiser's steps; by default 500.
+
+    Attributes
+    ----------
+    components_ : ndarray
+        The unmixing matrix: the sources are `(X - mean_) @ components_.T`.
+    mixing_ : ndarray
+        The mixing matrix, with a column for each source.
+    mean_ : ndarray
+        The mean of each training column.
+    dependence_ : float
+        The dependence that is left between the sources, which is zero if they are independent.
+    kernel_, fit_report_, n_features_in_, feature_names_in_
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> X = [[a + b, a - 2 * b] for a in range(8) for b in range(8)]
+    >>> bk.KernelICA().fit_transform(X).shape
+    (64, 2)
     """
 
     _max_rows = 50_000
@@ -88,7 +109,7 @@ class KernelICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine
         mean = x.mean(0)
         unmixing = self._whitening(x)
         white = (x - mean) @ unmixing
-        self._start_kernel(white.reshape(-1, 1), (Column(0),))
+        self._initialise_kernel(white.reshape(-1, 1), (Column(0),))
         with closing(Run(steps, seconds, self.verbose)) as run:
             if white.shape[1] > 1:
                 sample = white[torch.randperm(len(x))[:SWEEP_ROWS]]

@@ -13,6 +13,7 @@ from bayeskern import checks
 from bayeskern.data.table import Column
 from bayeskern.data.targets import class_indices, classes_of, target_vector
 from bayeskern.estimators import settings
+from bayeskern.estimators.glossary import documented
 from bayeskern.estimators.machines.base import KernelMachine
 from bayeskern.estimators.machines.centred import CentredGram, signs
 from bayeskern.kernels.base import Kernel
@@ -20,6 +21,7 @@ from bayeskern.kernels.base import Kernel
 RIDGES = np.logspace(0, -12, 25).tolist()
 
 
+@documented
 class KernelLDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, KernelMachine):
     """The directions that best separate the classes: KBKα = λ(K(I − B)K + εI)α, where B averages a class.
 
@@ -27,11 +29,29 @@ class KernelLDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMix
     training rows' own scatter is too small. Probabilities treat each class as a normal about its row of
     `centres_`, widened if those scores show heavier tails.
 
-    Args:
-        kernel: a kernel or its name; by default `RBF()`.
-        n_components: how many directions `transform` gives; by default all, one fewer than the classes.
-        ridge: ε/(tr K)², for the centred K. By default it is chosen by leave-one-out error.
-        device: `"auto"` uses CUDA when there is one.
+    Parameters
+    ----------
+    n_components : int
+        How many directions `transform` gives; by default all of them, one fewer than the classes.
+    ridge : float
+        The penalty ε over (tr K)², for the centred K. By default it is chosen by leave-one-out error.
+
+    Attributes
+    ----------
+    centres_ : ndarray
+        Each class's mean score along each direction.
+    priors_ : ndarray
+        Each class's share of the training rows.
+    ridge_ : float
+        The ridge that was given or chosen.
+    kernel_, classes_, n_features_in_, feature_names_in_
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> X, y = [[x] for x in range(20)], 10 * ["low"] + 10 * ["high"]
+    >>> bk.KernelLDA().fit(X, y).predict([[2], [17]]).tolist()
+    ['low', 'high']
     """
 
     n_components: int | None
@@ -52,7 +72,7 @@ class KernelLDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMix
         y = target_vector(self, y, len(x))
         self.classes_ = classes_of(y)
         labels = class_indices(y, self.classes_).to(x.device)
-        self._start_kernel(x, columns)
+        self._initialise_kernel(x, columns)
         gram = CentredGram(self.kernel_, x, self._gram(x))
         members = torch.nn.functional.one_hot(labels).double()
         counts = members.sum(0)
@@ -69,13 +89,13 @@ class KernelLDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMix
         coordinates = shrinkage * projected @ theta
 
         centres = members.T @ gram.vectors @ coordinates / counts[:, None]
-        left_out = smoother.leave_one_out(Y @ theta, self.ridge_)
-        scatter = (left_out - centres[labels]).square().mean(0)
+        loo_scores = smoother.leave_one_out(Y @ theta, self.ridge_)
+        scatter = (loo_scores - centres[labels]).square().mean(0)
         scale = signs(centres) / scatter.sqrt().clamp_min(1e-8 / len(x) ** 0.5)
         self._discriminants = gram.expansion(coordinates * scale)
         self.centres_, self.priors_ = (centres * scale).cpu().numpy(), (counts / len(x)).cpu().numpy()
-        scores, own = (left_out * scale).cpu().numpy(), members.bool().cpu().numpy()
-        self._sharpness = minimize_scalar(lambda t: -self._log_proba(scores, t)[own].sum(), bounds=(0, 1)).x
+        scores, truth = (loo_scores * scale).cpu().numpy(), members.bool().cpu().numpy()
+        self._sharpness = minimize_scalar(lambda t: -self._log_proba(scores, t)[truth].sum(), bounds=(0, 1)).x
         self._n_features_out = settings.count("n_components", self.n_components, default=rank)
         if self._n_features_out > rank:
             raise ValueError(

@@ -9,21 +9,33 @@ from torch import Tensor
 
 from bayeskern.data.table import Column
 from bayeskern.estimators import limits, settings
+from bayeskern.estimators.glossary import documented
 from bayeskern.estimators.machines.base import KernelMachine
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.sampler import Sampler
 
 
+@documented
 class RandomFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
     """A map φ with φ(x)·φ(z) ≈ `kernel_`(x, z).
 
-    Args:
-        kernel: a kernel or its name; by default `RBF()`.
-        n_features: about how many to draw. A kernel with exact features gives those, and Nyström's method
-            at most one for each distinct row.
-        sampling: `"orthogonal"`, `"iid"` or `"sobol"`.
-        device: `"auto"` uses CUDA when there is one.
-        random_state: an integer makes the draw repeatable.
+    Parameters
+    ----------
+    n_features : int
+        About how many features to draw. A kernel with exact features gives those, and Nyström's method
+        gives at most one for each distinct row.
+    sampling : {'orthogonal', 'iid', 'sobol'}
+        How the random directions are drawn.
+
+    Attributes
+    ----------
+    kernel_, n_features_in_, feature_names_in_
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> bk.RandomFeatures(n_features=64, random_state=0).fit_transform([[0.0], [1.0], [2.0]]).shape
+    (3, 64)
     """
 
     _max_rows = math.inf  # no step compares all pairs of rows
@@ -42,14 +54,14 @@ class RandomFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMa
         self._store(locals())
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Start the kernel from the table, and draw its features. `y` is ignored."""
+        """Initialise the kernel from the table, and draw its features. `y` is ignored."""
         return super().fit(X, y)
 
     def _learn(self, x: Tensor, columns: tuple[Column, ...], y: Any, seed: int) -> None:
         count = settings.count("n_features", self.n_features, default=256)
         limits.require_room("n_features", count, limits.MAX_VALUES // max(x.shape[1], 100))
         sampler = Sampler(self.sampling, seed)
-        self._start_kernel(x, columns)
+        self._initialise_kernel(x, columns)
         self._features = self.kernel_.feature_map(x, count, sampler).to(x.device)
         first = self._features.forward(x[:1])
         if not first.isfinite().all():

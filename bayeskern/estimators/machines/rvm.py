@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from bayeskern.data.table import Column
 from bayeskern.data.targets import class_indices, classes_of, numeric_target, target_vector
 from bayeskern.estimators import settings
+from bayeskern.estimators.glossary import documented
 from bayeskern.estimators.machines.base import KernelColumns, KernelMachine
 from bayeskern.estimators.machines.evidence import Classification, Posterior, Regression, maximise
 from bayeskern.kernels.base import Kernel
@@ -24,6 +25,23 @@ MAX_STEPS = 500
 
 
 class _RVM(KernelMachine):
+    """What the two relevance vector machines share.
+
+    Parameters
+    ----------
+    kernel : Kernel or str
+        A kernel or its name; by default Matérn 5/2.
+    max_steps : int
+        A limit on the rounds of adding, re-estimating and dropping kernel columns; by default 500.
+
+    Attributes
+    ----------
+    relevance_ : ndarray
+        The positions of the training rows that were kept; in a classifier, those that any class kept.
+    log_evidence_ : float
+        The log marginal likelihood, which the fit maximises.
+    """
+
     max_steps: int | None
     max_time: float | None
 
@@ -35,7 +53,7 @@ class _RVM(KernelMachine):
     ) -> list[tuple[Posterior, float]]:
         steps = settings.count("max_steps", self.max_steps, default=MAX_STEPS)
         seconds = settings.seconds("max_time", self.max_time)
-        self._start_kernel(x, columns)
+        self._initialise_kernel(x, columns)
         design = np.c_[self._gram(x).cpu().numpy(), np.ones(len(x))]
         with closing(Run(steps, seconds, self.verbose)) as run:
             solutions = maximise(design, likelihoods, run)
@@ -54,21 +72,32 @@ class _RVM(KernelMachine):
         return KernelColumns(self.kernel_, x[rows], matrix[:-1], matrix[-1])
 
 
+@documented
 class RVMRegressor(RegressorMixin, _RVM):
     """Sparse Bayesian regression: f(x) = Σ wᵢ k(x, xᵢ) + b, where most wᵢ are exactly zero.
 
-    A fit leaves `relevance_` (the positions of the rows that were kept), `dual_coef_` (their weights),
-    `intercept_`, `noise_variance_`, `excess_variance_`, `log_evidence_` and `fit_report_`.
+    Parameters
+    ----------
+    cv : int or None
+        The number of folds, seeded by `random_state`, that measure `excess_variance_`. `None` saves those
+        fits, if only the mean is wanted.
 
-    Args:
-        kernel: a kernel or its name; by default Matérn 5/2.
-        cv: folds that measure `excess_variance_`, the error that the posterior misses. It widens the
-            deviations and leaves the mean alone. `None` saves those fits, if only the mean is wanted.
-        max_steps: a limit on rounds of adding, re-estimating and dropping columns.
-        max_time: a limit in seconds.
-        device: where the kernel is computed; `"auto"` uses CUDA when there is one.
-        random_state: seeds the folds.
-        verbose: whether to show progress; `"auto"` does on a terminal or in a notebook.
+    Attributes
+    ----------
+    dual_coef_ : ndarray
+        The weights wᵢ of the rows in `relevance_`.
+    intercept_ : float
+        The constant b.
+    excess_variance_ : float
+        The squared error that the posterior misses. It widens the deviations, and leaves the mean alone.
+    relevance_, noise_variance_, log_evidence_, kernel_, fit_report_, n_features_in_, feature_names_in_
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> model = bk.RVMRegressor().fit([[x] for x in range(20)], [x**2 for x in range(20)])
+    >>> model.predict([[3], [10]]).round().tolist()
+    [9.0, 100.0]
     """
 
     cv: int | None
@@ -93,7 +122,7 @@ class RVMRegressor(RegressorMixin, _RVM):
         unit = unit or abs(centre) or 1.0
         folds = min(settings.count("cv", self.cv, minimum=2, default=0), len(x) if len(x) > 1 else 0)
         fold = np.random.default_rng(seed).permutation(len(x)) % max(folds, 1)
-        tasks = [Regression(standard.numpy(), fold != left_out) for left_out in range(-1, folds)]
+        tasks = [Regression(standard.numpy(), fold != held_out) for held_out in range(-1, folds)]
         (posterior, evidence), *refits = self._solve(x, columns, tasks)
         self.log_evidence_ = float(evidence) - len(x) * math.log(unit)
         self.noise_variance_ = unit**2 / float(posterior.precision[0])
@@ -116,11 +145,20 @@ class RVMRegressor(RegressorMixin, _RVM):
         return mean, np.sqrt(variance + (self.noise_variance_ if noise else 0))
 
 
+@documented
 class RVMClassifier(ClassifierMixin, _RVM):
     """Sparse Bayesian logistic regression. With more classes than two, each faces the rest.
 
-    The arguments are `RVMRegressor`'s, without `cv` and its seed.
-    `relevance_` holds the rows that any class kept.
+    Attributes
+    ----------
+    relevance_, log_evidence_, kernel_, fit_report_, classes_, n_features_in_, feature_names_in_
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> X, y = [[x] for x in range(20)], 10 * ["low"] + 10 * ["high"]
+    >>> bk.RVMClassifier().fit(X, y).predict([[2], [17]]).tolist()
+    ['low', 'high']
     """
 
     def __init__(
