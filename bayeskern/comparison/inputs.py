@@ -1,4 +1,4 @@
-"""The door of `compare`: models, data and folds are checked here, before anything is fitted."""
+"""The models, data and folds of `compare` are checked here, before anything is fitted."""
 
 from collections import Counter
 from collections.abc import Mapping

@@ -18,13 +18,24 @@ DIFFERENCES = [f"{score}_{part}" for score in SCORES[:2] for part in Interval._f
 
 
 class Comparison:
-    """Print it, or show it in a notebook.
+    """The scores and verdicts that `compare` returns. Print it, or show it in a notebook.
 
-    Attributes:
-        verdicts: for each of the user's models, `"better"`, `"worse"` or `"no evidence"` against its uniform
-            sum; `"failed"` if it failed on any fold, and `"no baseline"` if its uniform sum did.
-        scores: a data frame with a row for each model and fold.
-        notes: by name, the failures and warnings of each row that has any, and what a baseline left out.
+    Attributes
+    ----------
+    verdicts : dict
+        For each of the user's models, `"better"`, `"worse"` or `"no evidence"` against its uniform sum;
+        `"failed"` if it failed on any fold, and `"no baseline"` if its uniform sum did.
+    scores : pandas.DataFrame
+        A row for each model and fold.
+    notes : dict
+        By name, the failures and warnings of each row that has any, and what a baseline left out.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> X, y = [[x] for x in range(20)], [x % 7 for x in range(20)]
+    >>> bk.compare({"mine": bk.MKLRegressor(["RBF", "Linear"])}, X, y, cv=2).verdicts
+    {'mine': 'no evidence'}
     """
 
     def __init__(

@@ -6,7 +6,16 @@ from bayeskern.kernels.configurable import Configurable
 
 
 class Hyperkernel(Configurable):
-    """A kernel on pairs, whose every slice h((x, x2), ·) is itself a kernel. A subclass needs `forward`."""
+    """A kernel on pairs, whose every slice h((x, x2), ·) is itself a kernel. A subclass needs `forward`.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> class Products(bk.Hyperkernel):
+    ...     def forward(self, x, x2, z, z2):
+    ...         return (x * x2).sum(1).square().outer((z * z2).sum(1).square())
+    >>> bk.testing.check_hyperkernel(Products())
+    """
 
     def forward(self, x: Tensor, x2: Tensor, z: Tensor, z2: Tensor) -> Tensor:
         """The matrix `(n, m)` between the pairs (x, x2), each `(n, d)`, and (z, z2), each `(m, d)`."""

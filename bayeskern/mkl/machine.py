@@ -13,10 +13,27 @@ TUNING_ROWS = 2000
 
 @dataclass
 class Solution:
-    """f = (Kc + intercept)/margin, with a column of `coefficients` c for each output.
+    """A fitted predictor, f = (Kc + intercept)/margin.
 
-    `objective` is J(K) = max over c of linear(c) − cᵀKc, summed over the outputs: twice an SVM's dual, or
-    yᵀ(K + λI)⁻¹y. So J is convex in K, its gradient is −ccᵀ, and J(K') ≥ `linear` − cᵀK'c for every K'.
+    Parameters
+    ----------
+    coefficients, intercept : Tensor
+        The coefficients c, with a column for each output, and each output's constant.
+    objective : float
+        J(K) = max over c of linear(c) − cᵀKc, summed over the outputs: twice an SVM's dual, or
+        yᵀ(K + λI)⁻¹y. So J is convex in K, and its gradient is −ccᵀ.
+    linear : float, default=0.0
+        The value of linear(c). For every other matrix K', J(K') ≥ `linear` − cᵀK'c.
+    margin : Tensor or float, default=1.0
+        The divisor of the scores, which differs from one in a ν-SVM.
+    converged : bool, default=True
+        Whether the solver reached its tolerance.
+
+    Examples
+    --------
+    >>> import torch, bayeskern as bk
+    >>> bk.mkl.Solution(torch.ones(2, 1), torch.ones(1), objective=0.0).scores(torch.eye(2)).tolist()
+    [[2.0], [2.0]]
     """
 
     coefficients: Tensor
@@ -52,7 +69,20 @@ class Dual(NamedTuple):
 
 
 class Machine:
-    """`y` has a column for each output: the target, or ±1 for each class against the rest."""
+    """The base of the predictors that are fitted to one kernel matrix. A subclass defines `solve` and `dual`.
+
+    Parameters
+    ----------
+    y : Tensor
+        A column for each output: the target, or ±1 for each class against the rest.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> class KernelAverage(bk.mkl.Machine):
+    ...     def solve(self, gram, rows=slice(None)):
+    ...         return bk.mkl.Solution(self.y[rows] / len(gram), self.y.new_zeros(1), objective=0.0)
+    """
 
     def __init__(self, y: Tensor) -> None:
         self.y = y

@@ -23,13 +23,29 @@ from bayeskern.parameters import Parameter, fixed
 
 
 class Problem:
-    """Weights are NumPy arrays, in the order of `kernels`. All else is a float64 tensor on the fit's device.
+    """The data, base kernels and machine that an MKL estimator gives to its strategy's `learn`.
 
-    Attributes:
-        kernels: the base kernels, with starting values set, and normalised if the user asked.
-        kernels_given: whether the user chose them.
-        task: `"classification"` or `"regression"`.
-        machine: fits the predictor. A strategy may put its own here.
+    Weights are NumPy arrays, in the order of `kernels`. All else is a float64 tensor on the fit's device.
+
+    Attributes
+    ----------
+    kernels : list of Kernel
+        The base kernels, initialised, and normalised if the user asked.
+    kernels_given : bool
+        Whether the user chose them.
+    task : {'classification', 'regression'}
+        What the estimator does.
+    machine : Machine
+        It fits the predictor. A strategy may put its own here.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> class Best(bk.Strategy):
+    ...     def learn(self, problem):
+    ...         return problem.combination(min([1, 0], [0, 1], key=lambda w: problem.solve(w).objective))
+    >>> bk.MKLRegressor(["RBF", "Linear"], Best()).fit([[0], [1], [2]], [0, 1, 2]).kernel_weights_.round(1)
+    array([0., 1.])
     """
 
     def __init__(
@@ -44,12 +60,8 @@ class Problem:
         cache_bytes: float,
         on_record: Callable[[float], None],
     ) -> None:
-        self.kernels, self.kernels_given, self.task, self.machine = (
-            list(kernels),
-            kernels_given,
-            task,
-            machine,
-        )
+        self.kernels, self.kernels_given = list(kernels), kernels_given
+        self.task, self.machine = task, machine
         self._rows, self._columns, self._cache_bytes, self._on_record = rows, columns, cache_bytes, on_record
         self._details: dict[str, Any] = {}
         self._tried: np.ndarray | None = None  # the weights last solved for

@@ -10,7 +10,23 @@ from bayeskern.mkl.machine import TUNING_ROWS, Dual, Machine, Solution, feature_
 
 
 class Ridge(Machine):
-    """c = (K + λI)⁻¹(y − b). A ridge λ of `None` is chosen on the first matrix that is solved."""
+    """Kernel ridge regression, whose coefficients are c = (K + λI)⁻¹(y − b).
+
+    Parameters
+    ----------
+    y : Tensor
+        The target, as one column.
+    ridge : float or None
+        The penalty λ. `None` chooses it by leave-one-out error on the first matrix that is solved.
+    fit_intercept : bool
+        Whether to learn the constant b.
+
+    Examples
+    --------
+    >>> import torch, bayeskern as bk
+    >>> bk.mkl.Ridge(torch.tensor([[4.0], [8.0]]), 3.0, False).solve(torch.eye(2)).coefficients.tolist()
+    [[1.0], [2.0]]
+    """
 
     def __init__(self, y: Tensor, ridge: float | None, fit_intercept: bool) -> None:
         super().__init__(y)

@@ -9,7 +9,17 @@ from bayeskern.mkl.problem import Problem
 
 
 class Strategy(BaseEstimator):
-    """A subclass needs only `learn`. As in scikit-learn, its constructor only stores its arguments."""
+    """A subclass needs only `learn`. As in scikit-learn, its constructor only stores its arguments.
+
+    Examples
+    --------
+    >>> import bayeskern as bk
+    >>> class First(bk.Strategy):
+    ...     def learn(self, problem):
+    ...         return problem.kernels[0]
+    >>> bk.MKLRegressor(["Linear", "RBF"], First()).fit([[0], [1], [2]], [0, 1, 2]).kernel_names_
+    ['Linear']
+    """
 
     tasks: ClassVar[tuple[str, ...]] = ("classification", "regression")
     """The tasks for which the method has a meaning."""

@@ -27,12 +27,28 @@ MAX_ITERATIONS = 2_000_000
 
 
 class SVM(Machine):
-    """One SVM for each column of `y`. A `C` of `None` is chosen on the first matrix that is solved.
+    """One support vector machine for each column of `y`.
 
-    Args:
-        loss: `"hinge"`, or `"squared_hinge"`, which is the hard margin on K + I/C.
-        nu: gives the ν form in place of C's.
-        row_weights: multiply each row's C.
+    Parameters
+    ----------
+    y : Tensor
+        A column of ±1 for each class against the rest.
+    C : float, default=None
+        The cost of a margin error. By default it is chosen on the first matrix that is solved.
+    loss : {'hinge', 'squared_hinge'}, default='hinge'
+        The squared hinge is the hard margin on K + I/C.
+    nu : float, default=None
+        If it is given, the ν-SVM is fitted, and this takes the place of `C`.
+    row_weights : Tensor, default=None
+        A factor on each row's C.
+    tolerance : float, default=1e-6
+        The tolerance at which libsvm stops.
+
+    Examples
+    --------
+    >>> import torch, bayeskern as bk
+    >>> bk.mkl.SVM(torch.tensor([[1.0], [-1.0]]), C=10.0).solve(torch.eye(2)).coefficients.tolist()
+    [[1.0], [-1.0]]
     """
 
     def __init__(
