@@ -25,11 +25,27 @@ class HeldOutDescent(bk.Strategy):
     of the rows take no part, and choose the round whose kernel is kept. Their loss is the objective: the
     squared hinge, or the squared error over the target's variance.
 
-    Args:
-        layerwise: whether a round moves one layer of a `HierarchicalGaussian`, in turn from the leaves up.
-        learning_rate: Adam's step, which is in the logarithm of a positive parameter.
-        patience: it stops once this many rounds, for each layer that moves alone, gain less than 1 %.
-        max_steps: the most rounds. In one, each of four parts of the rows is held out for a step.
+    Parameters
+    ----------
+    layerwise : bool, default=False
+        Whether a round moves one layer of a `HierarchicalGaussian`, in turn from the leaves up.
+    learning_rate : float, default=0.05
+        Adam's step, which is in the logarithm of a positive parameter.
+    patience : int, default=6
+        It stops once this many rounds, for each layer that moves alone, gain less than 1 %.
+    max_steps : int, default=100
+        A limit on the rounds. In one round, each of four parts of the rows is held out for a step.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> X = np.random.default_rng(0).normal(size=(40, 2))
+    >>> y = np.sin(2 * X[:, 0])  # only the first column matters
+    >>> strategy = bk.strategies.HeldOutDescent(patience=1)
+    >>> model = bk.MKLRegressor(strategy=strategy, random_state=0).fit(X, y)
+    >>> bool(model.score(X, y) > 0.9)
+    True
     """
 
     layerwise: bool = False

@@ -14,11 +14,25 @@ class Gaussian(bk.Hyperkernel):
 
     A slice is a Gaussian kernel that fades away from z̄, so the learned kernel's size varies over the inputs.
 
-    Args:
-        sigma: σ, the width of that kernel.
-        sigma_h: σₕ. The larger it is, the more slowly a slice fades.
+    Parameters
+    ----------
+    sigma : float or array, default=None
+        The width σ of that kernel. It is one value, or one for each column. If it is left out, a fit sets
+        one for each column.
+    sigma_h : float or array, default=None
+        The larger σₕ is, the more slowly a slice fades. It is one value, or one for each column. If it is
+        left out, a fit sets one for each column.
 
-    Each is one value, or one for each column. Left out, a fit sets one for each column.
+    Examples
+    --------
+    >>> import torch
+    >>> import bayeskern as bk
+    >>> hyperkernel = bk.hyperkernels.Gaussian(sigma=1.0, sigma_h=2.0)
+    >>> x = torch.tensor([[0.0, 0.0], [1.0, 1.0]], dtype=torch.float64)
+    >>> matrix = hyperkernel.forward(x, x, x, x.flip(0))  # between two pairs and two other pairs
+    >>> round(matrix[0, 0].item(), 2)
+    0.58
+    >>> model = bk.MKLRegressor(strategy=bk.strategies.HyperkernelLearning(hyperkernel))
     """
 
     def __init__(self, sigma: Any = None, sigma_h: Any = None) -> None:

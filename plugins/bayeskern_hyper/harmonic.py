@@ -12,9 +12,24 @@ from bayeskern.geometry import per_column, radius
 class Harmonic(bk.Hyperkernel):
     """(1 − λ) Σᵣ (λ k(x, x2) k(z, z2))ʳ, for k = exp(−Σ γδ²). Its slices mix Gaussians of many widths.
 
-    Args:
-        lam: λ, between 0 and 1. The larger it is, the more the narrow Gaussians count.
-        gamma: one value, or one for each column. Left out, a fit sets one for each column.
+    Parameters
+    ----------
+    lam : float, default=0.6
+        The ratio λ, between 0 and 1. The larger it is, the more the narrow Gaussians count.
+    gamma : float or array, default=None
+        The inverse squared width γ. It is one value, or one for each column. If it is left out, a fit sets
+        one for each column.
+
+    Examples
+    --------
+    >>> import torch
+    >>> import bayeskern as bk
+    >>> hyperkernel = bk.hyperkernels.Harmonic(gamma=1.0)
+    >>> x = torch.tensor([[0.0, 0.0], [1.0, 1.0]], dtype=torch.float64)
+    >>> matrix = hyperkernel.forward(x, x, x, x.flip(0))  # between two pairs and two other pairs
+    >>> round(matrix[0, 0].item(), 2)
+    0.44
+    >>> model = bk.MKLRegressor(strategy=bk.strategies.HyperkernelLearning(hyperkernel))
     """
 
     def __init__(self, lam: float = 0.6, gamma: Any = None) -> None:
@@ -40,7 +55,27 @@ class Harmonic(bk.Hyperkernel):
 
 
 class HarmonicARD(Harmonic):
-    """The product of one harmonic series for each column, so that each column can have its own width."""
+    """The product of one harmonic series for each column, so that each column can have its own width.
+
+    Parameters
+    ----------
+    lam : float, default=0.6
+        The ratio λ, between 0 and 1. The larger it is, the more the narrow Gaussians count.
+    gamma : float or array, default=None
+        The inverse squared width γ. It is one value, or one for each column. If it is left out, a fit sets
+        one for each column.
+
+    Examples
+    --------
+    >>> import torch
+    >>> import bayeskern as bk
+    >>> hyperkernel = bk.hyperkernels.HarmonicARD(gamma=[1.0, 0.1])
+    >>> x = torch.tensor([[0.0, 0.0], [1.0, 1.0]], dtype=torch.float64)
+    >>> matrix = hyperkernel.forward(x, x, x, x.flip(0))  # between two pairs and two other pairs
+    >>> round(matrix[0, 0].item(), 2)
+    0.45
+    >>> model = bk.MKLRegressor(strategy=bk.strategies.HyperkernelLearning(hyperkernel))
+    """
 
     def forward(self, x: Tensor, x2: Tensor, z: Tensor, z2: Tensor) -> Tensor:
         left, right = self._exponents(x, x2).exp(), self._exponents(z, z2).exp()

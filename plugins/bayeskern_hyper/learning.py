@@ -26,11 +26,27 @@ class HyperkernelLearning(bk.Strategy):
     Changing λ would only rescale the kernel, as C or the ridge does. So it is set to the value at which the
     starting kernel, for which those are chosen, already has the best scale.
 
-    Args:
-        hyperkernel: an instance, or one of the names in `bayeskern.available("hyperkernels")`.
-        n_pairs: the most pairs of training rows to use.
-        tol: on the duality gap, relative to the objective.
-        max_steps: the most solves of the machine.
+    Parameters
+    ----------
+    hyperkernel : Hyperkernel or str, default='HarmonicARD'
+        An instance, or one of the names in `bayeskern.available("hyperkernels")`.
+    n_pairs : int, default=50
+        The most pairs of training rows to use.
+    tol : float, default=1e-4
+        It stops once the duality gap is below this share of the objective.
+    max_steps : int, default=200
+        A limit on how many times the machine is solved.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> X = np.random.default_rng(0).normal(size=(40, 2))
+    >>> y = np.sin(2 * X[:, 0])  # only the first column matters
+    >>> strategy = bk.strategies.HyperkernelLearning(n_pairs=10)
+    >>> model = bk.MKLRegressor(strategy=strategy, random_state=0).fit(X, y)
+    >>> bool(model.score(X, y) > 0.9)
+    True
     """
 
     hyperkernel: bk.Hyperkernel | str = "HarmonicARD"

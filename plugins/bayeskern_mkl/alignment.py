@@ -10,7 +10,19 @@ FLAT = 1e-12  # a centred matrix this small beside its trace is rounding
 
 
 class Alignment(bk.Strategy):
-    """The weights μ ≥ 0, |μ| = 1, whose centred matrix has the largest cosine with yyᵀ."""
+    """The weights μ ≥ 0, |μ| = 1, whose centred matrix has the largest cosine with yyᵀ.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> X = np.random.default_rng(0).normal(size=(40, 2))
+    >>> y = np.sin(2 * X[:, 0])  # only the first column matters
+    >>> kernels = [bk.kernels.RBF().on(0), bk.kernels.RBF().on(1)]
+    >>> model = bk.MKLRegressor(kernels, bk.strategies.Alignment()).fit(X, y)
+    >>> model.kernel_weights_.round(1).tolist()
+    [1.0, 0.0]
+    """
 
     def learn(self, problem: bk.Problem) -> bk.Kernel:
         y = problem.y - problem.y.mean(0)

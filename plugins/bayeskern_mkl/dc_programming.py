@@ -33,13 +33,30 @@ class DCProgramming(bk.Strategy):
 
     Each round adds the kernel that a global search finds best. `fit_report_.lengthscales` has a row for each.
 
-    Args:
-        lengthscales: `(low, high)` in the columns' units, or one such pair for each group. Left out, the
-            columns are standardised, and the range comes from the distances between rows.
-        groups: up to four lists of columns, each with its own lengthscale. By default all share one.
-        tol: on the duality gap, relative to the objective.
-        max_steps: the most rounds, each of which adds a kernel.
-        max_cells: the most pieces into which a round may cut the box. The gap holds whatever the budget.
+    Parameters
+    ----------
+    lengthscales : pair or list of pairs, default=None
+        The range `(low, high)` in the columns' units, or one such pair for each group. If it is left out,
+        the columns are standardised, and the range comes from the distances between rows.
+    groups : list of lists, default=None
+        Up to four lists of columns, each with its own lengthscale. By default all the columns share one.
+    tol : float, default=5e-3
+        It stops once the duality gap is below this share of the objective.
+    max_steps : int, default=50
+        A limit on the rounds, each of which adds a kernel.
+    max_cells : int, default=10000
+        The most pieces into which a round may cut the box. The duality gap is valid whatever this budget is.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> X = np.random.default_rng(0).normal(size=(40, 2))
+    >>> y = np.sin(2 * X[:, 0])  # only the first column matters
+    >>> strategy = bk.strategies.DCProgramming(lengthscales=(0.5, 5.0), tol=0.05)
+    >>> model = bk.MKLRegressor(strategy=strategy, random_state=0).fit(X, y)
+    >>> bool(model.score(X, y) > 0.9)
+    True
     """
 
     lengthscales: Any = None

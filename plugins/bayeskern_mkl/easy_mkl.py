@@ -13,8 +13,22 @@ from bayeskern import checks
 class EasyMKL(bk.Strategy):
     """Each weight is the squared distance, under its kernel, between a point of each class's convex hull.
 
-    Args:
-        lam: near 0 the points are the nearest pair under the plain sum; at 1 they are the classes' means.
+    Parameters
+    ----------
+    lam : float, default=0.1
+        Near 0 the two points are the nearest pair under the plain sum of the kernels; at 1 they are the
+        classes' means.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> X = np.random.default_rng(0).normal(size=(40, 2))
+    >>> y = abs(X[:, 0]) > 0.7  # only the first column matters
+    >>> kernels = [bk.kernels.RBF().on(0), bk.kernels.RBF().on(1)]
+    >>> model = bk.MKLClassifier(kernels, bk.strategies.EasyMKL()).fit(X, y)
+    >>> model.kernel_weights_.round(1).tolist()
+    [0.8, 0.2]
     """
 
     tasks = ("classification",)

@@ -23,10 +23,26 @@ class FeatureScaling(bk.Strategy):
     It minimises the machine's objective over the numeric columns' scales μ ≥ 0, whose mean square stays one.
     So the columns compete, and the weakest are dropped. `fit_report_.column_weights` holds μ.
 
-    Args:
-        prune: the share by which dropping columns may raise the objective. Noise always lowers it a little.
-        tol: it stops once five steps together lower the objective by less than this share.
-        max_steps: the most steps.
+    Parameters
+    ----------
+    prune : float, default=0.05
+        The share by which dropping columns may raise the objective. A column of noise always lowers it a
+        little.
+    tol : float, default=1e-4
+        It stops once five steps together lower the objective by less than this share.
+    max_steps : int, default=200
+        A limit on the number of steps.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> X = np.random.default_rng(0).normal(size=(40, 2))
+    >>> y = np.sin(2 * X[:, 0])  # only the first column matters
+    >>> strategy = bk.strategies.FeatureScaling()
+    >>> model = bk.MKLRegressor(strategy=strategy, random_state=0).fit(X, y)
+    >>> int(np.argmax(model.fit_report_.column_weights))
+    0
     """
 
     prune: float = 0.05

@@ -21,11 +21,30 @@ class GMKL(bk.Strategy):
 
     `fit_report_.column_weights` holds μ. A column of weight zero is not used.
 
-    Args:
-        product: `"gaussian"`, exp(−Σ μᵢ(xᵢ − zᵢ)²), or `"polynomial"`, (1 + Σ μᵢxᵢzᵢ)^degree.
-        penalty: σ, in units of J's mean slope at the start, where μ is uniform. More keeps fewer columns.
-        tol: it stops once five steps together lower the objective by less than this share.
-        max_steps: the most steps.
+    Parameters
+    ----------
+    product : {'gaussian', 'polynomial'}, default='gaussian'
+        The kernel is exp(−Σ μᵢ(xᵢ − zᵢ)²) or (1 + Σ μᵢxᵢzᵢ)^degree.
+    degree : int, default=2
+        The degree of the polynomial product.
+    penalty : float, default=1.0
+        The penalty σ, in units of J's mean slope at the start, where μ is uniform. A larger one keeps fewer
+        columns.
+    tol : float, default=1e-4
+        It stops once five steps together lower the objective by less than this share.
+    max_steps : int, default=200
+        A limit on the number of steps.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> X = np.random.default_rng(0).normal(size=(40, 2))
+    >>> y = np.sin(2 * X[:, 0])  # only the first column matters
+    >>> strategy = bk.strategies.GMKL()
+    >>> model = bk.MKLRegressor(strategy=strategy, random_state=0).fit(X, y)
+    >>> int(np.argmax(model.fit_report_.column_weights))
+    0
     """
 
     product: str = "gaussian"

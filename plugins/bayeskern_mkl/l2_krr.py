@@ -19,11 +19,29 @@ TOLERANCE = {"regression": 1e-11, "classification": 1e-7}  # the gap is quadrati
 class L2KRR(bk.Strategy):
     """Weights μ ≥ 0 within `radius` of `mu0`. The optimum is the fixed point of μ = μ₀ + radius × q/|q|.
 
-    Args:
-        mu0: one number, or one for each kernel, in order or by name. By default the plain average.
-        radius: the largest distance |μ − μ₀|.
-        tol: as in `LpNorm`. By default near the machine's accuracy.
-        max_steps: as in `LpNorm`.
+    Parameters
+    ----------
+    mu0 : float, sequence or dict, default=None
+        The centre μ₀ of the allowed weights: one number, or one for each kernel, in order or by name. By
+        default it is the plain average.
+    radius : float, default=1.0
+        The largest distance |μ − μ₀|.
+    tol : float, default=None
+        It stops once the duality gap is below this share of the objective. By default it is near the
+        machine's accuracy.
+    max_steps : int, default=200
+        A limit on how many times the machine is solved.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> X = np.random.default_rng(0).normal(size=(40, 2))
+    >>> y = np.sin(2 * X[:, 0])  # only the first column matters
+    >>> kernels = [bk.kernels.RBF().on(0), bk.kernels.RBF().on(1)]
+    >>> model = bk.MKLRegressor(kernels, bk.strategies.L2KRR()).fit(X, y)
+    >>> model.kernel_weights_.round(1).tolist()
+    [1.5, 0.5]
     """
 
     mu0: Any = None

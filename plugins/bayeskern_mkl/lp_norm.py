@@ -16,10 +16,25 @@ FLOOR = 1e-12  # relative to the largest weight: a zero could never revive
 class LpNorm(bk.Strategy):
     """Weights μ ≥ 0 with |μ|ₚ ≤ 1. p = 1 selects kernels, and a large p nears their plain sum.
 
-    Args:
-        p: at least 1.
-        tol: on the duality gap, relative to the objective.
-        max_steps: the most solves of the machine.
+    Parameters
+    ----------
+    p : float, default=2.0
+        The order of the norm, which is at least 1.
+    tol : float, default=1e-4
+        It stops once the duality gap is below this share of the objective.
+    max_steps : int, default=2000
+        A limit on how many times the machine is solved.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> X = np.random.default_rng(0).normal(size=(40, 2))
+    >>> y = np.sin(2 * X[:, 0])  # only the first column matters
+    >>> kernels = [bk.kernels.RBF().on(0), bk.kernels.RBF().on(1)]
+    >>> model = bk.MKLRegressor(kernels, bk.strategies.LpNorm(p=1)).fit(X, y)
+    >>> model.kernel_weights_.round(1).tolist()
+    [1.0, 0.0]
     """
 
     p: float = 2.0

@@ -16,10 +16,28 @@ from bayeskern_mkl.l2_krr import ball
 class PolynomialCombination(bk.Strategy):
     """(Σ μₖkₖ)², which holds the product of every two kernels, with μ in `L2KRR`'s set. It is not convex.
 
-    Args:
-        mu0, radius: as in `L2KRR`.
-        tol: it stops once a few steps gain less than this share of the objective.
-        max_steps: the most steps.
+    Parameters
+    ----------
+    mu0 : float, sequence or dict, default=None
+        The centre μ₀ of the allowed weights: one number, or one for each kernel, in order or by name. By
+        default it is the plain average.
+    radius : float, default=1.0
+        The largest distance |μ − μ₀|.
+    tol : float, default=1e-6
+        It stops once a few steps gain less than this share of the objective.
+    max_steps : int, default=200
+        A limit on the number of steps.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> X = np.random.default_rng(0).normal(size=(40, 2))
+    >>> y = np.sin(2 * X[:, 0])  # only the first column matters
+    >>> kernels = [bk.kernels.RBF().on(0), bk.kernels.RBF().on(1)]
+    >>> model = bk.MKLRegressor(kernels, bk.strategies.PolynomialCombination()).fit(X, y)
+    >>> bool(model.score(X, y) > 0.9)
+    True
     """
 
     mu0: Any = None

@@ -21,8 +21,21 @@ CURE = "For more, use SimpleMKL or SILP, which reach the same optimum."
 class QCQP(bk.Strategy):
     """Maximise linear(c) − t with cᵀKₖc ≤ t for each kernel. The weights are the multipliers. Needs cvxpy.
 
-    Args:
-        trace: fixes Σ μₖ tr Kₖ. By default Σ μₖ = 1.
+    Parameters
+    ----------
+    trace : float, default=None
+        The value at which Σ μₖ tr Kₖ is fixed. By default Σ μₖ = 1 instead.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> X = np.random.default_rng(0).normal(size=(40, 2))
+    >>> y = np.sin(2 * X[:, 0])  # only the first column matters
+    >>> kernels = [bk.kernels.RBF().on(0), bk.kernels.RBF().on(1)]
+    >>> model = bk.MKLRegressor(kernels, bk.strategies.QCQP()).fit(X, y)
+    >>> model.kernel_weights_.round(1).tolist()
+    [1.0, 0.0]
     """
 
     trace: float | None = None
@@ -32,8 +45,8 @@ class QCQP(bk.Strategy):
         checks.limit(self, len(problem.kernels), MAX_KERNELS, "kernels", CURE)
         vertices = np.ones(len(problem.kernels))
         if self.trace is not None:
-            own = traces(problem)
-            np.divide(checks.number("trace", self.trace), own, out=vertices, where=own > 0)
+            sizes = traces(problem)
+            np.divide(checks.number("trace", self.trace), sizes, out=vertices, where=sizes > 0)
         search = Search(problem, TOLERANCE, 2, lambda q: (vertices * q).max())
         search.at(vertices / len(vertices))
         if search.goes_on:

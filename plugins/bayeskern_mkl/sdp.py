@@ -23,9 +23,25 @@ class SDP(bk.Strategy):
 
     Cutting planes solve the semi-definite programme: each v with vᵀKv < 0 gives a linear constraint.
 
-    Args:
-        trace: by default the mean of the kernels' traces.
-        tol, max_steps: as in `LpNorm`.
+    Parameters
+    ----------
+    trace : float, default=None
+        The trace of the combined matrix; by default the mean of the kernels' traces.
+    tol : float, default=1e-4
+        It stops once the duality gap is below this share of the objective.
+    max_steps : int, default=500
+        A limit on how many times the machine is solved.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> X = np.random.default_rng(0).normal(size=(40, 2))
+    >>> y = np.sin(2 * X[:, 0])  # only the first column matters
+    >>> kernels = [bk.kernels.RBF().on(0), bk.kernels.RBF().on(1)]
+    >>> model = bk.MKLRegressor(kernels, bk.strategies.SDP()).fit(X, y)
+    >>> int(model.kernel_weights_.argmax())
+    0
     """
 
     trace: float | None = None
@@ -37,10 +53,10 @@ class SDP(bk.Strategy):
         size, cure = len(problem.y), "For more, use SimpleMKL, whose weights are not negative."
         checks.limit(self, size, MAX_ROWS, "rows", cure)
         checks.limit(self, len(problem.kernels), MAX_KERNELS, "kernels", cure)
-        search, own = Search(problem, self.tol, self.max_steps), traces(problem)
-        trace = own.mean() if self.trace is None else checks.number("trace", self.trace)
-        scales = np.divide(trace, own, out=np.zeros(len(own)), where=own > 0)
-        centre = scales / max(np.count_nonzero(own), 1)
+        search, sizes = Search(problem, self.tol, self.max_steps), traces(problem)
+        trace = sizes.mean() if self.trace is None else checks.number("trace", self.trace)
+        scales = np.divide(trace, sizes, out=np.zeros(len(sizes)), where=sizes > 0)
+        centre = scales / max(np.count_nonzero(sizes), 1)
         point, slack = search.at(centre), SLACK * trace / size
         if not point.q.any():
             search.lower = point.objective
@@ -53,7 +69,7 @@ class SDP(bk.Strategy):
         values, vectors = np.linalg.eigh(inner_products(self, problem, False) * np.outer(scales, scales))
         kept = values > DEPENDENT * values[-1]
         basis = trace * scales[:, None] * vectors[:, kept] / np.sqrt(values[kept])
-        planes, inside = Planes(search, basis, own @ basis / trace, (-1, 1)), matrix(centre)
+        planes, inside = Planes(search, basis, sizes @ basis / trace, (-1, 1)), matrix(centre)
         while search.goes_on:
             planes.add_tangent(point)
             if (weights := planes.minimum()) is None:

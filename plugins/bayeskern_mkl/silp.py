@@ -15,7 +15,26 @@ MAX_KERNELS = 2000
 
 @dataclass(eq=False, repr=False)
 class SILP(bk.Strategy):
-    """Weights on the simplex, by cutting planes. `tol` and `max_steps` are as in `LpNorm`."""
+    """Weights on the simplex, by cutting planes.
+
+    Parameters
+    ----------
+    tol : float, default=1e-5
+        It stops once the duality gap is below this share of the objective.
+    max_steps : int, default=1000
+        A limit on how many times the machine is solved.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> X = np.random.default_rng(0).normal(size=(40, 2))
+    >>> y = np.sin(2 * X[:, 0])  # only the first column matters
+    >>> kernels = [bk.kernels.RBF().on(0), bk.kernels.RBF().on(1)]
+    >>> model = bk.MKLRegressor(kernels, bk.strategies.SILP()).fit(X, y)
+    >>> model.kernel_weights_.round(1).tolist()
+    [1.0, 0.0]
+    """
 
     _: KW_ONLY
     tol: float = 1e-5

@@ -21,9 +21,23 @@ class SpanBound(bk.Strategy):
 
     It follows the error more closely than that bound does, but has more local minima.
 
-    Args:
-        tol: it stops once five steps together lower the estimate by less than this share.
-        max_steps: the most steps.
+    Parameters
+    ----------
+    tol : float, default=1e-3
+        It stops once five steps together lower the estimate by less than this share.
+    max_steps : int, default=200
+        A limit on the number of steps.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> X = np.random.default_rng(0).normal(size=(40, 2))
+    >>> y = abs(X[:, 0]) > 0.7  # only the first column matters
+    >>> strategy = bk.strategies.SpanBound(tol=0.01)
+    >>> model = bk.MKLClassifier(strategy=strategy, random_state=0).fit(X, y)
+    >>> bool(model.score(X, y) > 0.9)
+    True
     """
 
     tasks = ("classification",)

@@ -26,10 +26,25 @@ class BEMKL(bk.Strategy):
 
     It takes the place of the SVM or ridge, and predicts with the posterior means. The loss is −ELBO.
 
-    Args:
-        sparse: use a prior that drives most weights towards zero.
-        tol: it stops once a sweep gains less than this, for each row and output.
-        max_steps: the most sweeps.
+    Parameters
+    ----------
+    sparse : bool, default=False
+        Whether to use a prior that drives most weights towards zero.
+    tol : float, default=1e-4
+        It stops once a sweep gains less than this, for each row and output.
+    max_steps : int, default=2000
+        A limit on the number of sweeps.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> X = np.random.default_rng(0).normal(size=(40, 2))
+    >>> y = np.sin(2 * X[:, 0])  # only the first column matters
+    >>> kernels = [bk.kernels.RBF().on(0), bk.kernels.RBF().on(1)]
+    >>> model = bk.MKLRegressor(kernels, bk.strategies.BEMKL(tol=0.01)).fit(X, y)
+    >>> int(abs(model.kernel_weights_).argmax())
+    0
     """
 
     sparse: bool = False

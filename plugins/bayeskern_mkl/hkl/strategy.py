@@ -41,13 +41,31 @@ class HKL(bk.Strategy):
     `fit_report_.certified` says whether the solution is proved to be that of the whole grid. Otherwise no
     term within one column of those held improves it, or the fit has not converged.
 
-    Args:
-        decomposition: `"polynomial"`, of Πᵢ (1 + xᵢzᵢ)^degree, or `"hermite"`, of exp(−γ|x − z|²).
-        degree: the highest in any one column.
-        beta: a term's penalty is β to its total degree. By default 4, or 1.5 for `"hermite"`.
-        gamma: γ, for standardised columns. By default it is chosen on held-out rows.
-        max_nodes: the most terms to hold at once.
-        tol: on the duality gap, relative to the objective.
+    Parameters
+    ----------
+    decomposition : {'polynomial', 'hermite'}, default='polynomial'
+        Whether the terms are those of Πᵢ (1 + xᵢzᵢ)^degree or those of exp(−γ|x − z|²).
+    degree : int, default=4
+        The highest degree in any one column.
+    beta : float, default=None
+        A term's penalty is β to the power of its total degree. By default β is 4, or 1.5 for `'hermite'`.
+    gamma : float, default=None
+        The value of γ, for standardised columns. By default it is chosen on held-out rows.
+    max_nodes : int, default=1000
+        The most terms to hold at once.
+    tol : float, default=1e-3
+        It stops once the duality gap is below this share of the objective.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayeskern as bk
+    >>> X = np.random.default_rng(0).normal(size=(40, 2))
+    >>> y = X[:, 0] * X[:, 1]
+    >>> strategy = bk.strategies.HKL(degree=2)
+    >>> model = bk.MKLRegressor(strategy=strategy, ridge=0.1).fit(X, y)
+    >>> bool(model.score(X, y) > 0.9)
+    True
     """
 
     decomposition: str = "polynomial"
