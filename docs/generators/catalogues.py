@@ -30,27 +30,24 @@ ROWS = {
 }
 
 
-def classes(kind):
-    registered = {name: getattr(getattr(bk, kind), name) for name in bk.available(kind)}
-    return {name: cls for name, cls in registered.items() if reference.is_ours(cls)}
-
-
 def page(kind):
     entries = []
-    for name, cls in classes(kind).items():
-        entries.append(reference.entry(name, cls, depth=2))
-        source = inspect.getmodule(cls).__doc__.partition("\n")[0]
-        if YEAR.search(source) and not YEAR.search(cls.__doc__):
-            entries.append(f"**Source:** {source}\n")
-        if len(getattr(cls, "tasks", "..")) == 1:
-            entries.append(f"For {cls.tasks[0]} only.\n")
+    for name, cls in reference.registered(kind).items():
+        notes, source = [], (inspect.getmodule(cls).__doc__ or "").partition("\n")[0]
+        if YEAR.search(source) and not YEAR.search(cls.__doc__ or ""):
+            notes.append(f"**Source:** {source}\n")
+        if len(getattr(cls, "tasks", ())) == 1:
+            notes.append(f"For {cls.tasks[0]} only.\n")
         if kind == "kernels":
-            entries.append(f"![A picture of the {name} kernel]({name}.png)\n")
+            notes.append(f"![A picture of the {name} kernel]({name}.png)\n")
+        entries.append(reference.entry(name, cls, depth=2, notes=notes))
     return "\n".join(entries)
 
 
 def pictures():
-    return {f"catalogue/{name}.png": picture(name, cls) for name, cls in classes("kernels").items()}
+    return {
+        f"catalogue/{name}.png": picture(name, cls) for name, cls in reference.registered("kernels").items()
+    }
 
 
 def picture(name, cls):
