@@ -12,8 +12,10 @@ from bayeskern.comparison.inputs import Trial, named
 from bayeskern.comparison.result import Comparison
 from bayeskern.comparison.scoring import Outcome, attempt
 from bayeskern.estimators import settings
+from bayeskern.estimators.glossary import documented
 
 
+@documented
 def compare(
     models: Any,
     X: Any,
@@ -31,14 +33,22 @@ def compare(
     Each model is found better than its uniform sum, worse, or neither. One that fails is reported, and the
     rest go on.
 
-    Args:
-        models: a dict of scikit-learn estimators by name, a list of them, or one. They are not changed.
-        cv: a number of folds, a scikit-learn splitter, or pairs of training and test positions.
-        groups: a label for each row. A number of folds then keeps each group's rows together.
-        level: of the predictive intervals, and of all the verdicts together.
-        n_jobs: how many fits joblib runs at once; -1 uses every core.
-        random_state: seeds the folds, and each model that has no seed of its own.
-        verbose: whether to show progress; `"auto"` does on a terminal or in a notebook.
+    Parameters
+    ----------
+    models : dict, list or estimator
+        Scikit-learn estimators by name, a list of them, or one. They are not changed.
+    X : table
+        The rows, in any form that the models take.
+    cv : int, splitter or list
+        A number of folds, a scikit-learn splitter, or pairs of training and test positions.
+    groups : array
+        A label for each row. A number of folds then keeps each group's rows together.
+    level : float
+        The level of the predictive intervals, and of all the verdicts together.
+    n_jobs : int
+        How many fits joblib runs at once; -1 uses every core.
+    random_state : int
+        It seeds the folds, and each model that has no seed of its own.
     """
     level = settings.level(level)
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):

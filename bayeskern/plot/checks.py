@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayeskern import checks
 from bayeskern.comparison import Comparison
+from bayeskern.estimators.glossary import documented
 from bayeskern.plot import drawing, reading
 from bayeskern.plot.drawing import Curve
 
@@ -16,6 +17,7 @@ LEVELS = np.array([0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99])
 BINS = 10
 
 
+@documented
 def calibration(model: Any, X: Any, y: Any, *, ax: Any = None) -> Any:
     """On held-out rows: how often intervals hold their targets, or how often stated probabilities come true.
 
@@ -47,6 +49,7 @@ def calibration(model: Any, X: Any, y: Any, *, ax: Any = None) -> Any:
     return ax
 
 
+@documented
 def loss(model: Any, *, ax: Any = None) -> Any:
     """The losses in `fit_report_`. Trials far above the first loss run off the top."""
     check_is_fitted(model)
@@ -62,11 +65,16 @@ def loss(model: Any, *, ax: Any = None) -> Any:
     return ax
 
 
+@documented
 def comparison(result: Comparison, *, score: str | None = None, ax: Any = None) -> Any:
     """Each model's difference from its uniform sum, with the interval that decides its verdict.
 
-    Args:
-        score: `"log_density"` or `"error"`; by default the first, if every verdict rests on it.
+    Parameters
+    ----------
+    result : Comparison
+        What `compare` returned.
+    score : {'log_density', 'error'}
+        The score to show; by default the first, if every verdict rests on it.
     """
     if not isinstance(result, Comparison):
         raise TypeError(f"Expected the result of bayeskern.compare; got a {type(result).__name__}.")

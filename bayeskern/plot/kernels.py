@@ -8,17 +8,24 @@ import torch
 
 from bayeskern.data.containers import as_frame_or_array
 from bayeskern.estimators import joint, settings
+from bayeskern.estimators.glossary import documented
 from bayeskern.linalg.cholesky import symmetric_root
 from bayeskern.plot import drawing, reading
 from bayeskern.plot.drawing import Curve, text
 
 
+@documented
 def kernel(kernel: Any, x: Any = None, *, at: Any = None, ax: Any = None) -> Any:
     """The kernel's shape: k(x, at).
 
-    Args:
-        x: numbers or dates, in the kernel's units; by default from −3 to 3.
-        at: the other input; by default two thirds of the way along `x`.
+    Parameters
+    ----------
+    kernel : Kernel or str
+        A kernel or its name.
+    x : array
+        Numbers or dates, in the kernel's units; by default from −3 to 3.
+    at : number or date
+        The other input; by default two thirds of the way along `x`.
     """
     kernel, values = settings.kernel(kernel), _values(x)
     other = (
@@ -36,10 +43,21 @@ def kernel(kernel: Any, x: Any = None, *, at: Any = None, ax: Any = None) -> Any
     return ax
 
 
+@documented
 def prior_samples(
     kernel: Any, x: Any = None, *, n_samples: int = 4, random_state: Any = 0, ax: Any = None
 ) -> Any:
-    """Functions drawn from the GP with this kernel. `x` is as in `kernel`."""
+    """Functions drawn from the GP with this kernel.
+
+    Parameters
+    ----------
+    kernel : Kernel or str
+        A kernel or its name.
+    x : array
+        Numbers or dates, in the kernel's units; by default from −3 to 3.
+    n_samples : int
+        How many functions to draw.
+    """
     values, count = _values(x), settings.count("n_samples", n_samples, default=1)
     if len(values) > joint.MAX_ROWS:
         raise ValueError(f"x has {len(values):,} values, and the limit is {joint.MAX_ROWS:,}. Give fewer.")

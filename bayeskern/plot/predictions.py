@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
+from bayeskern.estimators.glossary import documented
 from bayeskern.plot import drawing, reading
 from bayeskern.plot.drawing import Curve, text
 
@@ -13,13 +14,17 @@ GRID = 400
 MAX_PANELS = 12
 
 
+@documented
 def fit(model: Any, X: Any, y: Any = None, *, column: Any = None, level: float = 0.95, ax: Any = None) -> Any:
     """Predictions for the rows of `X` with their intervals, or class probabilities, beside the targets.
 
-    Args:
-        y: the targets, if they are known. For a forecast, call this again with the future rows and `ax`.
-        column: what to plot against. By default it is the only column; with more, the targets are plotted
-            against their predictions, so that an interval that misses the diagonal has missed its target.
+    Parameters
+    ----------
+    y : array
+        The targets, if they are known. For a forecast, call this again with the future rows and `ax`.
+    column : str or int
+        What to plot against. By default it is the only column; with more, the targets are plotted against
+        their predictions, so that an interval that misses the diagonal has missed its target.
     """
     table = reading.frame(X)
     observed = None if y is None else reading.targets(model, y, len(table))
@@ -49,12 +54,16 @@ def fit(model: Any, X: Any, y: Any = None, *, column: Any = None, level: float =
     return ax
 
 
+@documented
 def components(model: Any, X: Any, *, column: Any = None, level: float = 0.95, ax: Any = None) -> Any:
     """Each term's part of the latent function, as in `predict_components`, in an array of axes.
 
-    Args:
-        column: what to plot against, if `X` has several.
-        ax: axes for each term, or one to hold them all.
+    Parameters
+    ----------
+    column : str or int
+        What to plot against, if `X` has several columns.
+    ax : Axes or array of Axes
+        Axes for each term, or one to hold them all.
     """
     if not hasattr(model, "predict_components"):
         raise TypeError(f"{type(model).__name__} has no components. Fit a GP with its kernel_.")

@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayeskern import checks
 from bayeskern.estimators import settings
+from bayeskern.estimators.glossary import documented
 from bayeskern.estimators.regressor import BayesianRegressor
 from bayeskern.plot import drawing, reading
 from bayeskern.plot.drawing import Curve, text
@@ -17,11 +18,14 @@ VALUES, ROWS = 24, 24  # of a column, and of the table; a covariance matrix span
 MAX_PANELS, MAX_CATEGORIES, MAX_NAMES = 12, 15, 25
 
 
+@documented
 def weights(model: Any, *, kind: str = "kernel", level: float = 0.95, ax: Any = None) -> Any:
     """The largest shares in `summary()`, with their intervals. Unlike bare weights, they can be compared.
 
-    Args:
-        kind: `"kernel"`, or for a Bayesian model `"column"`.
+    Parameters
+    ----------
+    kind : {'kernel', 'column'}
+        Whose shares to show. Only a Bayesian model has those of the columns.
     """
     if not hasattr(model, "summary"):
         raise TypeError(f"{type(model).__name__} learns no weights. Use a GP, Bayesian MKL or MKL model.")
@@ -40,15 +44,20 @@ def weights(model: Any, *, kind: str = "kernel", level: float = 0.95, ax: Any = 
     return ax
 
 
+@documented
 def effects(model: Any, X: Any, columns: Any = None, *, level: float = 0.95, ax: Any = None) -> Any:
     """How the prediction changes with each column, averaged over the others: its partial dependence.
 
     Each curve is centred on zero. A Bayesian regressor's has a credible interval.
 
-    Args:
-        X: rows that supply the column's values, and the others to average over.
-        columns: a list, for an array of axes; or one name, for one. By default the 12 with most effect.
-        ax: axes for each column.
+    Parameters
+    ----------
+    X : table
+        Rows that supply the column's values, and the others to average over.
+    columns : list, str or int
+        A list gives an array of axes, and one name gives one. By default the 12 with most effect are shown.
+    ax : Axes or array of Axes
+        Axes for each column.
     """
     check_is_fitted(model)
     table, is_one = reading.frame(X), columns is not None and not pd.api.types.is_list_like(columns)

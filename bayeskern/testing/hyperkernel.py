@@ -23,9 +23,14 @@ ROWS = 12
 
 
 def check_hyperkernel(hyperkernel: Hyperkernel, X: Any = None) -> None:
-    """Raise an `AssertionError` that names the first property which `hyperkernel` breaks. It is not changed.
+    """Raise an `AssertionError` that names the first property which `hyperkernel` breaks.
 
-    `X` holds a few rows of numbers, by default random ones. Give it if a setting has a value for each column.
+    Parameters
+    ----------
+    hyperkernel : Hyperkernel
+        The instance to test. It is not changed.
+    X : array, default=None
+        A few rows of numbers, by default random ones. Give it if a setting has a value for each column.
     """
     if not isinstance(hyperkernel, Hyperkernel):
         raise AssertionError(

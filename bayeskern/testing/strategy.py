@@ -41,7 +41,10 @@ class Trial(NamedTuple):
 def check_strategy(strategy: Strategy) -> None:
     """Raise an `AssertionError` that names the first property which `strategy` breaks. It is not changed.
 
-    It fits small tables for each of the strategy's `tasks`: a numeric target, and two and three classes.
+    Parameters
+    ----------
+    strategy : Strategy
+        It is fitted to small tables for each of its `tasks`: a numeric target, and two and three classes.
     """
     if not isinstance(strategy, Strategy):
         raise AssertionError(f"check_strategy needs an instance of a Strategy subclass; got {strategy!r}.")
