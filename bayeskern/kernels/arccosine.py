@@ -87,7 +87,15 @@ class ArcCosine(DotProduct):
 
 
 def arc_cosine(a: Tensor, b: Tensor, t: Tensor, n: int) -> Tensor:
-    """kₙ, entry by entry, from a = x·x, b = z·z and t = x·z."""
+    """The arc-cosine kernel kₙ, entry by entry.
+
+    Parameters
+    ----------
+    a, b, t : Tensor
+        The products x·x, z·z and x·z, in shapes that broadcast together.
+    n : int
+        The degree.
+    """
     shape = Angular.apply(cosine(a, b, t), n)
     if n == 0:
         return shape

@@ -58,7 +58,17 @@ def finite(matrix: Tensor, kernel: nn.Module) -> Tensor:
 
 
 def per_column(parameter: Tensor, name: str, x: Tensor) -> Tensor:
-    """`parameter`, checked to be one number or one for each column."""
+    """`parameter`, checked to be one number or one for each column.
+
+    Parameters
+    ----------
+    parameter : Tensor
+        The value to check.
+    name : str
+        What the error calls it.
+    x : Tensor
+        The rows, of shape `(n, d)`.
+    """
     if parameter.shape not in ((), x.shape[-1:]):
         raise ValueError(
             f"{name} has shape {tuple(parameter.shape)}, but the kernel sees {x.shape[-1]} columns (a text "

@@ -12,7 +12,13 @@ NEGLIGIBLE = 1e-150
 
 
 def squared_distance(u: Tensor, v: Tensor) -> Tensor:
-    """|u − v|² between the rows of two centred tensors, floored so that its root has a gradient."""
+    """|u − v|² between the rows of two centred tensors, floored so that its root has a gradient.
+
+    Parameters
+    ----------
+    u, v : Tensor
+        The two sets of rows, of shapes `(n, d)` and `(m, d)`. The result is `(n, m)`.
+    """
     return lifted_distance(*lifted(u, v))
 
 
@@ -39,7 +45,13 @@ def lifted_distance(left: Tensor, right: Tensor) -> Tensor:
 
 
 def root(square: Tensor) -> Tensor:
-    """√square, with gradient zero at zero."""
+    """√square, with gradient zero at zero.
+
+    Parameters
+    ----------
+    square : Tensor
+        The values to take the root of. A negative one counts as zero.
+    """
     return torch.where(square > NEGLIGIBLE, square.clamp_min(NEGLIGIBLE).sqrt(), 0.0)
 
 
@@ -49,7 +61,13 @@ def inverse_root(square: Tensor) -> Tensor:
 
 
 def cosine(a: Tensor, b: Tensor, t: Tensor) -> Tensor:
-    """t/√(ab); a zero vector is orthogonal to everything."""
+    """t/√(ab); a zero vector is orthogonal to everything.
+
+    Parameters
+    ----------
+    a, b, t : Tensor
+        The products x·x, z·z and x·z, in shapes that broadcast together.
+    """
     return t * inverse_root(a) * inverse_root(b)
 
 
@@ -63,18 +81,36 @@ def angle(u: Tensor, v: Tensor) -> Tensor:
 
 
 def spread(x: Tensor) -> Tensor:
-    """Each column's standard deviation. A constant column gets a huge one, which makes a kernel ignore it."""
+    """Each column's standard deviation. A constant column gets a huge one, which makes a kernel ignore it.
+
+    Parameters
+    ----------
+    x : Tensor
+        The rows, of shape `(n, d)`.
+    """
     return torch.where(varies(x), x.std(0, correction=0), 1e60)
 
 
 def varies(x: Tensor) -> Tensor:
-    """Which columns differ between rows by more than rounding."""
+    """Which columns differ between rows by more than rounding.
+
+    Parameters
+    ----------
+    x : Tensor
+        The rows, of shape `(n, d)`.
+    """
     low, high = x.aminmax(dim=0)
     return high - low > 4 * torch.finfo(x.dtype).eps * torch.maximum(low.abs(), high.abs())
 
 
 def radius(x: Tensor) -> Tensor:
-    """The length for each column that gives centred rows a mean squared norm of one."""
+    """The length for each column that gives centred rows a mean squared norm of one.
+
+    Parameters
+    ----------
+    x : Tensor
+        The rows, of shape `(n, d)`.
+    """
     return spread(x) * varies(x).sum(dtype=x.dtype).clamp_min(1).sqrt()
 
 
