@@ -56,7 +56,7 @@ GLOSSARY = {
     "kernel_names_": "list of str: The names of the terms of `kernel_`.",
     "kernel_weights_": "ndarray: The weights of those terms; in Bayesian MKL, their posterior means.",
     "likelihood_": "Likelihood: The fitted likelihood.",
-    "noise_variance_": "float or ndarray: The noise variance, in the target's units squared; counts have none.",
+    "noise_variance_": "float or ndarray: The noise variance, in y's units squared. Counts have none.",
     "noise_scale_": "float: The scale of Student's t noise. Other likelihoods have none.",
     "degrees_of_freedom_": "float: The degrees of freedom of Student's t noise. Other likelihoods have none.",
     "log_marginal_likelihood_": "float: log p(y | X), which is set after exact or iterative inference.",
