@@ -11,7 +11,19 @@ __all__ = ["choice", "count", "flag", "limit", "number"]
 
 
 def number(name: str, value: Any, low: float = 0.0, high: float = math.inf, *, closed: bool = False) -> float:
-    """A finite number up to `high` and above `low`, or equal to it if `closed`."""
+    """A finite number up to `high` and above `low`, or equal to it if `closed`.
+
+    Parameters
+    ----------
+    name : str
+        What the error calls the argument.
+    value : object
+        The argument.
+    low, high : float, default=0 and infinity
+        The ends of the range.
+    closed : bool, default=False
+        Whether `low` itself is allowed.
+    """
     if not (isinstance(value, Real) and math.isfinite(value) and low <= float(value) <= high) or (
         value == low and not closed
     ):
@@ -23,27 +35,65 @@ def number(name: str, value: Any, low: float = 0.0, high: float = math.inf, *, c
 
 
 def count(name: str, value: Any, minimum: int = 1) -> int:
-    """A whole number."""
+    """A whole number.
+
+    Parameters
+    ----------
+    name : str
+        What the error calls the argument.
+    value : object
+        The argument.
+    minimum : int, default=1
+        The least that is allowed.
+    """
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < minimum:
         raise ValueError(f"{name} must be a whole number of at least {minimum}; got {value!r}.")
     return int(value)
 
 
 def choice(name: str, value: Any, options: Collection[Any]) -> Any:
-    """One of the options."""
+    """One of the options.
+
+    Parameters
+    ----------
+    name : str
+        What the error calls the argument.
+    value : object
+        The argument.
+    options : collection
+        Strings, or objects such as `None`, which are compared by identity.
+    """
     if not any(value is option or (isinstance(value, str) and value == option) for option in options):
         raise ValueError(f"Unknown {name} {value!r}; choose from {', '.join(map(repr, options))}.")
     return value
 
 
 def flag(name: str, value: Any) -> bool:
-    """True or False."""
+    """True or False.
+
+    Parameters
+    ----------
+    name : str
+        What the error calls the argument.
+    value : object
+        The argument.
+    """
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} must be True or False; got {value!r}.")
     return bool(value)
 
 
 def limit(owner: object, size: float, most: float, what: str, cure: str) -> None:
-    """Refuse more than `most` of `what`, such as rows, in the name of the owner's class."""
+    """Refuse more than `most` of `what`, such as rows, in the name of the owner's class.
+
+    Parameters
+    ----------
+    owner : object
+        The strategy or kernel that has the limit.
+    size, most : float
+        The amount that was given, and the largest that is allowed.
+    what, cure : str
+        What is counted, in the plural, and a sentence that says what to do instead.
+    """
     if size > most:
         raise ValueError(f"{type(owner).__name__} takes at most {most:,.0f} {what}; got {size:,.0f}. {cure}")

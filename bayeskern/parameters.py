@@ -55,8 +55,7 @@ class Parameter(nn.Module):
 
     Examples
     --------
-    >>> from torch.distributions import LogNormal
-    >>> Parameter(2.0, prior=LogNormal(0.0, 1.0))
+    >>> bk.Parameter(2.0, prior=torch.distributions.LogNormal(0.0, 1.0))
     Parameter(2.0, prior=LogNormal(loc=0.0, scale=1.0))
     """
 
@@ -122,8 +121,8 @@ class Parameter(nn.Module):
 
     @property
     def value(self) -> Tensor:
-        # Every step reads this many times, and `nn.Module.__getattr__` costs as much as the arithmetic.
         """The present value, in the user's units."""
+        # Every step reads this many times, and `nn.Module.__getattr__` costs as much as the arithmetic.
         tensors: dict[str, Any] = self._parameters | self._buffers
         start, raw, unit = tensors["start"], tensors.get("raw"), tensors.get("unit")
         if raw is None:
@@ -237,7 +236,7 @@ def fixed(value: Any) -> Parameter:
 
     Examples
     --------
-    >>> fixed(2.0).is_fixed
+    >>> bk.fixed(2.0).is_fixed
     True
     """
     return Parameter(value).freeze()

@@ -14,23 +14,6 @@ from bayeskern.constants import constant
 
 @dataclass(frozen=True)
 class Prior:
-    """A distribution for each entry of a `Parameter`. Its parameters are also its attributes.
-
-    Parameters
-    ----------
-    family : str
-        The name of a class in `pyro.distributions`.
-    arguments : dict
-        Those of its constructor, as numbers or lists.
-    low, high : float
-        The ends of its support.
-
-    Examples
-    --------
-    >>> Prior.of(dist.Gamma(2.0, 1.0))
-    Gamma(concentration=2.0, rate=1.0)
-    """
-
     family: str
     arguments: dict[str, Any]
     low: float = -np.inf

@@ -37,7 +37,7 @@ class ArcCosine(DotProduct):
 
     Examples
     --------
-    >>> ArcCosine(0).gram([[1.0, 0.0]], [[0.0, 1.0]]).round(3)
+    >>> bk.kernels.ArcCosine(0).gram([[1.0, 0.0]], [[0.0, 1.0]]).round(3)
     array([[0.5]])
     """
 

@@ -49,7 +49,7 @@ class Kernel(Configurable):
 
     Examples
     --------
-    >>> class Brownian(Kernel):
+    >>> class Brownian(bk.Kernel):
     ...     standardize = False
     ...     def forward(self, x, z):
     ...         return torch.minimum(x, z.mT)

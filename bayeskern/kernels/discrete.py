@@ -19,7 +19,7 @@ class Constant(Kernel):
 
     Examples
     --------
-    >>> Constant().gram([[0.0]], [[5.0]])
+    >>> bk.kernels.Constant().gram([[0.0]], [[5.0]])
     array([[1.]])
     """
 
@@ -47,7 +47,7 @@ class Categorical(Kernel):
 
     Examples
     --------
-    >>> Categorical().gram([["Oslo"]], [["Oslo"], ["Lima"]])
+    >>> bk.kernels.Categorical().gram([["Oslo"]], [["Oslo"], ["Lima"]])
     array([[1., 0.]])
     """
 
@@ -73,7 +73,7 @@ class Precomputed(Kernel):
 
     Examples
     --------
-    >>> Precomputed([[2.0, 0.5], [0.5, 1.0]]).gram([[0]], [[1]])
+    >>> bk.kernels.Precomputed([[2.0, 0.5], [0.5, 1.0]]).gram([[0]], [[1]])
     array([[0.5]])
     """
 

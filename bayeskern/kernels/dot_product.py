@@ -28,7 +28,7 @@ class DotProduct(Kernel):
 
     Examples
     --------
-    >>> class Square(DotProduct):
+    >>> class Square(bk.kernels.DotProduct):
     ...     def of_products(self, a, b, t):
     ...         return t**2
     >>> Square().gram([[1.0]], [[3.0]])
@@ -98,7 +98,7 @@ class Linear(DotProduct):
 
     Examples
     --------
-    >>> Linear().gram([[1.0, 2.0]], [[3.0, 4.0]])
+    >>> bk.kernels.Linear().gram([[1.0, 2.0]], [[3.0, 4.0]])
     array([[11.]])
     """
 
@@ -123,6 +123,7 @@ class Polynomial(DotProduct):
     Parameters
     ----------
     degree : int, default=2
+        The power, at least 1.
     weight_variance : float, array-like or Parameter, optional
         w, one value or one for each column. Left out, a fit learns one for each column.
     offset : float or Parameter, optional
@@ -136,7 +137,7 @@ class Polynomial(DotProduct):
 
     Examples
     --------
-    >>> Polynomial(2).gram([[1.0]], [[3.0]])
+    >>> bk.kernels.Polynomial(2).gram([[1.0]], [[3.0]])
     array([[16.]])
     """
 

@@ -25,8 +25,7 @@ class FeatureMap(nn.Module):
 
     Examples
     --------
-    >>> from bayeskern.kernels import RBF
-    >>> RBF().random_features([[0.0], [1.0]], n_features=8)([[0.5]]).shape
+    >>> bk.kernels.RBF().random_features([[0.0], [1.0]], n_features=8)([[0.5]]).shape
     torch.Size([1, 8])
     """
 

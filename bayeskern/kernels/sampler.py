@@ -19,7 +19,9 @@ class Sampler:
     Parameters
     ----------
     sampling : {"orthogonal", "iid", "sobol"}, default="orthogonal"
+        Whether normal vectors are orthogonal in blocks, independent, or quasi-random.
     random_state : int or numpy.random.Generator, optional
+        An integer makes the draws repeatable.
 
     Attributes
     ----------
@@ -28,7 +30,7 @@ class Sampler:
 
     Examples
     --------
-    >>> Sampler(random_state=0).normal(3, 8).shape
+    >>> bk.kernels.Sampler(random_state=0).normal(3, 8).shape
     torch.Size([3, 8])
     """
 

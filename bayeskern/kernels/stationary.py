@@ -38,7 +38,7 @@ class Stationary(Kernel):
 
     Examples
     --------
-    >>> class Cauchy(Stationary):
+    >>> class Cauchy(bk.kernels.Stationary):
     ...     def profile(self, r2):
     ...         return 1 / (1 + r2)
     >>> Cauchy(2.0).gram([[0.0]], [[2.0]]).round(3)
@@ -131,7 +131,7 @@ class RBF(Stationary):
 
     Examples
     --------
-    >>> RBF(2.0).gram([[0.0]], [[2.0]]).round(3)
+    >>> bk.kernels.RBF(2.0).gram([[0.0]], [[2.0]]).round(3)
     array([[0.607]])
     """
 
@@ -161,7 +161,7 @@ class Matern(Stationary):
 
     Examples
     --------
-    >>> Matern(0.5).gram([[0.0]], [[1.0]]).round(3)
+    >>> bk.kernels.Matern(0.5).gram([[0.0]], [[1.0]]).round(3)
     array([[0.368]])
     """
 
@@ -198,7 +198,7 @@ class RationalQuadratic(Stationary):
 
     Examples
     --------
-    >>> RationalQuadratic(alpha=2.0).gram([[0.0]], [[2.0]]).round(3)
+    >>> bk.kernels.RationalQuadratic(alpha=2.0).gram([[0.0]], [[2.0]]).round(3)
     array([[0.25]])
     """
 
@@ -232,7 +232,7 @@ class Periodic(RBF):
 
     Examples
     --------
-    >>> Periodic(7.0).gram([[0.0]], [[3.5], [7.0]]).round(3)
+    >>> bk.kernels.Periodic(7.0).gram([[0.0]], [[3.5], [7.0]]).round(3)
     array([[0.135, 1.   ]])
     """
 

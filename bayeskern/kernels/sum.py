@@ -20,26 +20,7 @@ from bayeskern.parameters import Parameter
 
 
 class Sum(Composite):
-    """Σ μₖ kₖ, with one learnable weight for each term. It is what `a + b` and `3 * a` give.
-
-    Parameters
-    ----------
-    terms : iterable of Kernel
-    weights : iterable of float, Parameter or None, optional
-        Those left out read as 1, until a fit gives each term an equal share of the variance.
-
-    Attributes
-    ----------
-    parts : list of Kernel
-    names : list of str
-    weights : Tensor
-
-    Examples
-    --------
-    >>> from bayeskern.kernels import RBF, Linear
-    >>> (2 * RBF() + Linear()).weights.tolist()
-    [2.0, 1.0]
-    """
+    """Σ μₖ kₖ, with one learnable weight for each term. It is what `a + b` and `3 * a` give."""
 
     _precedence = 0
 

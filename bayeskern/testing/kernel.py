@@ -27,8 +27,17 @@ from bayeskern.testing.verdicts import (
 def check_kernel(kernel: Kernel, X: Any = None) -> None:
     """Raise an `AssertionError` that names the first property which `kernel` breaks. It is not changed.
 
-    `X` holds a few rows of inputs: by default what the kernel's method `examples()` returns, if it has one,
-    and otherwise random numbers. Give it if the kernel names columns, or needs particular values.
+    Parameters
+    ----------
+    kernel : Kernel
+        An instance.
+    X : table, optional
+        A few rows of inputs: by default what the kernel's method `examples()` returns, if it has one, and
+        otherwise random numbers. Give it if the kernel names columns, or needs particular values.
+
+    Examples
+    --------
+    >>> bk.testing.check_kernel(bk.kernels.RBF())
     """
     if not isinstance(kernel, Kernel):
         raise AssertionError(f"check_kernel needs an instance of a Kernel subclass; got {kernel!r}.")

@@ -53,7 +53,7 @@ class ConvolutionalKernelNetwork(Pretrainable):
     Examples
     --------
     >>> images = np.random.default_rng(0).random((3, 8, 8))
-    >>> ConvolutionalKernelNetwork(filters=(4, 8)).gram(images).shape
+    >>> bk.kernels.ConvolutionalKernelNetwork(filters=(4, 8)).gram(images).shape
     (3, 3)
     """
 

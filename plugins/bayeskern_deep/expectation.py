@@ -32,7 +32,7 @@ class Expectation(DotProduct):
 
     Examples
     --------
-    >>> Expectation("relu").gram([[2.0]]).round(3)
+    >>> bk.kernels.Expectation("relu").gram([[2.0]]).round(3)
     array([[2.]])
     """
 
@@ -97,7 +97,7 @@ class StochasticNetwork(Expectation):
 
     Examples
     --------
-    >>> StochasticNetwork(depth=1, activation="relu").gram([[2.0]]).round(3)
+    >>> bk.kernels.StochasticNetwork(depth=1, activation="relu").gram([[2.0]]).round(3)
     array([[2.]])
     """
 

@@ -42,7 +42,7 @@ class HierarchicalGaussian(Stationary):
 
     Examples
     --------
-    >>> HierarchicalGaussian(groups=[[0], [1]]).gram([[0.0, 0.0]], [[0.0, 1.0]]).round(3)
+    >>> bk.kernels.HierarchicalGaussian(groups=[[0], [1]]).gram([[0.0, 0.0]], [[0.0, 1.0]]).round(3)
     array([[0.455]])
     """
 

@@ -38,7 +38,7 @@ class ArcCosineLimit(DotProduct):
 
     Examples
     --------
-    >>> ArcCosineLimit(1).gram([[3.0, 0.0]], [[0.0, 2.0]]).round(3)
+    >>> bk.kernels.ArcCosineLimit(1).gram([[3.0, 0.0]], [[0.0, 2.0]]).round(3)
     array([[6.]])
     """
 

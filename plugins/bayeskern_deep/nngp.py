@@ -39,7 +39,7 @@ class NNGP(DotProduct):
 
     Examples
     --------
-    >>> NNGP(depth=3, weight_variance=2.0).gram([[1.0]]).round(3)
+    >>> bk.kernels.NNGP(depth=3, weight_variance=2.0).gram([[1.0]]).round(3)
     array([[2.]])
     """
 
@@ -123,7 +123,7 @@ class NTK(NNGP):
 
     Examples
     --------
-    >>> NTK(depth=3, weight_variance=2.0).gram([[1.0]]).round(3)
+    >>> bk.kernels.NTK(depth=3, weight_variance=2.0).gram([[1.0]]).round(3)
     array([[8.]])
     """
 

@@ -41,7 +41,7 @@ class SpectralMixture(Stationary):
 
     Examples
     --------
-    >>> SpectralMixture(frequency=0.5, lengthscale=1.0).gram([[0.0]], [[1.0]]).round(3)
+    >>> bk.kernels.SpectralMixture(frequency=0.5, lengthscale=1.0).gram([[0.0]], [[1.0]]).round(3)
     array([[-0.607]])
     """
 

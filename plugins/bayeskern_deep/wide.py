@@ -43,7 +43,7 @@ class WideArcCosine(Pretrainable):
     Examples
     --------
     >>> rows = np.random.default_rng(0).random((20, 3))
-    >>> WideArcCosine(steps=5).trained_on(rows, random_state=0).covariance.shape
+    >>> bk.kernels.WideArcCosine(steps=5).trained_on(rows, random_state=0).covariance.shape
     torch.Size([3, 3])
     """
 

@@ -39,7 +39,7 @@ class Functional(bk.Kernel):
 
     Examples
     --------
-    >>> Functional(bk.kernels.Linear()).gram([[0.0, 0.5, 1.0]], [[1.0, 1.0, 1.0]]).round(3)
+    >>> bk.kernels.Functional(bk.kernels.Linear()).gram([[0.0, 0.5, 1.0]], [[1.0, 1.0, 1.0]]).round(3)
     array([[0.5]])
     """
 

@@ -89,7 +89,7 @@ class WeisfeilerLehman(_OnGraphs):
     Examples
     --------
     >>> import networkx as nx
-    >>> WeisfeilerLehman(rounds=1).gram([nx.path_graph(3)])
+    >>> bk.kernels.WeisfeilerLehman(rounds=1).gram([nx.path_graph(3)])
     array([[14.]])
     """
 
@@ -125,7 +125,7 @@ class ShortestPath(_OnGraphs):
     Examples
     --------
     >>> import networkx as nx
-    >>> ShortestPath().gram([nx.path_graph(3)])
+    >>> bk.kernels.ShortestPath().gram([nx.path_graph(3)])
     array([[20.]])
     """
 

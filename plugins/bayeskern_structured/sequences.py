@@ -35,7 +35,7 @@ class Spectrum(_OnSequences):
 
     Examples
     --------
-    >>> Spectrum(3).gram(["GATTACA"], ["CATTAG"])
+    >>> bk.kernels.Spectrum(3).gram(["GATTACA"], ["CATTAG"])
     array([[2.]])
     """
 
@@ -67,7 +67,7 @@ class WeightedDegree(_OnSequences):
 
     Examples
     --------
-    >>> WeightedDegree(1).gram(["GATT"], ["GACT"])
+    >>> bk.kernels.WeightedDegree(1).gram(["GATT"], ["GACT"])
     array([[3.]])
     """
 

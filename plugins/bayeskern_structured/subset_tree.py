@@ -38,7 +38,7 @@ class SubsetTree(Counting):
 
     Examples
     --------
-    >>> SubsetTree(decay=1.0).gram(["(NP (D the) (N cat))"], ["(NP (D the) (N dog))"])
+    >>> bk.kernels.SubsetTree(decay=1.0).gram(["(NP (D the) (N cat))"], ["(NP (D the) (N dog))"])
     array([[3.]])
     """
 

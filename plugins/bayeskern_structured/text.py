@@ -46,7 +46,7 @@ class NGram(Counting):
 
     Examples
     --------
-    >>> NGram().gram(["The cat sat."], ["the dog sat"])
+    >>> bk.kernels.NGram().gram(["The cat sat."], ["the dog sat"])
     array([[2.]])
     """
 
@@ -91,7 +91,7 @@ class Phrase(bk.Kernel):
 
     Examples
     --------
-    >>> Phrase("the").gram(["The cat on the mat"], ["the dog"])
+    >>> bk.kernels.Phrase("the").gram(["The cat on the mat"], ["the dog"])
     array([[2.]])
     """
 
