@@ -67,6 +67,14 @@ def test_every_fitted_attribute_is_described(thing, rng):
     assert fitted <= described(thing, "Attributes")
 
 
+@each(lambda thing: inspect.isclass(thing) and issubclass(thing, bk.Kernel))
+def test_every_value_that_a_kernel_learns_is_listed(thing):
+    kernel = thing([[1.0]]) if thing is bk.kernels.Precomputed else thing()
+    held = {name for name, part in kernel.named_children() if isinstance(part, bk.Parameter)}
+    headings = re.findall(r"^([\w, ]+) : ", section(thing, "Attributes"), flags=re.MULTILINE)
+    assert held <= set(", ".join(headings).split(", "))
+
+
 @each(lambda thing: inspect.isclass(thing) or section(thing, "Examples"))
 def test_the_example_runs(thing, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
