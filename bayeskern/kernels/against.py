@@ -16,18 +16,14 @@ CrossAndDiagonal = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 def against(kernel: Any, z: Tensor) -> CrossAndDiagonal:
     """x → k(x, z) and k(x, x), without gradients. The kernel's parameters must not change afterwards."""
-    if _computes_as(kernel, Named):
+    if isinstance(kernel, Named):
         return against(kernel.kernel, z)
     if type(kernel).forward is Transformed.forward:
         inner = against(kernel.kernel, kernel._transform(z))
         return lambda x: inner(kernel._transform(x))
-    if _computes_as(kernel, Stationary):
+    if type(kernel).forward is Stationary.forward and type(kernel).diag is Stationary.diag:
         return _stationary_against(kernel, z)
     return lambda x: (kernel.forward(x, z), kernel.diag(x))
-
-
-def _computes_as(kernel: Any, family: Any) -> bool:
-    return type(kernel).forward is family.forward and type(kernel).diag is family.diag
 
 
 def _stationary_against(kernel: Stationary, z: Tensor) -> CrossAndDiagonal:

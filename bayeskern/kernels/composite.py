@@ -105,6 +105,22 @@ class Wrapper(Composite):
         return self.kernel._label
 
 
+class Entrywise(Composite):
+    """Each entry of its matrix is a function of the same entry in its parts' matrices."""
+
+    def _combined(self, values: Iterator[Tensor]) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, x: Tensor, z: Tensor) -> Tensor:
+        return self._combined(part.forward(x, z) for part in self.parts)
+
+    def diag(self, x: Tensor) -> Tensor:
+        return self._combined(part.diag(x) for part in self.parts)
+
+    def outer(self, a: Tensor, b: Tensor, t: Tensor) -> Tensor:
+        return self._combined(part.outer(a, b, t) for part in self.parts)
+
+
 def bracketed(kernel: Kernel, precedence: int, text: str | None = None) -> str:
     """The kernel's expression, or other text for it, as an operand that must bind this tightly."""
     text = repr(kernel) if text is None else text

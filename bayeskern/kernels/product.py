@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,26 +11,20 @@ import torch
 from torch import Tensor, nn
 
 from bayeskern.kernels.base import Kernel, whole_number
-from bayeskern.kernels.composite import Composite, Wrapper, bracketed
+from bayeskern.kernels.composite import Entrywise, Wrapper, bracketed
 from bayeskern.kernels.features import FeatureMap, Fourier, Nystrom
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.kernels.sum import Sum, scale
 
 
-class Product(Composite):
+class Product(Entrywise):
     _precedence = 1
 
     def __init__(self, factors: Iterable[Kernel]) -> None:
         super().__init__(part for k in factors for part in (k.parts if isinstance(k, Product) else [k]))
 
-    def forward(self, x: Tensor, z: Tensor) -> Tensor:
-        return _product(part.forward(x, z) for part in self.parts)
-
-    def diag(self, x: Tensor) -> Tensor:
-        return _product(part.diag(x) for part in self.parts)
-
-    def outer(self, a: Tensor, b: Tensor, t: Tensor) -> Tensor:
-        return _product(part.outer(a, b, t) for part in self.parts)
+    def _combined(self, values: Iterator[Tensor]) -> Tensor:
+        return _product(values)
 
     def feature_map(self, x: Tensor, n_features: int, sampler: Sampler) -> FeatureMap:
         return _product_features(self, self.parts, x, n_features, sampler)
@@ -47,21 +41,15 @@ class Product(Composite):
         return " * ".join(bracketed(part, 2) for part in self.parts)
 
 
-class Power(Wrapper):
+class Power(Entrywise, Wrapper):
     _precedence = 2
 
     def __init__(self, kernel: Kernel, exponent: int) -> None:
         super().__init__(kernel)
         self.exponent = whole_number(exponent, "A kernel's exponent", minimum=1)
 
-    def forward(self, x: Tensor, z: Tensor) -> Tensor:
-        return self.kernel.forward(x, z) ** self.exponent
-
-    def diag(self, x: Tensor) -> Tensor:
-        return self.kernel.diag(x) ** self.exponent
-
-    def outer(self, a: Tensor, b: Tensor, t: Tensor) -> Tensor:
-        return self.kernel.outer(a, b, t) ** self.exponent
+    def _combined(self, values: Iterator[Tensor]) -> Tensor:
+        return next(values) ** self.exponent
 
     def feature_map(self, x: Tensor, n_features: int, sampler: Sampler) -> FeatureMap:
         return _product_features(self, [self.kernel] * self.exponent, x, n_features, sampler)

@@ -78,8 +78,8 @@ def per_column(parameter: Tensor, name: str, x: Tensor) -> Tensor:
 
 
 def _resolved_for_both(kernel: Any, left: Table, right: Table) -> Any:
-    pairs = zip(left.columns, right.columns, strict=True)
-    for a, b in zip(left.columns, right.columns, strict=True):
+    pairs = list(zip(left.columns, right.columns, strict=True))
+    for a, b in pairs:
         if a.time != b.time:
             raise ValueError(f"Column {a.name!r} holds {a.content} in X, but {b.content} in Z. Convert it.")
     merged = [replace(a.merged(b), name=a.name if isinstance(a.name, str) else b.name) for a, b in pairs]

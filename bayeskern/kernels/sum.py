@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from bayeskern.binding import shallow_copy
 from bayeskern.kernels.base import AlgebraError, Kernel
-from bayeskern.kernels.composite import Composite, bracketed
+from bayeskern.kernels.composite import Entrywise, bracketed
 from bayeskern.kernels.features import FeatureMap
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.kernels.wrappers import Named
@@ -19,7 +19,7 @@ from bayeskern.linalg.terms import Term
 from bayeskern.parameters import Parameter
 
 
-class Sum(Composite):
+class Sum(Entrywise):
     """Σ μₖ kₖ, with one learnable weight for each term. It is what `a + b` and `3 * a` give."""
 
     _precedence = 0
@@ -67,22 +67,13 @@ class Sum(Composite):
         """Each term's mean diagonal. Times its weight, it is the prior variance that the term contributes."""
         return torch.stack([part.diag(x).mean() for part in self.parts])
 
-    def forward(self, x: Tensor, z: Tensor) -> Tensor:
-        return self._total(part.forward(x, z) for part in self.parts)
-
-    def diag(self, x: Tensor) -> Tensor:
-        return self._total(part.diag(x) for part in self.parts)
-
-    def outer(self, a: Tensor, b: Tensor, t: Tensor) -> Tensor:
-        return self._total(part.outer(a, b, t) for part in self.parts)
+    def _combined(self, values: Iterator[Tensor]) -> Tensor:
+        return weighted_sum([weight.value for weight in self._weight_parameters], values)
 
     def _terms(self, x: Tensor, z: Tensor) -> Iterator[Term]:
         for weight, part in zip(self._weight_parameters, self.parts, strict=True):
             for term in part._terms(x, z):
                 yield term._replace(weight=weight.value * term.weight)
-
-    def _total(self, values: Iterable[Tensor]) -> Tensor:
-        return weighted_sum([weight.value for weight in self._weight_parameters], values)
 
     def features(self, x: Tensor) -> Tensor | None:
         blocks = [part.features(x) for part in self.parts]

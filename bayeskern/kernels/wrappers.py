@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from torch import Tensor
 
 from bayeskern.kernels.base import Kernel
-from bayeskern.kernels.composite import Wrapper, bracketed
+from bayeskern.kernels.composite import Entrywise, Wrapper, bracketed
 from bayeskern.kernels.features import FeatureMap
 from bayeskern.kernels.polar import Polar
 from bayeskern.kernels.sampler import Sampler
@@ -14,21 +14,15 @@ from bayeskern.linalg.terms import Term
 from bayeskern.parameters import Values, batch_shape, for_each_draw, with_values
 
 
-class Named(Wrapper):
+class Named(Entrywise, Wrapper):
     def __init__(self, kernel: Kernel, name: str) -> None:
         if not isinstance(name, str) or not name:
             raise ValueError(f"A kernel's name must be text, and not empty; got {name!r}.")
         super().__init__(kernel.kernel if isinstance(kernel, Named) else kernel)
         self.name = name
 
-    def forward(self, x: Tensor, z: Tensor) -> Tensor:
-        return self.kernel.forward(x, z)
-
-    def diag(self, x: Tensor) -> Tensor:
-        return self.kernel.diag(x)
-
-    def outer(self, a: Tensor, b: Tensor, t: Tensor) -> Tensor:
-        return self.kernel.outer(a, b, t)
+    def _combined(self, values: Iterator[Tensor]) -> Tensor:
+        return next(values)
 
     def features(self, x: Tensor) -> Tensor | None:
         return self.kernel.features(x)
@@ -53,18 +47,15 @@ class Named(Wrapper):
         return f"{bracketed(self.kernel, 3)}.named({self.name!r})"
 
 
-class Rescaled(Wrapper):
+class Rescaled(Entrywise, Wrapper):
     """A kernel times a constant that is no weight, such as one that makes kernels comparable."""
 
     def __init__(self, kernel: Kernel, factor: float) -> None:
         super().__init__(kernel)
         self.factor = factor
 
-    def forward(self, x: Tensor, z: Tensor) -> Tensor:
-        return self.factor * self.kernel.forward(x, z)
-
-    def diag(self, x: Tensor) -> Tensor:
-        return self.factor * self.kernel.diag(x)
+    def _combined(self, values: Iterator[Tensor]) -> Tensor:
+        return self.factor * next(values)
 
     def features(self, x: Tensor) -> Tensor | None:
         features = self.kernel.features(x)
