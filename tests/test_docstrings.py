@@ -14,7 +14,7 @@ import torch
 from sklearn.base import BaseEstimator, is_classifier
 
 import bayeskern as bk
-from bayeskern.estimators.glossary import documented
+from bayeskern.glossary import documented
 
 RETURNED = bk.Comparison, bk.Problem  # users never build these
 FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE

@@ -12,7 +12,7 @@ from bayeskern.comparison.inputs import Trial, named
 from bayeskern.comparison.result import Comparison
 from bayeskern.comparison.scoring import Outcome, attempt
 from bayeskern.estimators import settings
-from bayeskern.estimators.glossary import documented
+from bayeskern.glossary import documented
 
 
 @documented

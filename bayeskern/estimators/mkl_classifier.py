@@ -13,8 +13,8 @@ from torch import Tensor
 from bayeskern import checks
 from bayeskern.data.targets import class_indices, classes_of
 from bayeskern.estimators import settings
-from bayeskern.estimators.glossary import documented
 from bayeskern.estimators.mkl import MKLEstimator
+from bayeskern.glossary import documented
 from bayeskern.mkl.bounds import Margins
 from bayeskern.mkl.calibration import Calibration
 from bayeskern.mkl.machine import Machine, Solution, held_out_scores

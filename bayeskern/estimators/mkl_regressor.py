@@ -8,8 +8,8 @@ from sklearn.base import RegressorMixin
 
 from bayeskern import checks
 from bayeskern.data.targets import numeric_target
-from bayeskern.estimators.glossary import documented
 from bayeskern.estimators.mkl import MKLEstimator
+from bayeskern.glossary import documented
 from bayeskern.mkl.machine import Machine
 from bayeskern.mkl.ridge import Ridge
 

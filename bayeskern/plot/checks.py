@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayeskern import checks
 from bayeskern.comparison import Comparison
-from bayeskern.estimators.glossary import documented
+from bayeskern.glossary import documented
 from bayeskern.plot import drawing, reading
 from bayeskern.plot.drawing import Curve
 

@@ -8,7 +8,7 @@ import torch
 
 from bayeskern.data.containers import as_frame_or_array
 from bayeskern.estimators import joint, settings
-from bayeskern.estimators.glossary import documented
+from bayeskern.glossary import documented
 from bayeskern.linalg.cholesky import symmetric_root
 from bayeskern.plot import drawing, reading
 from bayeskern.plot.drawing import Curve, text

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
-from bayeskern.estimators.glossary import documented
+from bayeskern.glossary import documented
 from bayeskern.plot import drawing, reading
 from bayeskern.plot.drawing import Curve, text
 

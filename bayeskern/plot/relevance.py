@@ -9,8 +9,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayeskern import checks
 from bayeskern.estimators import settings
-from bayeskern.estimators.glossary import documented
 from bayeskern.estimators.regressor import BayesianRegressor
+from bayeskern.glossary import documented
 from bayeskern.plot import drawing, reading
 from bayeskern.plot.drawing import Curve, text
 

@@ -15,9 +15,9 @@ from bayeskern import checks
 from bayeskern.data.containers import unwrapped
 from bayeskern.data.table import Column
 from bayeskern.estimators import settings
-from bayeskern.estimators.glossary import documented
 from bayeskern.estimators.machines.base import KernelColumns, KernelMachine
 from bayeskern.estimators.machines.centred import CentredGram, signs
+from bayeskern.glossary import documented
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.inputs import On
 from bayeskern.linalg.geometry import inverse_root

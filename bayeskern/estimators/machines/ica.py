@@ -16,10 +16,10 @@ from torch import Tensor, nn
 from bayeskern import checks
 from bayeskern.data.table import Column
 from bayeskern.estimators import settings
-from bayeskern.estimators.glossary import documented
 from bayeskern.estimators.machines.base import KernelMachine
 from bayeskern.estimators.machines.centred import signs
 from bayeskern.estimators.machines.dependence import Dependence
+from bayeskern.glossary import documented
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.dot_product import Linear
 from bayeskern.linalg.geometry import spread, varies

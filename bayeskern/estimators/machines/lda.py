@@ -13,9 +13,9 @@ from bayeskern import checks
 from bayeskern.data.table import Column
 from bayeskern.data.targets import class_indices, classes_of, target_vector
 from bayeskern.estimators import settings
-from bayeskern.estimators.glossary import documented
 from bayeskern.estimators.machines.base import KernelMachine
 from bayeskern.estimators.machines.centred import CentredGram, signs
+from bayeskern.glossary import documented
 from bayeskern.kernels.base import Kernel
 
 RIDGES = np.logspace(0, -12, 25).tolist()

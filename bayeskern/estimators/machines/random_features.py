@@ -9,8 +9,8 @@ from torch import Tensor
 
 from bayeskern.data.table import Column
 from bayeskern.estimators import limits, settings
-from bayeskern.estimators.glossary import documented
 from bayeskern.estimators.machines.base import KernelMachine
+from bayeskern.glossary import documented
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.sampler import Sampler
 

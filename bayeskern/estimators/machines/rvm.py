@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from bayeskern.data.table import Column
 from bayeskern.data.targets import class_indices, classes_of, numeric_target, target_vector
 from bayeskern.estimators import settings
-from bayeskern.estimators.glossary import documented
 from bayeskern.estimators.machines.base import KernelColumns, KernelMachine
 from bayeskern.estimators.machines.evidence import Classification, Posterior, Regression, maximise
+from bayeskern.glossary import documented
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.stationary import Matern
 from bayeskern.linalg.geometry import varies

@@ -1,4 +1,4 @@
-"""The numpydoc entries that several estimators share, and `documented`, which puts them in a docstring."""
+"""The numpydoc entries that public classes and functions share, and `documented`, which fills them in."""
 
 import inspect
 import re
