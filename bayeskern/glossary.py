@@ -86,15 +86,17 @@ def documented(thing: Documented) -> Documented:
     def entry(name: str, default: Any = inspect.Parameter.empty) -> str:
         kind, text = known[name]
         if default is not inspect.Parameter.empty:
-            kind = f"{kind.partition(', default=')[0]}, default={default!r}"
+            kind = f"{re.split(', default=|, optional', kind)[0]}, default={default!r}"
         return f"{name} : {kind}\n" + textwrap.indent(textwrap.fill(" ".join(text.split()), 96), "    ")
 
     parameters = inspect.signature(thing).parameters.values()
     sections = {"Parameters": "", **sections}  # this section comes first
     sections["Parameters"] = "\n".join(entry(parameter.name, parameter.default) for parameter in parameters)
     if "Attributes" in sections:
-        names = ", ".join(re.findall(r"^\w[\w, ]*", sections["Attributes"], flags=re.MULTILINE))
-        sections["Attributes"] = "\n".join(map(entry, re.findall(r"\w+", names)))
+        sections["Attributes"] = "\n".join(
+            "\n".join(map(entry, line.split(", "))) if re.fullmatch(r"\w[\w, ]*", line) else line
+            for line in sections["Attributes"].splitlines()
+        )
     written = (f"{title}\n{'-' * len(title)}\n{body}" for title, body in sections.items() if body)
     thing.__doc__ = "\n\n".join([summary, *written]) + "\n"
     return thing

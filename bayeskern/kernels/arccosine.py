@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid, normalize, pad
 
+from bayeskern.glossary import documented
 from bayeskern.kernels.base import whole_number
 from bayeskern.kernels.dot_product import DotProduct
 from bayeskern.kernels.features import FeatureMap, Projection
@@ -17,6 +18,7 @@ from bayeskern.linalg.geometry import ROUNDING, angle, cosine, inverse_root, roo
 from bayeskern.parameters import Parameter
 
 
+@documented
 class ArcCosine(DotProduct):
     """kₙ = 2 E[Θ(w·x) Θ(w·z) (w·x)ⁿ (w·z)ⁿ] = (ab)^(n/2) Jₙ(θ)/π, with a bias added to each inner product.
 
@@ -24,12 +26,8 @@ class ArcCosine(DotProduct):
     ----------
     degree : int, default=1
         n. 0 is a step, 1 a ReLU, and higher degrees are smoother.
-    weight_variance : float, array-like or Parameter, optional
-        w, one value or one for each column. Left out, a fit learns one for each column.
     bias_variance : float or Parameter, optional
         It reads as 0 when left out, until a fit starts it at 1.
-    centre : float or array-like, optional
-        The origin, which is never learned. Left out, a fit takes the training mean.
 
     Attributes
     ----------

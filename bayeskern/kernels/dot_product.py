@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from bayeskern.glossary import documented
 from bayeskern.kernels.base import AlgebraError, Kernel, whole_number
 from bayeskern.kernels.composition import scalar
 from bayeskern.kernels.reading import per_column
@@ -82,15 +83,9 @@ class DotProduct(Kernel):
         return scalar(self, "weight_variance")
 
 
+@documented
 class Linear(DotProduct):
     """⟨x, z⟩. Its overall scale would repeat its weight in a sum, so only the ratios of w are learned.
-
-    Parameters
-    ----------
-    weight_variance : float, array-like or Parameter, optional
-        w, one value or one for each column. Left out, a fit learns one for each column.
-    centre : float or array-like, optional
-        The origin, which is never learned. Left out, a fit takes the training mean.
 
     Attributes
     ----------
@@ -117,6 +112,7 @@ class Linear(DotProduct):
         self.parameter("weight_variance").fix_overall_scale()
 
 
+@documented
 class Polynomial(DotProduct):
     """(⟨x, z⟩ + offset)^degree.
 
@@ -124,12 +120,8 @@ class Polynomial(DotProduct):
     ----------
     degree : int, default=2
         The power, at least 1.
-    weight_variance : float, array-like or Parameter, optional
-        w, one value or one for each column. Left out, a fit learns one for each column.
     offset : float or Parameter, optional
         It reads as 1 when left out.
-    centre : float or array-like, optional
-        The origin, which is never learned. Left out, a fit takes the training mean.
 
     Attributes
     ----------

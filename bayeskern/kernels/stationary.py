@@ -10,6 +10,7 @@ from scipy import special
 from torch import Tensor
 
 from bayeskern.data.table import Column
+from bayeskern.glossary import documented
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.composition import scalar
 from bayeskern.kernels.features import FeatureMap, Fourier, Projection
@@ -117,13 +118,9 @@ class Stationary(Kernel):
         return offsets / per_column(self.lengthscale, "lengthscale", offsets)
 
 
+@documented
 class RBF(Stationary):
     """exp(−r²/2): infinitely smooth functions.
-
-    Parameters
-    ----------
-    lengthscale : float, array-like or Parameter, optional
-        ℓ, one value or one for each column. Left out, a fit learns one for each column.
 
     Attributes
     ----------
@@ -145,6 +142,7 @@ class RBF(Stationary):
         return gaussian if type(self).profile is RBF.profile else None
 
 
+@documented
 class Matern(Stationary):
     """A polynomial in s = √(2ν) r, times exp(−s): functions with ν − ½ derivatives.
 
@@ -152,8 +150,6 @@ class Matern(Stationary):
     ----------
     nu : float, default=2.5
         ν: 0.5, 1.5, 2.5 or a higher half-integer.
-    lengthscale : float, array-like or Parameter, optional
-        ℓ, one value or one for each column. Left out, a fit learns one for each column.
 
     Attributes
     ----------
@@ -182,13 +178,12 @@ class Matern(Stationary):
         return partial(matern, self.nu) if type(self).profile is Matern.profile and self.nu > 1 else None
 
 
+@documented
 class RationalQuadratic(Stationary):
     """(1 + r²/2α)^−α: a mixture of RBF kernels of many lengthscales.
 
     Parameters
     ----------
-    lengthscale : float, array-like or Parameter, optional
-        ℓ, one value or one for each column. Left out, a fit learns one for each column.
     alpha : float or Parameter, optional
         α. Smaller values mix a wider range of lengthscales.
 
