@@ -29,15 +29,6 @@ class ColumnWarps(nn.Module):
     is. Before the scales, g is centred and rows have a mean squared norm of 1. Constant columns are left out.
     """
 
-    kept: Tensor
-    centre: Tensor
-    deviation: Tensor
-    limits: Tensor
-    knots: Tensor
-    widths: Tensor
-    means: Tensor
-    covariances: Tensor
-
     def __init__(self) -> None:
         super().__init__()
         self.scale, self.bend, self.heights = (
@@ -49,21 +40,21 @@ class ColumnWarps(nn.Module):
             return
         self.width = x.shape[1]
         kept = varies(x).nonzero()[:, 0]
-        self.register_buffer("kept", kept if len(kept) else kept.new_zeros(1))
+        self.kept = nn.Buffer(kept if len(kept) else kept.new_zeros(1))
         x = x[:, self.kept]
-        self.register_buffer("centre", x.mean(0))
-        self.register_buffer("deviation", spread(x))
+        self.centre = nn.Buffer(x.mean(0))
+        self.deviation = nn.Buffer(spread(x))
         z = self._standardised(x)
-        self.register_buffer("limits", torch.stack([z.amin(0) - REACH, z.amax(0) + REACH]))
+        self.limits = nn.Buffer(torch.stack([z.amin(0) - REACH, z.amax(0) + REACH]))
         distinct = [column.unique() for column in z.mT]
         levels = torch.linspace(0, 1, 2 * STEPS + 1).to(z)
         quantiles = torch.stack([values.quantile(levels) for values in distinct])
-        self.register_buffer("knots", quantiles[:, 1::2])
-        self.register_buffer("widths", (quantiles[:, ::2].diff() / 3).clamp_min(1e-14))
+        self.knots = nn.Buffer(quantiles[:, 1::2])
+        self.widths = nn.Buffer((quantiles[:, ::2].diff() / 3).clamp_min(1e-14))
         sums = torch.stack([self._shapes(some).sum(0) for _, some in blocks(z)])
-        self.register_buffer("means", sums.sum(0) / len(z))
+        self.means = nn.Buffer(sums.sum(0) / len(z))
         centred = ((self._shapes(some) - self.means).transpose(0, 1) for _, some in blocks(z))
-        self.register_buffer("covariances", torch.stack([c.mT @ c for c in centred]).sum(0) / len(z))
+        self.covariances = nn.Buffer(torch.stack([c.mT @ c for c in centred]).sum(0) / len(z))
         # Standardising would put the rows with a rare indicator far from all others. So its step is √2.
         is_indicator = z.new_tensor([len(values) == 2 for values in distinct]).bool()
         sizes = (math.sqrt(2) / (quantiles[:, -1] - quantiles[:, 0])).where(is_indicator, 1.0)

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import logsigmoid, normalize, pad
 
 from bayeskern.glossary import documented
@@ -146,12 +146,10 @@ class Angular(torch.autograd.Function):
 class _RectifiedPowers(FeatureMap):
     """φ = √(2/M) Θ(Wx) (Wx)ⁿ."""
 
-    frequencies: Tensor
-
     def __init__(self, kernel: ArcCosine, frequencies: Tensor) -> None:
         super().__init__()
         self.kernel = kernel
-        self.register_buffer("frequencies", frequencies)
+        self.frequencies = nn.Buffer(frequencies)
 
     def forward(self, x: Tensor) -> Tensor:
         kernel, frequencies = self.kernel, self.frequencies

@@ -49,12 +49,10 @@ class Nystrom(FeatureMap):
     """φ(x) = L⁻¹ k(Z, x), with LLᵀ = k(Z, Z). A ridge stands in for dropping tiny eigenvalues: it keeps the
     width fixed and the gradient finite as the kernel is learned."""
 
-    landmarks: Tensor
-
     def __init__(self, kernel: Any, landmarks: Tensor) -> None:
         super().__init__()
         self.kernel = kernel
-        self.register_buffer("landmarks", landmarks)
+        self.landmarks = nn.Buffer(landmarks)
 
     def forward(self, x: Tensor) -> Tensor:
         factor = ridged_cholesky(self.kernel.forward(self.landmarks, self.landmarks), ridge=1e-10)

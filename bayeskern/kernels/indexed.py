@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from bayeskern.data.table import Column
@@ -16,16 +16,14 @@ class Indexed(Transformed):
     """Categories count from 0 in sorted order. An unseen one gets a number of its own, beyond all indices."""
 
     discrete = True
-    codes: Tensor  # a sorted row for each column, padded with infinity
-    indices: Tensor  # of those codes
 
     def __init__(self, kernel: Kernel, columns: Sequence[Column]) -> None:
         super().__init__(kernel)
         self.columns = tuple(column.described for column in columns)
         codes = [torch.tensor(_sorted_levels(column), dtype=torch.float64) for column in columns]
         table = pad_sequence(codes, batch_first=True, padding_value=torch.inf).sort()
-        self.register_buffer("codes", table.values)
-        self.register_buffer("indices", table.indices)
+        self.codes = nn.Buffer(table.values)  # a sorted row for each column, padded with infinity
+        self.indices = nn.Buffer(table.indices)  # of those codes
 
     def _transform(self, x: Tensor) -> Tensor:
         if x.shape[-1] != len(self.columns):

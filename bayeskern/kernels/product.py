@@ -84,9 +84,6 @@ class _AddedPhases(Fourier):
 class _Kronecker(FeatureMap):
     """The row-wise Kronecker product of independent features, or an importance sample of its columns."""
 
-    choice: Tensor
-    scale: Tensor
-
     def __init__(self, maps: Sequence[FeatureMap], x: Tensor, n_features: int, sampler: Sampler) -> None:
         super().__init__()
         self.maps = nn.ModuleList(maps)
@@ -101,8 +98,8 @@ class _Kronecker(FeatureMap):
                 [p.cumsum().searchsorted(sampler.quantiles(n_features).numpy()) for p in chances]
             )
             scale = (n_features * math.prod(p[c] for p, c in zip(chances, choice, strict=True))) ** -0.5
-        self.register_buffer("choice", torch.from_numpy(choice).to(x.device))
-        self.register_buffer("scale", torch.from_numpy(scale).to(x.device))
+        self.choice = nn.Buffer(torch.from_numpy(choice).to(x.device))
+        self.scale = nn.Buffer(torch.from_numpy(scale).to(x.device))
 
     def forward(self, x: Tensor) -> Tensor:
         return self.scale * _product(m.forward(x)[:, c] for m, c in zip(self.maps, self.choice, strict=True))

@@ -19,11 +19,9 @@ class RowStore(nn.Module):
 
 
 class _Dense(RowStore):
-    rows: Tensor
-
     def __init__(self, rows: Tensor) -> None:
         super().__init__()
-        self.register_buffer("rows", rows)
+        self.rows = nn.Buffer(rows)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -39,15 +37,10 @@ class _Dense(RowStore):
 class _Sparse(RowStore):
     """Compressed rows: torch's own selection from a sparse tensor reads every entry."""
 
-    starts: Tensor
-    columns: Tensor
-    values: Tensor
-
     def __init__(self, starts: Tensor, columns: Tensor, values: Tensor, width: int) -> None:
         super().__init__()
         self.width = width
-        for name, tensor in {"starts": starts, "columns": columns, "values": values}.items():
-            self.register_buffer(name, tensor)
+        self.starts, self.columns, self.values = map(nn.Buffer, (starts, columns, values))
 
     def __len__(self) -> int:
         return len(self.starts) - 1

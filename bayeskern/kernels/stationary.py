@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from scipy import special
-from torch import Tensor
+from torch import Tensor, nn
 
 from bayeskern.data.table import Column
 from bayeskern.glossary import documented
@@ -263,22 +263,18 @@ class Periodic(RBF):
 
 
 class _StationaryFeatures(Fourier):
-    origin: Tensor
-    scales: Tensor
-    frequencies: Tensor
-
     def __init__(self, kernel: Stationary, x: Tensor, scales: Tensor, sampler: Sampler) -> None:
         super().__init__()
         self.kernel = kernel
-        self.register_buffer("origin", x.median(0).values)  # or a change of ℓ would spin every phase
-        self.register_buffer("scales", scales.to(x.device))
+        self.origin = nn.Buffer(x.median(0).values)  # or a change of ℓ would spin every phase
+        self.scales = nn.Buffer(scales.to(x.device))
         dimension = kernel._coordinates(x[:1]).shape[-1]
-        self.register_buffer("frequencies", sampler.normal(dimension, len(scales)).to(x.device))
+        self.frequencies = nn.Buffer(sampler.normal(dimension, len(scales)).to(x.device))
         self.is_fourier = kernel.diag(x[:1]).item() == 1  # phases carry no amplitude into a product
 
     def phase(self, x: Tensor) -> Tensor:
-        kernel, offsets, frequencies = self.kernel, x - self.origin, self.frequencies
-        frequencies = frequencies * self.scales.to(frequencies.dtype)
+        kernel, offsets = self.kernel, x - self.origin
+        frequencies = self.frequencies * self.scales.to(self.frequencies.dtype)
         if type(kernel)._coordinates is Stationary._coordinates:
             scales = per_column(kernel.lengthscale, "lengthscale", x).reciprocal()
             return Projection.apply(offsets, scales, frequencies)

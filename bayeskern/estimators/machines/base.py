@@ -74,15 +74,10 @@ class KernelMachine(OneKernel):
 class KernelColumns(nn.Module):
     """f(x) = k(x, rows) coefficients + intercept, with a column for each output."""
 
-    rows: Tensor
-    coefficients: Tensor
-    intercept: Tensor
-
     def __init__(self, kernel: Kernel, rows: Tensor, coefficients: Tensor, intercept: Tensor) -> None:
         super().__init__()
         self.kernel = kernel
-        for name, tensor in {"rows": rows, "coefficients": coefficients, "intercept": intercept}.items():
-            self.register_buffer(name, tensor)
+        self.rows, self.coefficients, self.intercept = map(nn.Buffer, (rows, coefficients, intercept))
 
     def forward(self, x: Tensor) -> Tensor:
         return self.kernel.forward(x, self.rows) @ self.coefficients + self.intercept

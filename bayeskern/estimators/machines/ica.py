@@ -161,14 +161,11 @@ class KernelICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine
 
 
 class _Sources(nn.Module):
-    mean: Tensor
-    unmixing: Tensor
-
     def __init__(self, numbers: Any, mean: Tensor, unmixing: Tensor) -> None:
         super().__init__()
         self.numbers = numbers
-        self.register_buffer("mean", mean)
-        self.register_buffer("unmixing", unmixing)
+        self.mean = nn.Buffer(mean)
+        self.unmixing = nn.Buffer(unmixing)
 
     def forward(self, x: Tensor) -> Tensor:
         return (self.numbers.features(x) - self.mean) @ self.unmixing

@@ -129,7 +129,7 @@ class RVMRegressor(RegressorMixin, _RVM):
         self.excess_variance_ = unit**2 * _excess_variance(posterior, [refit for refit, _ in refits])
 
         self._mean = self._expansion(x, [(posterior.active, unit * posterior.mean[:, None])])
-        self._mean.intercept += centre
+        self._mean.intercept.add_(centre)
         self.dual_coef_ = self._mean.coefficients[: len(self.relevance_), 0].cpu().numpy()
         self.intercept_ = float(self._mean.intercept)
         roots = self._expansion(x, [(posterior.active, unit * posterior.root)])
@@ -210,15 +210,12 @@ class _Variance(nn.Module):
     f(x) the targets' mean square about the intercept, which the training rows shrink as far as they see φ.
     """
 
-    x: Tensor
-    span: Tensor
-
     def __init__(self, roots: KernelColumns, x: Tensor, span: Tensor, noise: float, prior: float) -> None:
         super().__init__()
         self.roots, self.noise = roots, noise
         self.alpha = (float(roots.kernel.diag(x).mean()) or 1.0) ** 2 / prior
-        self.register_buffer("x", x)
-        self.register_buffer("span", span)
+        self.x = nn.Buffer(x)
+        self.span = nn.Buffer(span)
 
     def forward(self, x: Tensor) -> Tensor:
         kernel, root = self.roots.kernel, self.roots.forward(x)
