@@ -54,8 +54,6 @@ class KernelCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine
 
     _max_rows = 5000
     kernel_y: Any
-    n_components: int
-    ridge: float
 
     def __init__(
         self,

@@ -72,10 +72,6 @@ class KernelICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine
     """
 
     _max_rows = 50_000
-    n_components: int | None
-    ridge: float
-    max_steps: int | None
-    max_time: float | None
 
     def __init__(
         self,

@@ -54,9 +54,6 @@ class KernelLDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMix
     ['low', 'high']
     """
 
-    n_components: int | None
-    ridge: float | None
-
     def __init__(
         self,
         kernel: Kernel | str | None = None,

@@ -39,8 +39,6 @@ class RandomFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMa
     """
 
     _max_rows = math.inf  # no step compares all pairs of rows
-    n_features: int
-    sampling: str
 
     def __init__(
         self,

@@ -42,9 +42,6 @@ class _RVM(KernelMachine):
         The log marginal likelihood, which the fit maximises.
     """
 
-    max_steps: int | None
-    max_time: float | None
-
     def _default_kernel(self) -> Kernel:
         return Matern(nu=2.5)  # an RBF as wide as the data cannot follow their detail
 
@@ -99,8 +96,6 @@ class RVMRegressor(RegressorMixin, _RVM):
     >>> model.predict([[3], [10]]).round().tolist()
     [9.0, 100.0]
     """
-
-    cv: int | None
 
     def __init__(
         self,
