@@ -7,20 +7,21 @@ from typing import Any
 
 import numpy as np
 
+from bayeskern.glossary import documented
+
 __all__ = ["choice", "count", "flag", "limit", "number"]
 
 
+@documented
 def number(name: str, value: Any, low: float = 0.0, high: float = math.inf, *, closed: bool = False) -> float:
     """A finite number up to `high` and above `low`, or equal to it if `closed`.
 
     Parameters
     ----------
-    name : str
-        What the error calls the argument.
-    value : object
-        The argument.
-    low, high : float, default=0 and infinity
-        The ends of the range.
+    low : float
+        The lower end of the range.
+    high : float
+        The upper end.
     closed : bool, default=False
         Whether `low` itself is allowed.
     """
@@ -34,15 +35,12 @@ def number(name: str, value: Any, low: float = 0.0, high: float = math.inf, *, c
     return float(value)
 
 
+@documented
 def count(name: str, value: Any, minimum: int = 1) -> int:
     """A whole number.
 
     Parameters
     ----------
-    name : str
-        What the error calls the argument.
-    value : object
-        The argument.
     minimum : int, default=1
         The least that is allowed.
     """
@@ -51,15 +49,12 @@ def count(name: str, value: Any, minimum: int = 1) -> int:
     return int(value)
 
 
+@documented
 def choice(name: str, value: Any, options: Collection[Any]) -> Any:
     """One of the options.
 
     Parameters
     ----------
-    name : str
-        What the error calls the argument.
-    value : object
-        The argument.
     options : collection
         Strings, or objects such as `None`, which are compared by identity.
     """
@@ -68,16 +63,9 @@ def choice(name: str, value: Any, options: Collection[Any]) -> Any:
     return value
 
 
+@documented
 def flag(name: str, value: Any) -> bool:
-    """True or False.
-
-    Parameters
-    ----------
-    name : str
-        What the error calls the argument.
-    value : object
-        The argument.
-    """
+    """True or False."""
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} must be True or False; got {value!r}.")
     return bool(value)

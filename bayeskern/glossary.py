@@ -51,6 +51,10 @@ GLOSSARY = {
     "y": "array: The true target of each row.",
     "level": "float: The probability that each interval holds.",
     "ax": "matplotlib.axes.Axes: The axes to draw on; by default those of a new figure.",
+    # The arguments of the functions for plugin authors.
+    "name": "str: What the error calls the argument.",
+    "value": "object: The argument to check.",
+    "x": "Tensor: The rows, of shape `(n, d)`.",
     # Fitted attributes.
     "kernel_": "Kernel: The fitted kernel, a sum of one or more terms. The one that was given is unchanged.",
     "kernel_names_": "list of str: The names of the terms of `kernel_`.",

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from bayeskern.data.reader import read_table
 from bayeskern.data.table import Table
+from bayeskern.glossary import documented
 
 
 def read(kernel: Any, X: Any, Z: Any = None) -> tuple[Any, Tensor, Tensor]:
@@ -57,6 +58,7 @@ def finite(matrix: Tensor, kernel: nn.Module) -> Tensor:
     return matrix
 
 
+@documented
 def per_column(parameter: Tensor, name: str, x: Tensor) -> Tensor:
     """`parameter`, checked to be one number or one for each column.
 
@@ -64,10 +66,6 @@ def per_column(parameter: Tensor, name: str, x: Tensor) -> Tensor:
     ----------
     parameter : Tensor
         The value to check.
-    name : str
-        What the error calls it.
-    x : Tensor
-        The rows, of shape `(n, d)`.
     """
     if parameter.shape not in ((), x.shape[-1:]):
         raise ValueError(

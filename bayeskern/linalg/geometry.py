@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from bayeskern.glossary import documented
+
 ROUNDING = 64 * torch.finfo(torch.float64).eps
 """Kernel values this close, relatively, are taken to be equal."""
 NEGLIGIBLE = 1e-150
@@ -80,37 +82,22 @@ def angle(u: Tensor, v: Tensor) -> Tensor:
     return 2 * torch.atan2(apart + both_zero, together + both_zero)
 
 
+@documented
 def spread(x: Tensor) -> Tensor:
-    """Each column's standard deviation. A constant column gets a huge one, which makes a kernel ignore it.
-
-    Parameters
-    ----------
-    x : Tensor
-        The rows, of shape `(n, d)`.
-    """
+    """Each column's standard deviation. A constant column gets a huge one, which makes a kernel ignore it."""
     return torch.where(varies(x), x.std(0, correction=0), 1e60)
 
 
+@documented
 def varies(x: Tensor) -> Tensor:
-    """Which columns differ between rows by more than rounding.
-
-    Parameters
-    ----------
-    x : Tensor
-        The rows, of shape `(n, d)`.
-    """
+    """Which columns differ between rows by more than rounding."""
     low, high = x.aminmax(dim=0)
     return high - low > 4 * torch.finfo(x.dtype).eps * torch.maximum(low.abs(), high.abs())
 
 
+@documented
 def radius(x: Tensor) -> Tensor:
-    """The length for each column that gives centred rows a mean squared norm of one.
-
-    Parameters
-    ----------
-    x : Tensor
-        The rows, of shape `(n, d)`.
-    """
+    """The length for each column that gives centred rows a mean squared norm of one."""
     return spread(x) * varies(x).sum(dtype=x.dtype).clamp_min(1).sqrt()
 
 
