@@ -34,8 +34,8 @@ def kernel(kernel: Any, x: Any = None, *, at: Any = None, ax: Any = None) -> Any
         else pd.Series([at], name=values.name, dtype=float if values.dtype.kind in "iu" else values.dtype)
     )
     ax, name = drawing.axes(ax), getattr(kernel, "name", kernel._label)
-    drawing.line(ax, _places(values), Curve(name, kernel.gram(values, other)[:, 0]))
-    point = _places(other)[0]
+    drawing.line(ax, reading.positions(values), Curve(name, kernel.gram(values, other)[:, 0]))
+    point = reading.positions(other)[0]
     shown = f"{point:g}" if isinstance(point, float) else np.datetime_as_string(point, unit="auto")
     ax.set(xlabel=text(values.name or "x"), ylabel=f"k(x, {shown})")
     if len(ax.lines) > 1:
@@ -65,7 +65,7 @@ def prior_samples(
     noise = np.random.default_rng(settings.seed(random_state)).standard_normal((count, len(values)))
     ax = drawing.axes(ax)
     for sample in noise @ root.T:
-        drawing.line(ax, _places(values), Curve("_sample", sample))
+        drawing.line(ax, reading.positions(values), Curve("_sample", sample))
     ax.set(xlabel=text(values.name or "x"), ylabel="f(x)")
     return ax
 
@@ -75,7 +75,3 @@ def _values(x: Any) -> pd.Series:
     if table.shape[1] != 1 or reading.positions(table.iloc[:, 0]) is None:
         raise ValueError("x must be one column of numbers or dates. Plot a term that reads only one column.")
     return table.iloc[:, 0].sort_values()
-
-
-def _places(values: pd.Series) -> Any:
-    return reading.positions(values)

@@ -35,9 +35,8 @@ def fit(model: Any, X: Any, y: Any = None, *, column: Any = None, level: float =
             )
         return _against_targets(reading.curves(model, table, level), observed, level, ax)
     along, x = _along(table, column)
-    rows = _filled_in(model, table) if table.shape[1] == 1 else table
-    places, order = _sorted(rows[along.name])
-    curves = reading.curves(model, rows.iloc[order], level)
+    rows, places = _sorted_rows(model, table, along)
+    curves = reading.curves(model, rows, level)
     ax, draw = drawing.axes(ax), drawing.line if table.shape[1] == 1 else drawing.points
     marks = []
     for at, curve in enumerate(curves):
@@ -69,9 +68,8 @@ def components(model: Any, X: Any, *, column: Any = None, level: float = 0.95, a
         raise TypeError(f"{type(model).__name__} has no components. Fit a GP with its kernel_.")
     table = reading.frame(X)
     along, _ = _along(table, column)
-    rows = _filled_in(model, table) if table.shape[1] == 1 else table
-    places, order = _sorted(rows[along.name])
-    parts = model.predict_components(rows.iloc[order])
+    rows, places = _sorted_rows(model, table, along)
+    parts = model.predict_components(rows)
     is_shared = hasattr(ax, "plot")
     if ax is None and len(parts) > MAX_PANELS:
         raise ValueError(f"{len(parts)} terms are too many for a panel each. Give ax, or use plot.weights.")
@@ -112,10 +110,11 @@ def _along(table: pd.DataFrame, column: Any) -> tuple[pd.Series, np.ndarray]:
     return values, places
 
 
-def _sorted(values: pd.Series) -> tuple[np.ndarray, np.ndarray]:
-    places: Any = reading.positions(values)
+def _sorted_rows(model: Any, table: pd.DataFrame, along: pd.Series) -> tuple[pd.DataFrame, np.ndarray]:
+    rows = _filled_in(model, table) if table.shape[1] == 1 else table
+    places = reading.positions(rows[along.name])
     order = places.argsort(kind="stable")
-    return places[order], order
+    return rows.iloc[order], places[order]
 
 
 def _filled_in(model: Any, table: pd.DataFrame) -> pd.DataFrame:

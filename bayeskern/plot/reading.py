@@ -37,8 +37,8 @@ def label(values: pd.Series) -> str:
     return name + (", seconds" if values.dtype.kind == "m" else "")
 
 
-def positions(values: pd.Series) -> np.ndarray | None:
-    """Where numbers and dates lie along an axis. Categories and objects lie nowhere."""
+def positions(values: pd.Series) -> Any:
+    """Where numbers and dates lie along an axis, as an array. Categories and objects give `None`."""
     kind = pd.api.types.infer_dtype(values)
     if kind == "period":
         return pd.PeriodIndex(values).to_timestamp().to_numpy()
