@@ -2,8 +2,21 @@
 
 from importlib.metadata import version as _version
 
-from bayeskern import checks, geometry, hyperkernels, kernels, mkl, plot, strategies, testing
+from bayeskern import (
+    checks,
+    engines,
+    geometry,
+    hyperkernels,
+    kernels,
+    likelihoods,
+    linalg,
+    mkl,
+    plot,
+    strategies,
+    testing,
+)
 from bayeskern.comparison import Comparison, compare
+from bayeskern.engines import Engine
 from bayeskern.estimators.base import load
 from bayeskern.estimators.bayesian_mkl import BayesianMKLClassifier, BayesianMKLRegressor
 from bayeskern.estimators.deep_gp import DeepGPClassifier, DeepGPRegressor
@@ -16,6 +29,7 @@ from bayeskern.estimators.machines.rvm import RVMClassifier, RVMRegressor
 from bayeskern.estimators.mkl_classifier import MKLClassifier
 from bayeskern.estimators.mkl_regressor import MKLRegressor
 from bayeskern.kernels import Kernel
+from bayeskern.likelihoods import Likelihood
 from bayeskern.mkl import Hyperkernel, Problem, Strategy
 from bayeskern.parameters import Parameter, fixed
 from bayeskern.registry import available, hookimpl, register
@@ -27,6 +41,7 @@ __all__ = [
     "Comparison",
     "DeepGPClassifier",
     "DeepGPRegressor",
+    "Engine",
     "GPClassifier",
     "GPRegressor",
     "Hyperkernel",
@@ -34,6 +49,7 @@ __all__ = [
     "KernelCCA",
     "KernelICA",
     "KernelLDA",
+    "Likelihood",
     "MKLClassifier",
     "MKLRegressor",
     "Parameter",
@@ -45,11 +61,14 @@ __all__ = [
     "available",
     "checks",
     "compare",
+    "engines",
     "fixed",
     "geometry",
     "hookimpl",
     "hyperkernels",
     "kernels",
+    "likelihoods",
+    "linalg",
     "load",
     "mkl",
     "plot",

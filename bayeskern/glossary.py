@@ -17,7 +17,12 @@ GLOSSARY = {
     "normalize": "bool: Whether to scale each kernel to a mean training diagonal of one. Otherwise the "
     "weights that are written into the kernels scale them.",
     "cache_size": "float: Megabytes of kernel matrices to keep; each step recomputes the rest in blocks.",
-    "prior": "{'dirichlet', 'lognormal', 'horseshoe'}: The prior on the kernels' weights.",
+    "prior": "str or Distribution: The prior on the kernels' weights: `'dirichlet'`, `'lognormal'`, "
+    "`'horseshoe'`, or a torch distribution of each kernel's variance over the target's.",
+    "guide": "callable: A function from the Pyro model to a guide, such as `pyro.infer.autoguide.AutoNormal`."
+    " Predictions then average over its samples.",
+    "optimizer": "pyro.optim.PyroOptim: It takes the place of fused Adam. Its steps shrink at each plateau.",
+    "loss": "pyro.infer.ELBO: It takes the place of the closed-form ELBO.",
     "hidden": "sequence of int: The widths of the hidden layers. `()` gives a single layer.",
     "frequencies": "{'prior-fixed', 'var-fixed', 'var-resampled'}: Whether the random features' frequencies "
     "are drawn once, have a posterior learned around one stored draw, or are drawn from it at each step.",

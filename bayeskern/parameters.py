@@ -252,10 +252,16 @@ Values = Mapping[Parameter, Tensor]  # each is shaped like its parameter, after 
 def sample_priors(module: nn.Module, prefix: str = "") -> Values:
     """A `pyro.sample` for each parameter with a prior, named by its path: `kernel.0.lengthscale`."""
     return {
-        part: pyro.sample(path.replace("._parts", "").replace("._", "."), part.prior.over(part.start))
+        part: pyro.sample(name, part.prior.over(part.start)) for name, part in prior_sites(module, prefix)
+    }
+
+
+def prior_sites(module: nn.Module, prefix: str = "") -> list[tuple[str, Any]]:
+    return [
+        (path.replace("._parts", "").replace("._", "."), part)
         for path, part in module.named_modules(prefix=prefix)
         if isinstance(part, Parameter) and part.prior is not None
-    }
+    ]
 
 
 def with_values(module: ModuleT, values: Values) -> ModuleT:

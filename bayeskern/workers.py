@@ -131,6 +131,17 @@ _team: ContextVar[Team] = ContextVar("team")
 _groups: dict[Any, Any] = {}  # ours, by the default group that it belongs to
 
 
+def agreed(value: Any) -> Any:
+    """The first process's value. Whatever steers a fit must be the same in all the processes that share it.
+
+    Parameters
+    ----------
+    value : object
+        Anything that can be pickled, such as a loss that may differ by rounding.
+    """
+    return team().agreed(value)
+
+
 def team() -> Team:
     """The processes of the fit in progress. Outside a fit, as in a prediction, each process is alone."""
     return _team.get(_ALONE)

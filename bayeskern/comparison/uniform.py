@@ -1,18 +1,20 @@
 """A model's twin that does not learn its kernel."""
 
 import functools
+from dataclasses import replace
 from typing import Any
 
 from sklearn.base import clone, is_classifier
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.pipeline import Pipeline
 
-from bayeskern.estimators.bayesian import Task
+from bayeskern.engines.task import Task
+from bayeskern.estimators.base import Estimator
+from bayeskern.estimators.bayesian import BayesianEstimator
+from bayeskern.estimators.family import Family
 from bayeskern.estimators.gp import GPClassifier, GPRegressor
 from bayeskern.estimators.mkl import MKLEstimator
 from bayeskern.estimators.one_kernel import OneKernel
-from bayeskern.estimators.shallow import ShallowEstimator
-from bayeskern.kernels.sum import Sum
 from bayeskern.linalg.geometry import divisor
 from bayeskern.parameters import Parameter
 
@@ -41,7 +43,7 @@ def uniform_sum(model: Any) -> Any:
     if isinstance(model, _Uniform):
         return model
     arguments.pop("prior", None)  # so that models that differ only in it have equal twins
-    if isinstance(model, ShallowEstimator):
+    if isinstance(model, BayesianEstimator) and model._family().kind == "shallow":
         original: type = type(model)
         return _uniform_class(original)(**arguments | {"warm_start": False})
     if isinstance(model, OneKernel):  # a deep GP or a kernel machine: one GP layer on its kernel
@@ -51,11 +53,14 @@ def uniform_sum(model: Any) -> Any:
     raise NoKernelError(f"{type(model).__name__} has no bayeskern kernels, so it has no uniform sum.")
 
 
-class _Uniform(ShallowEstimator):
-    """Goes before a GP or Bayesian MKL class, whose kernels, likelihood and inference it keeps."""
+class _UniformSum(Family):
+    """It reads the table and chooses the inference as the `original` family does."""
 
-    def _cold_start(self, task: Task) -> tuple[Sum, None]:
-        kernel = task.kernel._initialised_at(task.x, task.variance)
+    def __init__(self, original: Family) -> None:
+        vars(self).update(takes_missing=original.takes_missing, usual_settings=original.usual_settings)
+
+    def initialised(self, task: Task) -> Task:
+        kernel = super().initialised(task).kernel
         for parameter in list(kernel.modules()):
             if isinstance(parameter, Parameter):
                 parameter.freeze()
@@ -65,7 +70,14 @@ class _Uniform(ShallowEstimator):
         weights = [Parameter(task.variance / len(diagonals) / diagonal) for diagonal in diagonals]
         for weight in weights:
             weight.raw = weights[0].raw  # μₖ = startₖ · exp(raw), so one number scales them all
-        return kernel._with_weights(weights), None
+        return replace(task, kernel=kernel._with_weights(weights))
+
+
+class _Uniform(Estimator):
+    """Goes before a GP or Bayesian MKL class, whose kernels, likelihood and inference it keeps."""
+
+    def _family(self) -> Family:
+        return _UniformSum(super()._family())  # type: ignore[misc]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle cannot find a generated class by its name."""

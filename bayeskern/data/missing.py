@@ -15,44 +15,47 @@ MISSING_CATEGORY = -0.5 * 2**-1000  # no hash of a text, and no number that anyb
 
 
 @dataclass(frozen=True)
-class Gaps:
-    """What fills each column, and the positions of the numeric columns that had gaps at the fit."""
+class MissingValues:
+    """What fills each column, and the positions of the numeric columns that lacked values at the fit."""
 
     fillers: tuple[float, ...]
     marked: tuple[int, ...]
 
     @classmethod
-    def of(cls, table: Table) -> "Gaps":
-        values, has_gaps = table.values.numpy(), _has_gaps(table)
+    def of(cls, table: Table) -> "MissingValues":
+        values, has_missing = table.values.numpy(), _has_missing(table)
         fillers = [
             _median(values[:, position]) if column.levels is None else MISSING_CATEGORY
             for position, column in enumerate(table.columns)
         ]
         marked = [
-            int(position) for position in np.flatnonzero(has_gaps) if table.columns[position].levels is None
+            int(position)
+            for position in np.flatnonzero(has_missing)
+            if table.columns[position].levels is None
         ]
         return cls(tuple(fillers), tuple(marked))
 
-    def covers(self, other: "Gaps") -> bool:
+    def covers(self, other: "MissingValues") -> bool:
         return len(self.fillers) == len(other.fillers) and set(other.marked) <= set(self.marked)
 
     def filled(self, table: Table) -> Table:
-        """A table without gaps or marks stays a view."""
-        has_gaps = _has_gaps(table)
-        if not (has_gaps.any() or self.marked):
+        """A table without missing values or marks stays a view."""
+        has_missing = _has_missing(table)
+        if not (has_missing.any() or self.marked):
             return table
         is_missing = table.values.isnan()
-        values = table.values.double().where(~is_missing, torch.tensor(self.fillers, dtype=torch.float64))
+        fillers = torch.tensor(self.fillers, dtype=torch.float64, device=is_missing.device)
+        values = table.values.double().where(~is_missing, fillers)
         columns = [
-            _with_missing_category(column, values[:, position]) if has_gaps[position] else column
+            _with_missing_category(column, values[:, position]) if has_missing[position] else column
             for position, column in enumerate(table.columns)
         ]
         marks = (Column(f"{columns[position].name} is missing") for position in self.marked)
         return Table(torch.cat([values, is_missing[:, list(self.marked)]], 1), (*columns, *marks))
 
 
-def _has_gaps(table: Table) -> np.ndarray:
-    return np.any([np.isnan(block).any(0) for _, block in blocks(table.values.numpy())], axis=0)
+def _has_missing(table: Table) -> np.ndarray:
+    return np.any([np.isnan(block).any(0) for _, block in blocks(table.values.numpy(force=True))], axis=0)
 
 
 def _median(column: np.ndarray) -> float:

@@ -32,7 +32,7 @@ def read_table(X: Any) -> Table:
     return view_table(X).owned()
 
 
-def view_table(X: Any, with_gaps: bool = False) -> Table:
+def view_table(X: Any, with_missing: bool = False) -> Table:
     """An array of numbers, such as a memory map, stays where it is and keeps its dtype. A gap is NaN."""
     X = as_frame_or_array(X)
     if not isinstance(X, pd.DataFrame):
@@ -49,7 +49,7 @@ def view_table(X: Any, with_gaps: bool = False) -> Table:
         arrays, columns = zip(*map(_read_column, names, positions, (s for _, s in X.items())), strict=True)
         values = np.column_stack(arrays)
     for start, block in blocks(values):
-        if (faults := np.isinf(block) if with_gaps else ~np.isfinite(block)).any():
+        if (faults := np.isinf(block) if with_missing else ~np.isfinite(block)).any():
             row, position = np.argwhere(faults)[0]
             where = f"in column {columns[position].name!r}, first at row {start + row}"
             if np.isinf(block[row, position]):

@@ -1,5 +1,6 @@
 """Targets, labels and known variances are checked and converted here."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,42 @@ from torch import Tensor
 
 from bayeskern.data.containers import unwrapped
 from bayeskern.data.table import blocks
+
+
+@dataclass(frozen=True)
+class Targets:
+    """Targets, with what else is known about their rows. Indexing takes the same rows of each.
+
+    Parameters
+    ----------
+    values : tensor of shape (rows,) or (rows, columns)
+        Numbers, or class indices. It is `None` when a model simulates them.
+    known : dict of tensors of shape (rows, columns)
+        By the name of the likelihood's argument, such as `"noise_variance"`.
+
+    Examples
+    --------
+    >>> len(bk.engines.Targets(torch.zeros(5), {"noise_variance": torch.ones(5, 1)})[:2])
+    2
+    """
+
+    values: Any
+    known: dict[str, Tensor] = field(default_factory=dict)
+
+    @property
+    def columns(self) -> Tensor:
+        """The values, of shape (rows, columns)."""
+        return self.values.reshape(len(self.values), -1)
+
+    def to(self, device: Any) -> "Targets":
+        """The same on another `device`."""
+        return Targets(self.values.to(device), {name: part.to(device) for name, part in self.known.items()})
+
+    def __getitem__(self, rows: Any) -> "Targets":
+        return Targets(self.values[rows], {name: part[rows] for name, part in self.known.items()})
+
+    def __len__(self) -> int:
+        return len(self.values)
 
 
 def target_vector(estimator: Any, y: Any, rows: int, several: bool = False) -> np.ndarray:

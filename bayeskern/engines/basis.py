@@ -24,21 +24,25 @@ class Basis(nn.Module):
     size: int
     tolerance = 2e-3  # of a fit, in nats for each row
 
-    def own(self) -> list[Tensor]:
-        """cov(u, u)."""
+    def Kuu(self) -> list[Tensor]:
         raise NotImplementedError
 
-    def prior(self, x: Tensor) -> list[Tensor]:
-        """cov(f(x), f(x))."""
+    def Kff(self, x: Tensor) -> list[Tensor]:
+        raise NotImplementedError
+
+    def Kfu_and_variance(self, x: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         raise NotImplementedError
 
     def mixed(self, weights: Tensor, x: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
-        """cov(u, u), cov(f(x), u) and var f(x) at these weights. The second may be rounded to `dtype`."""
-        raise NotImplementedError
+        """Kuu, Kfu and var f at these weights. Kfu may be rounded to `dtype`."""
+        Kuu, Kfu, variance = (
+            weighted_sum(weights, terms) for terms in (self.Kuu(), *self.Kfu_and_variance(x))
+        )
+        return Kuu, Kfu, variance
 
     def prepared(self) -> Callable[[Tensor], Any]:
-        """x → each term's cov(f(x), u) and var f(x), once the parameters are final."""
-        raise NotImplementedError
+        """`Kfu_and_variance`, once the parameters are final and if x needs no gradient."""
+        return self.Kfu_and_variance
 
 
 class Points(Basis):
@@ -88,11 +92,14 @@ class Points(Basis):
             self.points.start_at(0.0, unit=unit)
         self.low, self.high = self.low.minimum(x.amin(0)), self.high.maximum(x.amax(0))
 
-    def own(self) -> list[Tensor]:
-        return self.prior(self.positions)
+    def Kuu(self) -> list[Tensor]:
+        return self.Kff(self.positions)
 
-    def prior(self, x: Tensor) -> list[Tensor]:
+    def Kff(self, x: Tensor) -> list[Tensor]:
         return [term.forward(x, x) for term in self.terms]
+
+    def Kfu_and_variance(self, x: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        return [term.forward(x, self.positions) for term in self.terms], [term.diag(x) for term in self.terms]
 
     def mixed(self, weights: Tensor, x: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
         z = self.positions
@@ -102,9 +109,9 @@ class Points(Basis):
         scales = torch.stack(
             [w * term.weight for w, some in zip(weights, by_part, strict=True) for term in some]
         )
-        own = Mixture.apply(scales, *(term.matrix(slice(len(z)), torch.float64) for term in terms))
-        cross = Mixture.apply(scales, *(term.matrix(slice(len(z), None), dtype) for term in terms))
-        return own, cross, weighted_sum(weights, (term.diag(x) for term in self.terms))
+        Kuu = Mixture.apply(scales, *(term.matrix(slice(len(z)), torch.float64) for term in terms))
+        Kfu = Mixture.apply(scales, *(term.matrix(slice(len(z), None), dtype) for term in terms))
+        return Kuu, Kfu, weighted_sum(weights, (term.diag(x) for term in self.terms))
 
     def prepared(self) -> Callable[[Tensor], Any]:
         terms = [against(term, self.positions) for term in self.terms]
@@ -115,7 +122,7 @@ class Points(Basis):
         return self.points.value.clamp(self.low, self.high)
 
 
-class Features(Basis):
+class RandomWeights(Basis):
     """f = Σ √μₖ φₖ·wₖ with standard normal w, and uₖ = √(μₖdₖ) wₖ, dₖ being the starting mean diagonal."""
 
     tolerance = 1e-2  # lengthscales and w can only move together, so the loss creeps on to no purpose
@@ -128,24 +135,17 @@ class Features(Basis):
         diagonals = kernel._mean_diagonals(x)
         self.diagonals = fixed(divisor(diagonals))
 
-    def own(self) -> list[Tensor]:
+    def Kuu(self) -> list[Tensor]:
         blocks = [d.expand(width) for d, width in zip(self.diagonals.value, self.widths, strict=True)]
         return [block.diag() for block in self._side_by_side(blocks)]
 
-    def cross_and_diagonal(self, x: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+    def Kfu_and_variance(self, x: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         features = [feature_map.forward(x) for feature_map in self.maps]
         scaled = [d.sqrt() * phi for d, phi in zip(self.diagonals.value, features, strict=True)]
         return self._side_by_side(scaled), [phi.square().sum(-1) for phi in features]
 
-    def prior(self, x: Tensor) -> list[Tensor]:
+    def Kff(self, x: Tensor) -> list[Tensor]:
         return [phi @ phi.mT for phi in (feature_map.forward(x) for feature_map in self.maps)]
-
-    def mixed(self, weights: Tensor, x: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
-        own, cross, diagonal = (weighted_sum(weights, t) for t in (self.own(), *self.cross_and_diagonal(x)))
-        return own, cross, diagonal
-
-    def prepared(self) -> Callable[[Tensor], Any]:
-        return self.cross_and_diagonal
 
     def _side_by_side(self, blocks: Sequence[Tensor]) -> list[Tensor]:
         return [

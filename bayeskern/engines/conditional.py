@@ -1,78 +1,63 @@
 """A GP given its values at some points."""
 
 from functools import cached_property
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from bayeskern.engines.posterior import Moments
-from bayeskern.linalg.cholesky import solve_lower, symmetric_root
-from bayeskern.linalg.quadratic import quadratic_forms
+from bayeskern.likelihoods.base import Moments
+from bayeskern.linalg.factors import solve_lower, symmetric_root
 
 PANEL, MAX_PANELS = 256, 16  # the least width of a triangular matrix's slices, and their largest number
 
 
-class Conditional(NamedTuple):
-    """f given u = Lv, with v ~ N(loc, root rootᵀ) for each output, or v = loc if there is no root."""
+class Conditional:
+    """f given u = Lv, where LLᵀ = Kuu and each output's v is N(loc, root rootᵀ).
 
-    factor: Tensor
-    loc: Tensor
-    root: Tensor | None = None
-    jitter: float = 0.0
+    The mean is Kfu α and the variance var f − |Kfu W|², with α = L⁻ᵀloc, W = L⁻ᵀB and BBᵀ = I − root rootᵀ.
+    A product WWᵀ would square the condition number, and small variances would be lost.
 
-    def project(self, cross: Tensor) -> Tensor:
-        """A = cov(f, u) L⁻ᵀ."""
-        return solve_lower(self.factor, cross.mT).mT
+    Parameters
+    ----------
+    factor : tensor of shape (M, M)
+        L.
+    loc, root : tensors of shapes (outputs, M) and (outputs, M, M)
+        Without a root, v is `loc`.
+    jitter : float
+        What was added to the diagonal of Kuu, for the fit's report.
 
-    def moments(self, projection: Tensor, diagonal: Tensor) -> Moments:
-        mean = projection @ self.loc.mT
-        if self.root is None:
-            variance = (diagonal - torch.linalg.vecdot(projection, projection))[:, None]
-        else:
-            explained = torch.diag(torch.ones_like(self.loc[0])) - self.root @ self.root.mT
-            variance = diagonal[:, None] - quadratic_forms(projection, explained)
-        return mean, variance.clamp_min(0).expand_as(mean)
-
-    def covariance(self, projection: Tensor, prior: Tensor) -> Tensor:
-        covariance = (prior - projection @ projection.mT).expand(len(self.loc), -1, -1)
-        if self.root is None:
-            return covariance
-        spread = projection @ self.root
-        return covariance + spread @ spread.mT
-
-
-class Predictor:
-    """A `Conditional`'s moments by matrix products alone, which are faster than its triangular solves.
-
-    For c = cov(f, u), the mean is cα and the variance var f − |cW|², with α = L⁻ᵀloc, W = L⁻ᵀB and
-    BBᵀ = I − root rootᵀ. A product WWᵀ would square the condition number, and small variances would be lost.
+    Examples
+    --------
+    >>> bk.engines.Conditional(torch.eye(1), torch.ones(1, 1)).moments(torch.ones(1, 1) / 2, torch.ones(1))
+    (tensor([[0.5000]]), tensor([[0.7500]]))
     """
 
-    def __init__(self, conditional: Conditional) -> None:
-        self.conditional, self.jitter = conditional, conditional.jitter
-        self.alpha = torch.linalg.solve_triangular(conditional.factor.mT, conditional.loc.mT, upper=True)
+    def __init__(self, factor: Tensor, loc: Tensor, root: Tensor | None = None, jitter: float = 0.0) -> None:
+        self.factor, self.loc, self.root, self.jitter = factor, loc, root, jitter
+        self.alpha = torch.linalg.solve_triangular(factor.mT, loc.mT, upper=True)
 
-    def moments(self, cross: Tensor, diagonal: Tensor) -> Moments:
-        mean, variance, columns = cross @ self.alpha, diagonal, cross.mT
-        rows, outputs = mean.shape
+    def moments(self, Kfu: Tensor, prior_variance: Tensor) -> Moments:
+        """The means and variances of f, of shape (rows, outputs), from `Kfu` and each `prior_variance`."""
+        mean, variance = Kfu @ self.alpha, prior_variance
         for panel in self._panels:
-            product = panel @ columns[: panel.shape[1]]
-            variance = variance - product.mul_(product).view(outputs, -1, rows).sum(1)
-        return mean, variance.clamp_min_(0).mT
+            product = (panel @ Kfu.mT[: panel.shape[-1]]).view(-1, panel.shape[-2], len(Kfu))
+            variance = variance - (product.square() if product.requires_grad else product.square_()).sum(1)
+        return mean, variance.clamp_min(0).mT.expand_as(mean)
 
-    def joint(self, cross: Tensor, prior: Tensor) -> Moments:
-        projection = self.conditional.project(cross)
-        return projection @ self.conditional.loc.mT, self.conditional.covariance(projection, prior)
+    def joint(self, Kfu: Tensor, Kff: Tensor) -> Moments:
+        """Its mean, and its covariance of shape (outputs, rows, rows), from `Kfu` and `Kff`."""
+        projection = solve_lower(self.factor, Kfu.mT).mT
+        covariance = (Kff - projection @ projection.mT).expand(len(self.loc), -1, -1)
+        if self.root is not None:
+            spread = projection @ self.root
+            covariance = covariance + spread @ spread.mT
+        return projection @ self.loc.mT, covariance
 
     @cached_property
+    @torch.inference_mode(False)
     def _panels(self) -> list[Tensor]:
-        """Wᵀ is lower triangular, so slices of its rows without their zeros halve the work.
-
-        A panel holds such a slice for each output.
-        """
-        factor, root = self.conditional.factor, self.conditional.root
-        size = len(factor)
+        """Wᵀ is lower triangular, so slices of its rows without their zeros halve the work."""
+        factor, root, size = self.factor, self.root, len(self.factor)
         if root is not None:
             # Rounding can make this indefinite, so Cholesky will not do. Reversing gives an upper triangle.
             explained = torch.diag(torch.ones_like(factor[0])) - root @ root.mT
@@ -84,22 +69,22 @@ class Predictor:
                 columns = factor.new_zeros(end, end - start)
                 columns[start:].fill_diagonal_(1)
             else:
-                columns = upper[:, :end, start:end].transpose(0, 1).flatten(1)
+                columns = upper[:, :end, start:end]
             panels.append(torch.linalg.solve_triangular(factor[:end, :end].mT, columns, upper=True).mT)
         return panels
 
 
-class SeparatePredictors:
-    """Outputs that differ in their noise, and so have a factor each."""
+class Columnwise:
+    """Outputs that differ in their noise, and so have a `Conditional` each."""
 
-    def __init__(self, parts: list[Predictor]) -> None:
+    def __init__(self, parts: list[Conditional]) -> None:
         self.parts, self.jitter = parts, max(part.jitter for part in parts)
         self.alpha = torch.cat([part.alpha for part in parts], 1)
 
-    def moments(self, cross: Tensor, diagonal: Tensor) -> Moments:
-        means, variances = zip(*(part.moments(cross, diagonal) for part in self.parts), strict=True)
+    def moments(self, Kfu: Tensor, prior_variance: Tensor) -> Moments:
+        means, variances = zip(*(part.moments(Kfu, prior_variance) for part in self.parts), strict=True)
         return torch.cat(means, 1), torch.cat(variances, 1)
 
-    def joint(self, cross: Tensor, prior: Tensor) -> Moments:
-        means, covariances = zip(*(part.joint(cross, prior) for part in self.parts), strict=True)
+    def joint(self, Kfu: Tensor, Kff: Tensor) -> Moments:
+        means, covariances = zip(*(part.joint(Kfu, Kff) for part in self.parts), strict=True)
         return torch.cat(means, 1), torch.cat(covariances)

@@ -4,79 +4,63 @@ Later layers see the previous layer's outputs beside the standardised inputs. Fr
 feature maps divide standard normal ones by the lengthscales.
 """
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from bayeskern.binding import bind
-from bayeskern.engines.base import Model
-from bayeskern.engines.layers import PREDICTION_DRAWS, PassedInputs, later_kernel, sampled
+from bayeskern.data.targets import Targets
+from bayeskern.engines.layers import sampled
 from bayeskern.engines.mean_field import MeanField, ProductMoments
-from bayeskern.engines.posterior import Moments, Posterior, stacked
+from bayeskern.engines.model import Model
+from bayeskern.engines.process import Process, stacked
+from bayeskern.engines.task import Task
 from bayeskern.kernels.features import FeatureMap
 from bayeskern.kernels.sampler import Sampler
-from bayeskern.kernels.sum import Sum
-from bayeskern.likelihoods import Likelihood
+from bayeskern.likelihoods.base import Moments
 from bayeskern.linalg.geometry import NEGLIGIBLE
-from bayeskern.training.schedule import Recipe
-
-TREATMENTS = ("prior-fixed", "var-fixed", "var-resampled")
+from bayeskern.training.schedule import Schedule
 
 
 class DeepGP(Model):
-    batch_size = 1024
+    is_deep = True
 
-    def __init__(
-        self,
-        kernel: Sum,
-        likelihood: Likelihood,
-        mean: nn.Module,
-        x: Tensor,
-        variance: float,
-        hidden: Sequence[int],
-        n_features: int,
-        treatment: str,
-        dtype: torch.dtype,
-        sampler: Sampler,
-    ) -> None:
-        """`kernel` is resolved but not started, as later layers must not inherit the first one's values."""
-        kernels = [kernel, *(later_kernel(kernel) for _ in hidden)]
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        x, sampler, hidden = task.x, task.sampler, task.layers.widths
         layers, means = [], []
-        passed_on = PassedInputs(kernel, x)
-        inputs = x
-        for depth, width in enumerate([*hidden, likelihood.n_outputs]):
+        inputs, passed = x, task.layers.passed_on(x)
+        for depth, width in enumerate([*hidden, task.outputs]):
             last = depth == len(hidden)
-            started = kernels[depth].to(x.device)._initialised_at(inputs, variance if last else 1.0)
-            layers.append(started.feature_map(inputs, n_features, sampler))
+            kernel = task.layers.kernel(depth, inputs, task.variance if last else 1.0)
+            layers.append(kernel.feature_map(inputs, task.n_features, sampler))
             size = sum(layers[-1].widths)
             means.append(
                 x.new_zeros(size, width) if last else Sampler("iid", sampler.generator).normal(size, width)
             )
             outputs = [layers[-1].forward(chunk) @ means[-1].to(x.device) for chunk in inputs.split(4096)]
-            inputs = torch.cat([torch.cat(outputs), passed_on(x)], 1)
-        super().__init__(layers[0].kernel, likelihood, mean)
+            inputs = torch.cat([torch.cat(outputs), passed], 1)
+        self.kernel, self.passed_on = layers[0].kernel, task.layers.passed_on
         self.layers: Any = nn.ModuleList(layers)
-        self.passed_on = passed_on
-        self.weights = MeanField(means).to(dtype)
+        self.weights = MeanField(means).to(task.dtype)
         self.seed = int(sampler.generator.integers(2**63))
-        self._holders: list[Any] = [
-            m for m in self.layers.modules() if isinstance(m, FeatureMap) and "frequencies" in m._buffers
-        ]
-        drawn = [holder.frequencies for holder in self._holders]
-        self.frequencies = None
-        if drawn and treatment != "prior-fixed":
-            noise = [torch.randn_like(draw) for draw in drawn] if treatment == "var-fixed" else None
+        drawn, self.frequencies = self._prior_frequencies(), None
+        if drawn and task.frequencies != "prior-fixed":
+            noise = [torch.randn_like(draw) for draw in drawn] if task.frequencies == "var-fixed" else None
             # Left free, most frequencies return to their prior, and their features become noise.
-            self.frequencies = MeanField(drawn, noise, max_scale=len(x) ** -0.25).to(dtype)
+            self.frequencies = MeanField(drawn, noise, max_scale=len(x) ** -0.25).to(task.dtype)
+
+    @property
+    def schedule(self) -> Schedule:  # type: ignore[override]
+        """The divergence creeps down for long after predictions settle, the more so the larger it is."""
         size = sum(len(field.loc) for field in (self.weights, self.frequencies) if field is not None)
-        # The divergence creeps down for long after predictions settle, by an amount that grows with its size.
-        self.recipe = Recipe(
-            rate=0.03, window=250, tolerance=2e-3 * likelihood.slack, least_gain=size / 200, warm_up=500
+        return Schedule(
+            rate=0.03, window=250, tolerance=2e-3 * self.likelihood.slack, least_gain=size / 200, warm_up=500
         )
 
-    def _generate(self, x: Tensor, y: Tensor | None, scale: float) -> None:
+    def generate(self, x: Tensor, y: Targets, rows: int) -> None:
         frequencies = None if self.frequencies is None else self.frequencies.model("frequencies")
         layers = self.layers_at(frequencies, self.weights.loc.dtype)
         weights = self.weights.model("weights")
@@ -92,7 +76,7 @@ class DeepGP(Model):
             f_mean, f_variance = ProductMoments.apply(phi, *of_weights)
             if layer is not layers[-1]:
                 inputs = torch.cat([sampled(f_mean, f_variance), passed], 1)
-        self._observe(x, y, self.mean(x) + f_mean, f_variance.double(), scale)
+        self.observe(x, y, rows, f_mean, f_variance.double())
 
     def _amplitudes(self) -> Tensor:
         """√μₖ for each entry of each W, which is far cheaper to scale than the features [√μₖ φₖ] are."""
@@ -103,52 +87,60 @@ class DeepGP(Model):
         ]
         return torch.threshold(torch.cat(entries), NEGLIGIBLE, NEGLIGIBLE).sqrt()
 
-    def _approximate(self) -> None:
+    def approximate(self, given: Callable[[], Self]) -> None:
         if self.frequencies is not None:
             self.frequencies.guide("frequencies")
         self.weights.guide("weights")
 
     def layers_at(self, frequencies: Tensor | None, dtype: torch.dtype) -> list[Any]:
         """The feature maps with these frequencies, or with those drawn from the prior."""
-        drawn = [holder.frequencies for holder in self._holders]
+        drawn = self._prior_frequencies()
         values = (
             drawn if frequencies is None or self.frequencies is None else self.frequencies.split(frequencies)
         )
         return list(bind(self.layers, ((old, new.to(dtype)) for old, new in zip(drawn, values, strict=True))))
 
-    def posterior(self, x: Tensor, y: Tensor) -> "DeepPosterior":
-        return DeepPosterior(self)
-
-
-class DeepPosterior(Posterior):
-    """Each draw fixes the frequencies and the hidden layers' weights; the last layer stays Gaussian."""
-
-    def _build_draws(self) -> list[tuple[list[Any], list[Tensor]]]:
-        model, generator = self.model, torch.Generator().manual_seed(self.model.seed)
-        fields = [model.weights] if model.frequencies is None else [model.weights, model.frequencies]
-        is_random = len(model.layers) > 1 or (
-            model.frequencies is not None and model.frequencies.noise is None
-        )
-        draws = []
-        for _ in range(PREDICTION_DRAWS // 2):
-            noises = [torch.randn(len(f.loc), generator=generator, dtype=torch.float64) for f in fields]
+    def process(self, x: Tensor, y: Targets) -> Process:
+        if values := self.draw.values:
+            return DeepProcess(self, [(values["weights"], values.get("frequencies"))], values["weights"])
+        generator, draws = torch.Generator().manual_seed(self.seed), []
+        fields = [field for field in (self.weights, self.frequencies) if field is not None]
+        for _ in range(self.most_draws // 2):
+            noises = [
+                torch.randn(len(field.loc), generator=generator, dtype=torch.float64) for field in fields
+            ]
             for sign in (1, -1):
                 weights, *rest = (
                     f.at(sign * e.to(f.loc.device)) for f, e in zip(fields, noises, strict=True)
                 )
-                draws.append(
-                    (model.layers_at(next(iter(rest), None), torch.float64), model.weights.split(weights))
-                )
-        return draws if is_random else draws[:1]
+                draws.append((weights, next(iter(rest), None)))
+        is_random = len(self.layers) > 1 or (self.frequencies is not None and self.frequencies.noise is None)
+        return DeepProcess(self, draws if is_random else draws[:1], self.weights.loc, self.weights.scale)
+
+    def size(self, rows: int) -> int:
+        return 1  # a draw holds no square matrix
+
+    def _prior_frequencies(self) -> list[Any]:
+        maps = (part for part in self.layers.modules() if isinstance(part, FeatureMap))
+        return [part.frequencies for part in maps if "frequencies" in part._buffers]
+
+
+class DeepProcess(Process):
+    """Each draw fixes the frequencies and the hidden layers' weights; the last layer's are N(loc, scale²)."""
+
+    def __init__(self, model: DeepGP, draws: list[Any], loc: Tensor, scale: Any = 0.0) -> None:
+        super().__init__()
+        split, self.draws, self.passed_on = model.weights.split, len(draws), model.passed_on
+        self.layers: Any = nn.ModuleList(nn.ModuleList(model.layers_at(f, torch.float64)) for _, f in draws)
+        self.weights = [split(weights.double()) for weights, _ in draws]
+        self.loc, self.variance = split(loc.double())[-1], split((0 * loc + scale).double().square())[-1]
 
     def marginals(self, x: Tensor) -> Moments:
-        loc, variance = self._last_weights()
-        means, variances = stacked((phi @ loc, phi.square() @ variance) for phi in self._last_features(x))
-        return means + self.model.mean(x), variances
+        return stacked((phi @ self.loc, phi.square() @ self.variance) for phi in self._last_features(x))
 
     def components(self, x: Tensor) -> list[Moments]:
-        widths = self.model.layers[-1].widths
-        locs, variances = (moment.split(widths) for moment in self._last_weights())
+        widths = self.layers[0][-1].widths
+        locs, variances = self.loc.split(widths), self.variance.split(widths)
         by_draw = [
             [(block @ locs[k], block.square() @ variances[k]) for k, block in enumerate(phi.split(widths, 1))]
             for phi in self._last_features(x)
@@ -156,19 +148,14 @@ class DeepPosterior(Posterior):
         return [stacked(term) for term in zip(*by_draw, strict=True)]
 
     def joint(self, x: Tensor) -> Iterator[Moments]:
-        loc, variance = self._last_weights()
-        for phi in self._last_features(x):
-            yield phi @ loc + self.model.mean(x), (phi * variance.mT[:, None]) @ phi.mT
-
-    def _last_weights(self) -> Moments:
-        weights = self.model.weights
-        loc, variance = weights.loc.double(), weights.scale.double().square()
-        return weights.split(loc)[-1], weights.split(variance)[-1]
+        return (
+            (phi @ self.loc, (phi * self.variance.mT[:, None]) @ phi.mT) for phi in self._last_features(x)
+        )
 
     def _last_features(self, x: Tensor) -> Iterator[Tensor]:
-        passed = self.model.passed_on(x)
-        for layers, weights in self.draws:
+        passed = self.passed_on(x)
+        for (*hidden, last), weights in zip(self.layers, self.weights, strict=True):
             inputs = x
-            for layer, matrix in zip(layers[:-1], weights, strict=False):
+            for layer, matrix in zip(hidden, weights, strict=False):
                 inputs = torch.cat([layer.forward(inputs) @ matrix, passed], 1)
-            yield layers[-1].forward(inputs)
+            yield last.forward(inputs)

@@ -7,120 +7,134 @@ import torch
 from pyro.distributions import TorchDistribution, constraints
 from torch import Tensor
 
+from bayeskern.data.targets import Targets
 from bayeskern.engines.basis import Points
-from bayeskern.engines.conditional import Conditional, Predictor, SeparatePredictors
-from bayeskern.engines.posterior import Moments
+from bayeskern.engines.conditional import Columnwise, Conditional
+from bayeskern.engines.engine import Variational
+from bayeskern.engines.model import Model
 from bayeskern.engines.shallow import ShallowModel
-from bayeskern.engines.shallow_posterior import ShallowPosterior
-from bayeskern.kernels.base import Kernel
-from bayeskern.likelihoods import Gaussian
-from bayeskern.linalg.cholesky import inverse_, solve_lower
+from bayeskern.engines.task import Task
+from bayeskern.glossary import documented
+from bayeskern.likelihoods.base import Moments
+from bayeskern.linalg.factors import inverse_, solve_lower
 from bayeskern.linalg.marginal import log_marginal, noisy_cholesky
-from bayeskern.parameters import Parameter
 from bayeskern.training.lbfgs import lbfgs
 from bayeskern.training.run import Run
-from bayeskern.training.schedule import Recipe
+from bayeskern.training.schedule import Schedule
+
+MAX_ROWS = 20_000  # three matrices of this size take 10 GB
+MAX_LEAVE_ONE_OUT_ROWS = 8192
 
 
 class ExactGP(ShallowModel):
-    likelihood: Gaussian
-    recipe = Recipe(rate=0.1, window=50, tolerance=1e-3)
-    splits_rows = False
+    """The model of the `Exact` engine. A subclass may replace `log_density` and `process` with estimates.
 
-    def _generate(self, x: Tensor, y: Tensor | None, scale: float) -> None:
-        if scale != 1:
+    Parameters
+    ----------
+    task : Task
+        Its likelihood must be Gaussian.
+
+    Examples
+    --------
+    >>> isinstance(bk.GPRegressor().fit([[0], [1], [2]], [0.0, 0.8, 0.9]).model_, bk.engines.ExactGP)
+    True
+    """
+
+    schedule, batch_size = Schedule(rate=0.1, window=50, tolerance=1e-3), None
+
+    def generate(self, x: Tensor, y: Targets, rows: int) -> None:
+        if rows != len(x):
             raise ValueError("The exact likelihood does not split into minibatches; use inference='sparse'.")
-        y, noise = self.likelihood.targets_and_noise(x, y)
-        pyro.sample("y", self._joint(self._prior_weights(), x, noise), obs=y)
+        pyro.sample("y", Marginal(self, x, y.known), obs=y.values)
 
-    def _approximate(self) -> None:
-        self._guide_weights()
+    def log_marginal_likelihood(self, x: Tensor, y: Targets) -> Tensor:
+        first, *others = (self.log_density(x, noise, residual) for noise, residual in self.columns(x, y))
+        return sum(others, first) - self.log_stretch(len(x)) if others else first
 
-    def log_marginal(self, weights: Tensor, x: Tensor, y: Tensor) -> Tensor:
-        y, noise = self.likelihood.targets_and_noise(x, y)
-        return self._joint(weights, x, noise).log_prob(y)
+    def log_density(self, x: Tensor, noise: Tensor, residual: Tensor) -> Tensor:
+        """log N(`residual` | 0, k(`x`, `x`) + `noise`), for one target column."""
+        return log_marginal(self.kernel, x, noise, residual[:, None])
 
-    def columns(self, weights: Tensor, x: Tensor, y: Tensor) -> list[tuple[Any, Tensor]]:
-        """Each target column's marginal and values, in the units of f."""
-        y, noise = self.likelihood.targets_and_noise(x, y)
-        joint = self._joint(weights, x, noise)
-        return joint.paired_with(y) if isinstance(joint, Columns) else [(joint, y)]
+    def log_stretch(self, rows: int) -> Any:
+        """The log Jacobian from the units of f to those of the targets, for so many `rows`."""
+        return 0.0 if (scales := self.likelihood._scales) is None else rows * scales.log().sum()
 
-    def predictor(self, weights: Tensor, x: Tensor, y: Tensor) -> Predictor | SeparatePredictors:
-        parts = [Predictor(marginal.conditional(values)) for marginal, values in self.columns(weights, x, y)]
-        return parts[0] if len(parts) == 1 else SeparatePredictors(parts)
+    def columns(self, x: Tensor, y: Targets) -> list[Moments]:
+        """For each column of `y`, the noise variances and the residuals from the mean, in f's units."""
+        noise, values = self.likelihood.noise(**y.known), y.columns
+        if (scales := self.likelihood._scales) is not None:
+            noise, values = noise / scales.square(), values / scales
+        return list(zip(noise.expand_as(values).mT, (values - self.mean(x)).mT, strict=True))
 
-    def leave_one_out(self, x: Tensor, y: Tensor) -> Moments:
-        """The moments of f at each training row, given the others (Rasmussen & Williams 2006, 5.12)."""
-        [(marginal, values)] = self.columns(self.weight_draws(1)[0], x, y)
-        inverse = inverse_(noisy_cholesky(marginal.kernel, x, marginal.noise)[0])
+    def leave_one_out(self, x: Tensor, y: Targets) -> Moments | None:
+        """Rasmussen & Williams (2006), equation 5.12."""
+        if len(x) > MAX_LEAVE_ONE_OUT_ROWS or y.columns.shape[1] > 1:
+            return None
+        [(noise, residual)] = self.columns(x, y)
+        inverse = inverse_(noisy_cholesky(self.kernel, x, noise)[0])
         total = 1 / inverse.diagonal()
-        mean = values - total * (inverse @ (values - marginal.loc))
-        return mean[:, None], (total - marginal.noise).clamp_min(0)[:, None]
+        return y.columns - (total * (inverse @ residual))[:, None], (total - noise).clamp_min(0)[:, None]
 
-    def _joint(self, weights: Tensor, x: Tensor, noise: Tensor) -> "Marginal | Columns":
-        kernel, mean = self.kernel._with_weights(map(Parameter._bound_to, weights)), self.mean(x)
-        if (scales := self.likelihood.scales) is None:
-            return self._marginal(kernel, x, mean[:, 0], noise)
-        pairs = zip(mean.mT, (noise / scales.square()).mT, strict=True)
-        return Columns([self._marginal(kernel, x, loc, own.squeeze(0)) for loc, own in pairs], scales)
+    def _basis(self, x: Tensor) -> Points:
+        return Points.at(self.kernel, x)
 
-    def _marginal(self, kernel: Kernel, x: Tensor, loc: Tensor, noise: Tensor) -> "Marginal":
-        return Marginal(kernel, x, loc, noise)
-
-    def _optimise(self, x: Tensor, y: Tensor, run: Run, batch_size: int | None) -> None:
-        if self.weight_posterior is None and not run.is_guarded:
-            lbfgs(self, x, y, run)
-        else:
-            super()._optimise(x, y, run, len(x))
-
-    def posterior(self, x: Tensor, y: Tensor) -> ShallowPosterior:
-        return ShallowPosterior(self, Points.at(self.kernel, x), x, y)
+    def _conditional(self, x: Tensor, y: Targets) -> Conditional | Columnwise:
+        parts = []
+        for noise, residual in self.columns(x, y):
+            factor, jitter = noisy_cholesky(self.kernel, x, noise)
+            parts.append(Conditional(factor, solve_lower(factor, residual[:, None]).mT, jitter=jitter))
+        return parts[0] if len(parts) == 1 else Columnwise(parts)
 
 
 class Marginal(TorchDistribution):
-    """N(loc, k(x, x) + noise), with the closed-form gradient of its log density."""
+    """All the targets of an exact GP, as one event."""
 
     arg_constraints: ClassVar[dict[str, Any]] = {}
-    support = constraints.real_vector
 
-    def __init__(self, kernel: Kernel, x: Tensor, loc: Tensor, noise: Tensor) -> None:
-        self.kernel, self.x, self.loc, self.noise = kernel, x, loc, noise
-        super().__init__(event_shape=loc.shape)
+    def __init__(self, gp: ExactGP, x: Tensor, known: dict[str, Tensor]) -> None:
+        self.gp, self.x, self.known, columns = gp, x, known, gp.likelihood._columns
+        super().__init__(event_shape=torch.Size([len(x), *[columns] * (columns > 1)]))
+
+    @property
+    def support(self) -> Any:
+        return constraints.independent(constraints.real, len(self.event_shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
         if self._validate_args:
             self._validate_sample(value)
-        return log_marginal(self.kernel, self.x, self.noise, (value - self.loc)[:, None])
+        return self.gp.log_marginal_likelihood(self.x, Targets(value, self.known))
 
-    def conditional(self, value: Tensor) -> Conditional:
-        factor, jitter = noisy_cholesky(self.kernel, self.x, self.noise)
-        return Conditional(factor, solve_lower(factor, (value - self.loc)[:, None]).mT, jitter=jitter)
-
+    @torch.no_grad()
     def sample(self, sample_shape: Any = ()) -> Tensor:
-        factor, _ = noisy_cholesky(self.kernel, self.x, self.noise)
-        noise = torch.randn(*sample_shape, len(self.x), dtype=factor.dtype, device=factor.device)
-        return self.loc.detach() + noise @ factor.mT
+        gp, x, columns = self.gp, self.x, []
+        for noise, less_mean in gp.columns(x, Targets(x.new_zeros(self.event_shape), self.known)):
+            factor, _ = noisy_cholesky(gp.kernel, x, noise)
+            columns.append(x.new_empty(*sample_shape, len(x)).normal_() @ factor.mT - less_mean)
+        return gp.likelihood._in_units(torch.stack(columns, -1)).squeeze(-1)
 
 
-class Columns(TorchDistribution):
-    """Independent target columns, each a multiple of its marginal."""
+@documented
+class Exact(Variational):
+    """The exact GP, for Gaussian noise. L-BFGS fits it, unless the loss is random or a setting asks for SVI.
 
-    arg_constraints: ClassVar[dict[str, Any]] = {}
-    support = constraints.independent(constraints.real, 2)
+    Examples
+    --------
+    >>> model = bk.GPRegressor(inference=bk.engines.Exact()).fit([[0], [1], [2]], [0.0, 0.8, 0.9])
+    """
 
-    def __init__(self, marginals: list[Marginal], scales: Tensor) -> None:
-        self.marginals, self.scales = marginals, scales
-        super().__init__(event_shape=torch.Size([len(marginals[0].x), len(marginals)]))
+    def check(self, task: Task) -> None:
+        task.require_gaussian_noise(self)
+        if task.exact_size > MAX_ROWS:
+            raise ValueError(
+                f"inference='exact' takes at most {int(MAX_ROWS * task.rows / task.exact_size):,} rows; "
+                f"X has {task.rows:,}. Use 'sparse', or 'iterative' for the same model without its matrix."
+            )
 
-    def paired_with(self, value: Tensor) -> list[tuple[Any, Tensor]]:
-        return list(zip(self.marginals, (value / self.scales).mT, strict=True))
+    def build(self, task: Task) -> Model:
+        return ExactGP(task)
 
-    def log_prob(self, value: Tensor) -> Tensor:
-        if self._validate_args:
-            self._validate_sample(value)
-        densities = [marginal.log_prob(column) for marginal, column in self.paired_with(value)]
-        return (torch.stack(densities) - len(value) * self.scales.log()).sum()
-
-    def sample(self, sample_shape: Any = ()) -> Tensor:
-        return self.scales * torch.stack([marginal.sample(sample_shape) for marginal in self.marginals], -1)
+    def optimise(self, model: Model, x: Tensor, y: Targets, run: Run) -> None:
+        if model.weight_posterior or run.is_guarded or self.guide or self.optimizer or self.loss:
+            super().optimise(model, x, y, run)
+        else:
+            lbfgs(model, x, y, run)

@@ -5,6 +5,8 @@ that are learned for the group. So the data decide how far columns may differ, o
 """
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import pyro
 import pyro.distributions as dist
@@ -22,7 +24,7 @@ FIRST_DEVIATION = 0.1
 
 
 class Hierarchy(nn.Module):
-    """The posterior's means are the parameters' own `raw`. Each method gives what to bind in their place."""
+    """The posterior's means are the parameters' own `raw`. `Bindings` say what takes their place."""
 
     groups: Tensor
     is_shifted: Tensor
@@ -40,14 +42,16 @@ class Hierarchy(nn.Module):
         self.spreads = Parameter([1.0] * len(learned), prior=dist.LogNormal(0.25, 0.5))  # its mode is 1
         self.log_scale = nn.Parameter(torch.full(self.groups.shape, math.log(FIRST_DEVIATION)).double())
 
-    def model(self, kernel: Kernel) -> Bindings:
+    def model(self, kernel: Kernel, sample: Callable[[str, Any], Tensor]) -> Bindings:
         centres, spreads = self.centres.value * self.is_shifted, self.spreads.value
         prior = dist.Normal(centres[self.groups], spreads[self.groups])
-        return _bindings(kernel, pyro.sample(SITE, prior.to_event(1)))
+        return _bindings(kernel, sample(SITE, prior.to_event(1)))
 
-    def guide(self, kernel: Kernel) -> Bindings:
-        q = dist.Normal(_means(kernel), self.log_scale.exp())
-        return _bindings(kernel, pyro.sample(SITE, q.to_event(1)))
+    def guide(self, kernel: Kernel) -> dict[str, Tensor]:
+        return {SITE: pyro.sample(SITE, dist.Normal(_means(kernel), self.log_scale.exp()).to_event(1))}
+
+    def centre_on(self, samples: dict[str, Tensor], kernel: Kernel) -> None:
+        torch.nn.utils.vector_to_parameters(samples[SITE].mean(0), [p.raw for p in _learned(kernel)])  # type: ignore[misc]
 
     def draws(self, kernel: Kernel, count: int) -> list[Bindings]:
         """An even number, in opposite pairs, and always the same."""

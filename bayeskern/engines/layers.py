@@ -1,11 +1,14 @@
 """What the later layers of a deep GP are given: a kernel of their own, and the table's numeric columns."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from bayeskern.binding import bind
+from bayeskern.data.table import Column
+from bayeskern.engines import limits
 from bayeskern.kernels.base import Kernel, encodes
 from bayeskern.kernels.composition import later_layer
 from bayeskern.kernels.dot_product import Linear
@@ -13,7 +16,56 @@ from bayeskern.kernels.sum import Sum
 from bayeskern.linalg.geometry import spread
 from bayeskern.workers import team
 
-PREDICTION_DRAWS = 64
+
+class Layers:
+    """A deep GP's kernels, without their starting values: a later layer's depend on the earlier layers.
+
+    Later layers read the last one's outputs, and then what `passed_on(x)` gives.
+    """
+
+    def __init__(self, first: Sum, later: Sequence[Sum], widths: list[int], x: Tensor) -> None:
+        """Without `later` kernels, each layer has a copy of the first."""
+        self.widths, self.widest = (
+            widths,
+            limits.require_room("hidden", max(widths, default=1), limits.MAX_WIDTH),
+        )
+        self.passed_on, self._are_copies = PassedInputs(first, x), not later
+        if later and len(later) != len(widths):
+            raise ValueError(
+                f"hidden={tuple(widths)} makes {len(widths) + 1} layers, but there are {len(later) + 1} "
+                "kernels. Give one kernel, or one for each layer."
+            )
+        columns = [tuple(map(Column, range(width + len(self.passed_on.positions)))) for width in widths]
+        own = [kernel._resolved(read).eval() for kernel, read in zip(later, columns, strict=False)]
+        self._kernels: list[Any] = [first, *(own or (_later_kernel(first) for _ in widths))]
+
+    def kernel(self, depth: int, inputs: Tensor, variance: float) -> Sum:
+        """This layer's, started on these inputs."""
+        try:
+            return self._kernels[depth].to(inputs.device)._initialised_at(inputs, variance)
+        except RuntimeError as error:
+            if not depth:
+                raise
+            cure = (
+                "Give a list with a kernel for each layer."
+                if self._are_copies
+                else "Build it for that width."
+            )
+            raise ValueError(
+                f"The kernel of layer {depth + 1} cannot read its {inputs.shape[1]} inputs, which are "
+                f"the last layer's outputs and then the table's numeric columns. {cure}"
+            ) from error
+
+
+def sampled(mean: Tensor, variance: Tensor) -> Tensor:
+    """Independent normal values for the rows of a batch, the same however processes share it.
+
+    Parameters
+    ----------
+    mean, variance : tensors of shape (rows, outputs)
+        The variance may be zero, as when every ReLU of a row is off.
+    """
+    return mean.addcmul((variance + 1e-12).sqrt(), team().noise_like(mean))
 
 
 class PassedInputs(nn.Module):
@@ -35,14 +87,9 @@ class PassedInputs(nn.Module):
         return (x.gather(1, self.positions.expand(len(x), -1)) - self.centre) / self.scale
 
 
-def later_kernel(kernel: Sum) -> Any:
+def _later_kernel(kernel: Sum) -> Any:
     """Hidden values are never codes, so `Linear` stands in for a kernel that reads codes or objects."""
     layer = later_layer(kernel)
     kernels = [module for module in layer.modules() if isinstance(module, Kernel)]
     leaves = [k for k in kernels if encodes(k) or (k.discrete and any(k._column_use([0])))]
     return bind(layer, ((leaf, Linear()) for leaf in leaves))
-
-
-def sampled(mean: Tensor, variance: Tensor) -> Tensor:
-    """Independent draws. The variance may be zero, as when every ReLU of a row is off."""
-    return mean.addcmul((variance + 1e-12).sqrt(), team().noise_like(mean))

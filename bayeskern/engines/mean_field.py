@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from torch.distributions import register_kl
 from torch.nn.functional import linear
 
+from bayeskern.engines.sites import StandardNormal
+
 START_LOG_SCALE = -4.0
 
 
@@ -37,9 +39,7 @@ class MeanField(nn.Module):
         return self.max_scale * self.scale_logit.sigmoid()
 
     def model(self, name: str) -> Tensor:
-        return pyro.sample(
-            name, _Standard(dist.Normal(torch.zeros_like(self.loc), torch.ones_like(self.loc)), 1)
-        )
+        return pyro.sample(name, StandardNormal(self.loc))
 
     def guide(self, name: str) -> None:
         q = _Approximation(self.loc, self.scale, self.noise)
@@ -70,10 +70,6 @@ class ProductMoments(torch.autograd.Function):
         return of_phi, (of_mean.mT @ phi).mT, (of_variance.mT @ squared).mT
 
 
-class _Standard(dist.Independent):
-    pass
-
-
 class _Approximation(dist.Independent):
     def __init__(self, loc: Tensor, scale: Tensor, noise: Tensor | None) -> None:
         super().__init__(dist.Normal(loc, scale), 1)
@@ -99,7 +95,7 @@ class Divergence(torch.autograd.Function):
         return upstream * loc, upstream * (scale - scale.reciprocal())
 
 
-@register_kl(_Approximation, _Standard)
+@register_kl(_Approximation, StandardNormal)
 def _divergence_from_standard(q: Any, p: Any) -> Tensor:
     return Divergence.apply(q.loc, q.scale)
 

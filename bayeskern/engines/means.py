@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from bayeskern import checks
 from bayeskern.data.table import Column
 from bayeskern.kernels.warp import apply_to_rows, require_row_by_row
 from bayeskern.likelihoods import Likelihood
@@ -51,11 +52,13 @@ class ModuleMean(nn.Module):
                 )
 
 
-def make_mean(mean: Any, likelihood: Likelihood) -> nn.Module:
+def make_mean(mean: Any, likelihood: Likelihood, x: Tensor, columns: Sequence[Column]) -> nn.Module:
     if isinstance(mean, nn.Module):
-        return ModuleMean(mean, likelihood.scales)
-    if mean == "zero":
-        return ConstantMean(fixed(torch.zeros(likelihood.n_outputs)))
+        module = ModuleMean(mean, likelihood._scales).to(x.device).eval()
+        module.check(x, columns)
+        return module
+    if checks.choice("mean (a torch module works too)", mean, ["constant", "zero"]) == "zero":
+        return ConstantMean(fixed(torch.zeros(likelihood._outputs)))
     constant = Parameter.of(None, "mean", constraint="real")
-    constant.start_at(likelihood.baseline, unit=likelihood.unit)
+    constant.start_at(likelihood._baseline, unit=likelihood._unit)
     return ConstantMean(constant)

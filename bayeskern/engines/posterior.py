@@ -1,86 +1,126 @@
-"""A fitted model's latent function: an equal mixture of Gaussian processes, one for each stored draw."""
+"""A fitted model's latent function: an equal mixture of Gaussian processes, one for each posterior draw."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import copy
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from bayeskern.binding import without_caches
+from bayeskern.binding import bind, shallow_copy, without_caches
 from bayeskern.data.table import Column
+from bayeskern.data.targets import Targets
+from bayeskern.engines.calibration import Calibration
+from bayeskern.engines.model import Model
+from bayeskern.engines.process import Process
 from bayeskern.kernels.encoded import including
 from bayeskern.kernels.reading import device_of
+from bayeskern.likelihoods.base import Likelihood, Moments
+from bayeskern.parameters import Parameter
 
-Moments = tuple[Tensor, Tensor]
+# Each draw holds matrices. The larger the table, the less the draws differ, and the fewer are needed.
+WEIGHT_BUDGET, FEWEST_DRAWS = 2**25, 8  # values in all, which take about 400 MB
+HIERARCHY_BUDGET, MOST_PAIRS = 2**22, 8  # where each draw evaluates the kernels afresh
 
 
 class Posterior:
     """It runs no Pyro code and draws no random numbers, so any thread may use it at any time."""
 
-    def __init__(self, model: Any) -> None:
-        self.model = model
+    def __init__(self, model: Model, x: Tensor, y: Targets) -> None:
+        """Users may train `model` further, so predictions come from a copy."""
+        self.model, self.x, self.y = copy.deepcopy(model).requires_grad_(False), x, y
+        self.calibration = Calibration()
+        if not (model.samples or model.hierarchy):
+            for parameter in self.model.modules():
+                if isinstance(parameter, Parameter):
+                    parameter.freeze()  # so that a prediction need not work out its value
 
     @cached_property
-    def draws(self) -> list[Any]:
-        """Large, and so rebuilt from the model instead of being pickled."""
-        with torch.no_grad():
-            return self._build_draws()
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def parts(self) -> list[tuple[Model, Process]]:
+        """Large, and so rebuilt from the model instead of being saved."""
+        draws = [shallow_copy(model) for model in _bound_draws(self.model, len(self.x))]
+        for number, model in enumerate(draws):
+            model.draw = model.draw._replace(number=number, out_of=len(draws))
+        return self.model._processes(draws, self.x, self.y)
+
+    @cached_property
+    def likelihoods(self) -> list[tuple[Likelihood, slice]]:
+        """Each with the draws that share it. There are several only if its own parameters were sampled."""
+        groups, start = [], 0
+        for likelihood, parts in groupby(self.parts, lambda part: part[0].likelihood):
+            groups.append((likelihood, slice(start, start := start + sum(f.draws for _, f in parts))))
+        return groups
 
     @cached_property
     def device(self) -> torch.device:
         return device_of(self.model)
 
     @property
-    def width(self) -> int:
-        """About how many values each new row needs while it is predicted."""
-        return 1024
+    def draws(self) -> int:
+        return self.likelihoods[-1][1].stop
 
-    def _build_draws(self) -> list[Any]:
-        raise NotImplementedError
+    @property
+    def width(self) -> int:
+        return self.parts[0][1].width
+
+    def report(self) -> dict[str, Any]:
+        reports = [{"jitter": 0.0} | process.report() for _, process in self.parts]
+        return {key: max(report[key] for report in reports) for key in reports[0]}
 
     def including(self, columns: Sequence[Column]) -> "Posterior":
         """The same posterior, for a new table whose objects its kernels have yet to encode."""
-        model = including(self.model, columns)
-        return self if model is self.model else type(self)(model)
-
-    @property
-    def jitter(self) -> float:
-        return 0.0
-
-    @property
-    def solver_report(self) -> dict[str, float]:
-        """What an iterative solver adds to the fit's report."""
-        return {}
-
-    def noise(self, means: Tensor, known: Tensor | None = None) -> Tensor:
-        """The noise of new rows, for every prediction. It broadcasts to `means`, from `marginals`."""
-        return self.model.likelihood.predictive_noise(means, known)
-
-    def predictive(self, x: Tensor, known: Tensor | None = None) -> Any:
-        means, variances = self.marginals(x)
-        return self.model.likelihood.predictive(means, variances, self.noise(means, known))
+        if all(column.cells is None for column in columns) or including(self.model, columns) is self.model:
+            return self
+        models, processes = zip(*self.parts, strict=True)
+        twin, processes = copy.copy(self), including(nn.ModuleList(processes), columns)
+        for process in processes:
+            process.__dict__ = without_caches(process)
+        vars(twin)["parts"] = list(zip(models, processes, strict=True))
+        return twin
 
     def means(self, x: Tensor) -> Tensor:
-        """The means of `marginals`. An override spares the variances."""
-        return self.marginals(x)[0]
+        """Of shape (draws, rows, outputs)."""
+        return self.calibration.mean(_joined([f.means(x) + model.mean(x) for model, f in self.parts]))
 
     def marginals(self, x: Tensor) -> Moments:
-        """Means and variances of shape (draws, rows, outputs)."""
-        raise NotImplementedError
+        means, variances = zip(*(f.marginals(x) for _, f in self.parts), strict=True)
+        with_prior = [mean + model.mean(x) for mean, (model, _) in zip(means, self.parts, strict=True)]
+        return self.calibration.mean(_joined(with_prior)), self.calibration.variance(_joined(variances))
 
     def components(self, x: Tensor) -> list[Moments]:
         """The same for each term of the kernel, without the prior mean."""
-        raise NotImplementedError
+        terms = (
+            zip(*term, strict=True) for term in zip(*(f.components(x) for _, f in self.parts), strict=True)
+        )
+        return [(self.calibration.mean(_joined(means)), _joined(variances)) for means, variances in terms]
 
     def joint(self, x: Tensor) -> Iterator[Moments]:
         """Each draw's mean (rows, outputs) and covariance (outputs, rows, rows)."""
-        raise NotImplementedError
+        for model, process in self.parts:
+            for mean, covariance in process.joint(x):
+                yield self.calibration.mean(mean + model.mean(x)), self.calibration.covariance(covariance)
 
     def __getstate__(self) -> dict[str, Any]:
         return without_caches(self)
 
 
-def stacked(moments: Iterable[Moments]) -> Moments:
-    means, variances = zip(*moments, strict=True)
-    return torch.stack(means), torch.stack(variances)
+def _bound_draws(model: Model, rows: int) -> list[Model]:
+    outputs, size = model.likelihood._outputs, model.size(rows)
+    count = min(max(WEIGHT_BUDGET // ((1 + outputs) * size**2), FEWEST_DRAWS), model.most_draws)
+    if model.samples:
+        return model._at_samples(count)
+    if model.weight_posterior is None:
+        return [model]
+    if (hierarchy := model.hierarchy) is None:
+        return [model.at_weights(weights) for weights in model.weight_draws(count)]
+    count = 2 * min(max(HIERARCHY_BUDGET // (outputs * size**2), 1), MOST_PAIRS)
+    models = [bind(model, bindings) for bindings in hierarchy.draws(model.kernel, count)]
+    return [each.at_weights(each.weight_draws(count)[number]) for number, each in enumerate(models)]
+
+
+def _joined(parts: Sequence[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts))

@@ -1,91 +1,75 @@
-"""What exact and sparse GPs share: where a fit starts, and starts again."""
+"""What exact and sparse GPs share: f is conditioned on the M variables of a basis."""
 
-import copy
-import math
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from bayeskern.data.table import float_copy, spread_positions
-from bayeskern.engines.base import Model
-from bayeskern.parameters import Parameter
-from bayeskern.training.elbo import elbo
-from bayeskern.training.run import Run
-from bayeskern.training.svi import restore, snapshot
-from bayeskern.workers import team
-
-SHRINKAGES = (4, 16, 64, 256)
-TRIAL_ROWS = 4096
-MARGIN = 5.0  # nats; more than one draw of the kernel weights can explain
-LONGEST = 4.0  # in a warm start, the log of a lengthscale's largest multiple of its first guess
-FAINTEST = 0.01  # and the least variance of a term, over the noise's
+from bayeskern.data.targets import Targets
+from bayeskern.engines.basis import Basis
+from bayeskern.engines.model import Model
+from bayeskern.engines.process import Process, stacked
+from bayeskern.kernels.sum import weighted_sum
+from bayeskern.likelihoods.base import Moments
 
 
 class ShallowModel(Model):
-    """Once converged, it fits again if shorter lengthscales, untrained, already do better."""
+    def process(self, x: Tensor, y: Targets) -> Process:
+        return ShallowProcess(self._basis(x), [(self.kernel.weights.unbind(), self._conditional(x, y))])
 
-    def fit(self, x: Tensor, y: Tensor, run: Run, batch_size: int | None) -> None:
-        start = snapshot(self)
-        self._optimise(x, y, run, batch_size)
-        may_restart = run.stopped_by == "convergence" and run.spent < 0.5 and not run.is_guarded
-        if may_restart and self._take_shorter_start(start, x, y, run):
-            run.stopped_by = None
-            self._optimise(x, y, run, batch_size)
+    def _processes(self, draws: list[Any], x: Tensor, y: Targets) -> list[tuple[Any, Process]]:
+        """Draws that differ in their weights alone share one basis."""
+        parts: list[Any] = super()._processes(draws, x, y)
+        if self.samples or self.hierarchy or not isinstance(first := parts[0][1], ShallowProcess):
+            return parts
+        return [(draws[0], ShallowProcess(first.basis, [f.conditionals[0] for _, f in parts]))]
 
-    @torch.no_grad()
-    def revive(self, x: Tensor) -> None:
-        """Bring columns and terms that a fit has switched off back to where they have a gradient."""
-        for raw in self._guessed_lengthscales():
-            raw.clamp_(max=LONGEST)
-        noise = self.likelihood.latent_noise
-        for weight, diagonal in zip(
-            self.kernel._weight_parameters, self.kernel._mean_diagonals(x), strict=True
-        ):
-            if weight.raw is not None and weight.prior is None and (variance := weight.value * diagonal) > 0:
-                weight.raw.add_((FAINTEST * noise / variance).log().clamp_min(0))
+    def _basis(self, x: Tensor) -> Basis:
+        raise NotImplementedError
 
-    def _guessed_lengthscales(self) -> list[Tensor]:
-        guesses = [m.raw for m in self.modules() if isinstance(m, Parameter) and m.upper_guess]
-        return [raw for raw in guesses if raw is not None]
-
-    def _optimise(self, x: Tensor, y: Tensor, run: Run, batch_size: int | None) -> None:
-        super().fit(x, y, run, batch_size)
-
-    def _trial_loss(self, x: Tensor, y: Tensor) -> float:
-        return team().agreed(float(elbo(self, x, y, len(x)).loss()))
-
-    @torch.no_grad()
-    def _take_shorter_start(self, start: list[Tensor], x: Tensor, y: Tensor, run: Run) -> bool:
-        if not (raws := self._guessed_lengthscales()):
-            return False
-        x, y = _trial_rows(x, y)
-        best = converged = snapshot(self)
-        with run.interruptible():
-            lowest = self._trial_loss(x, y) - MARGIN
-            for shrinkage in SHRINKAGES:
-                restore(self, start)
-                for raw in raws:
-                    raw -= math.log(shrinkage)
-                if (loss := self._trial_loss(x, y)) < lowest:
-                    best, lowest = snapshot(self), loss
-        best = converged if run.is_interrupted else best
-        restore(self, best)
-        return best is not converged
+    def _conditional(self, x: Tensor, y: Targets) -> Any:
+        raise NotImplementedError
 
 
-@torch.no_grad()
-def better_start(models: list[ShallowModel], x: Tensor, y: Tensor) -> ShallowModel:
-    """The model with the lowest loss on some rows, all under the same random draws."""
-    x, y = _trial_rows(x, y)
+class ShallowProcess(Process):
+    """A `Conditional` for each draw of the kernel weights. The terms are evaluated once for all of them."""
 
-    def loss(model: ShallowModel) -> float:
-        with torch.random.fork_rng([x.device] if x.is_cuda else []):
-            return copy.deepcopy(model)._trial_loss(x, y)
+    def __init__(self, basis: Basis, conditionals: list[tuple[tuple[Tensor, ...], Any]]) -> None:
+        super().__init__()
+        self.basis, self.conditionals = basis, conditionals
+        self.weights = torch.stack([torch.stack(weights) for weights, _ in conditionals])
+        self.draws, self.width = len(conditionals), basis.size * self.weights.shape[1]
 
-    return min(models, key=loss)
+    def means(self, x: Tensor) -> Tensor:
+        """Each term meets the coefficients of all draws in one product."""
+        alphas = torch.stack([conditional.alpha for _, conditional in self.conditionals], 1).flatten(1)
+        terms = ((Kfu @ alphas).view(len(x), self.draws, -1) for Kfu in self._terms(x)[0])
+        return weighted_sum(self.weights.mT[..., None], terms).transpose(0, 1)
 
+    def marginals(self, x: Tensor) -> Moments:
+        Kfu, variances = self._terms(x)
+        return stacked(
+            q.moments(weighted_sum(w, Kfu), weighted_sum(w, variances)) for w, q in self.conditionals
+        )
 
-def _trial_rows(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    some = spread_positions(len(x), TRIAL_ROWS, np.random.default_rng(int(torch.randint(2**62, ()))))
-    return float_copy(x[some]), y[some]
+    def components(self, x: Tensor) -> list[Moments]:
+        return [
+            stacked(q.moments(w[k] * Kfu, w[k] * variance) for w, q in self.conditionals)
+            for k, (Kfu, variance) in enumerate(zip(*self._terms(x), strict=True))
+        ]
+
+    def joint(self, x: Tensor) -> Iterator[Moments]:
+        Kfu, Kff = self._terms(x)[0], self.basis.Kff(x)
+        return (q.joint(weighted_sum(w, Kfu), weighted_sum(w, Kff)) for w, q in self.conditionals)
+
+    def report(self) -> dict[str, Any]:
+        return {"jitter": max(conditional.jitter for _, conditional in self.conditionals)}
+
+    def _terms(self, x: Tensor) -> Any:
+        return self.basis.Kfu_and_variance(x) if x.requires_grad else self._prepared(x)
+
+    @cached_property
+    def _prepared(self) -> Callable[[Tensor], Any]:
+        return self.basis.prepared()

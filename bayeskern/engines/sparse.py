@@ -1,117 +1,157 @@
-"""The sparse variational GP, on inducing points or random features."""
+"""The sparse variational GP (Hensman et al. 2013), on inducing points or random features."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, Self
 
+import pyro
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from bayeskern.data.targets import Targets
 from bayeskern.engines.basis import Basis
-from bayeskern.engines.conditional import Predictor
-from bayeskern.engines.evidence import Batch, Evidence, PriorRows, Update
-from bayeskern.engines.posterior import Moments
+from bayeskern.engines.conditional import Conditional
 from bayeskern.engines.shallow import ShallowModel
-from bayeskern.engines.shallow_posterior import ShallowPosterior
-from bayeskern.engines.weights import WeightPosterior
-from bayeskern.kernels.sum import Sum, weighted_sum
-from bayeskern.likelihoods import Likelihood
-from bayeskern.linalg.cholesky import RIDGE, ridged_cholesky
+from bayeskern.engines.sites import Batch, SitePosterior, Sites, StandardNormal, marginals, slopes
+from bayeskern.engines.task import Task
+from bayeskern.kernels.sum import weighted_sum
+from bayeskern.likelihoods import Gaussian
+from bayeskern.likelihoods.base import Moments
+from bayeskern.linalg.factors import RIDGE, ridged_cholesky, solve_lower
 from bayeskern.training.batches import rows_in_time, standing_for_all
-from bayeskern.training.isolation import is_isolated
 from bayeskern.training.run import Run
-from bayeskern.training.schedule import Recipe
+from bayeskern.training.schedule import Schedule
+
+START_ROWS, START_PASSES, TRIAL_PASSES = 4096, 3, 6
+CLOSING_ROWS = 20_000  # the closing passes see about so many rows in all
+UNTRAINED_PASSES, MOST_PASSES = 10, 30
 
 
 class SparseGP(ShallowModel):
-    batch_size = 1024
+    """The model of the `Sparse` engine. A subclass may replace `Kuu` and `covariances`.
 
-    def __init__(
-        self,
-        kernel: Sum,
-        likelihood: Likelihood,
-        mean: nn.Module,
-        weight_posterior: WeightPosterior | None,
-        basis: Basis,
-        dtype: torch.dtype,
-    ) -> None:
-        super().__init__(kernel, likelihood, mean, weight_posterior)
-        self.basis, self.dtype = basis, dtype
-        self.recipe = Recipe(rate=0.08, window=25, tolerance=basis.tolerance * likelihood.slack)
-        self.evidence = Evidence(likelihood.n_outputs, basis.size, likelihood.unit)
+    Parameters
+    ----------
+    task : Task
+    basis : torch.nn.Module
+        The inducing variables u, as `task.inducing_points` gives them.
 
-    def _generate(self, x: Tensor, y: Tensor | None, scale: float) -> Update | None:
-        own, rows = self._prior(self._prior_weights(), x, self.dtype if is_isolated() else torch.float64)
-        mean, variance, update = self.evidence.model(
-            "whitened_values", own, rows, self.likelihood, self.dtype
-        )
-        self._observe(x, y, mean, variance, scale)
-        return update
+    Attributes
+    ----------
+    site : str
+        The name of the sample site of the whitened values v, where u = Lv and LLᵀ = Kuu.
 
-    def _approximate(self) -> None:
-        weights = self._guide_weights()
-        self.evidence.guide("whitened_values", lambda: self._own(weights()))
+    Examples
+    --------
+    >>> model = bk.GPClassifier(max_steps=5).fit([[0], [1], [2]], ["a", "a", "b"])
+    >>> isinstance(model.model_, bk.engines.SparseGP)
+    True
+    """
 
-    def predictor(self, weights: Tensor) -> Predictor:
-        factor = ridged_cholesky(self._own(weights))
+    batch_size: int = 1024
+    site = "whitened_values"
+
+    def __init__(self, task: Task, basis: Basis) -> None:
+        super().__init__(task)
+        self.basis, self.dtype = basis, task.dtype
+        self.sites = Sites(task.outputs, basis.size, task.likelihood._unit)
+
+    @property
+    def schedule(self) -> Schedule:  # type: ignore[override]
+        return Schedule(tolerance=self.basis.tolerance * self.likelihood.slack)
+
+    def generate(self, x: Tensor, y: Targets, rows: int, *given: Any) -> None:
+        """With the guide, this makes the ELBO: rows/len(x) Σᵢ E log p(yᵢ | fᵢ) − KL(q(v) ‖ N(0, I))."""
+        Kuu, Kfu, prior_variance = self.covariances(x, self.dtype, *given)
+        v = pyro.sample(self.site, StandardNormal(self.sites.shift))
+        mean, variance = marginals(v, Kuu, Kfu, prior_variance, self.dtype)
+        self.observe(x, y, rows, mean, variance)
+
+    def approximate(self, given: Callable[[], Self]) -> None:
+        q = SitePosterior(self.sites, lambda: given().Kuu(), self.likelihood.is_log_concave)
+        pyro.sample(self.site, q).drawn_from = q
+
+    def Kuu(self) -> Tensor:
+        """The prior covariance of u."""
+        return weighted_sum(self.kernel.weights, self.basis.Kuu())
+
+    def covariances(self, x: Tensor, dtype: torch.dtype, *given: Any) -> tuple[Tensor, Tensor, Tensor]:
+        """Kuu, Kfu and the prior variance of f at `x`. Kfu may be rounded to `dtype`.
+
+        A subclass with sites of its own passes their values to `generate`, and is `given` them here.
+        """
+        return self.basis.mixed(self.kernel.weights, x, dtype)
+
+    def begin(self, x: Tensor, y: Targets, run: Run) -> None:
+        with run.interruptible():
+            self.fit_sites(x, y, min(len(x), START_ROWS), START_PASSES, afresh=True)
+
+    def finish(self, x: Tensor, y: Targets, run: Run) -> None:
+        """Free q(u) of the minibatches' noise."""
+        rows, passes = self.closing_passes(len(x))
+        passes = passes if run.steps else max(passes, UNTRAINED_PASSES)
+        with run.interruptible():
+            self.fit_sites(x, y, rows_in_time(run, run.batch_size or self.batch_size, rows), passes)
+
+    def closing_passes(self, rows: int) -> tuple[int, int]:
+        """For a table of so many `rows`, the rows in each of `finish`'s passes, and the number of passes."""
+        return rows, min(max(CLOSING_ROWS // rows, 1), MOST_PASSES)
+
+    @torch.no_grad()
+    def fit_sites(self, x: Tensor, y: Targets, rows: int, passes: int, afresh: bool = False) -> None:
+        """Damped natural steps on so many `rows`. `afresh` says that q(u) may be far from them."""
+        model, likelihood = self.at_weights(), self.likelihood
+        steps = [(likelihood._expected_log_prob, 0.5)] * passes
+        if isinstance(likelihood, Gaussian):
+            steps = [(likelihood._expected_log_prob, 1.0)]
+        elif afresh and likelihood.pseudo_observations(y[:1].columns, **y[:1].known) is not None:
+            steps.insert(0, (likelihood._pseudo_log_prob, 1.0))
+
+        def batches(log_prob: Callable[..., Tensor]) -> Iterator[Batch]:
+            for some, targets, scale in standing_for_all(x, y, self.batch_size, rows):
+                _, Kfu, prior_variance = model.covariances(some, torch.float64)
+                yield Kfu, prior_variance, partial(_total, log_prob, targets, model.mean(some), scale)
+
+        for log_prob, rate in steps:
+            self.sites.fit(model.Kuu(), batches(log_prob), rate)
+
+    def conditional(self) -> Conditional:
+        """f given q(u), or given this draw's own values of u."""
+        factor = ridged_cholesky(self.Kuu())
         jitter = RIDGE / (1 + RIDGE) * float(factor.square().sum()) / len(factor)
-        return Predictor(self.evidence.conditional(factor)._replace(jitter=jitter))
+        if self.site in self.draw.values:
+            return Conditional(factor, self.draw.values[self.site], jitter=jitter)
+        return Conditional(factor, *self.sites.loc_and_root(factor), jitter=jitter)
 
-    def statistics(self, returned: Update) -> list[Tensor]:
-        return returned.statistics.sums
+    def size(self, rows: int) -> int:
+        return self.basis.size
 
-    def natural_step(self, returned: Update, pace: float, is_whole_table: bool) -> None:
-        rate = 0.5 if is_whole_table else 0.25
-        self.evidence.update(returned.q, returned.statistics, rate * pace**0.5)
-
-    def state(self) -> list[Tensor]:
-        return [*self.parameters(), self.evidence.precision]
-
-    def _optimise(self, x: Tensor, y: Tensor, run: Run, batch_size: int | None) -> None:
-        with run.interruptible():
-            self._condition(x, y, min(len(x), 4 * self.batch_size), passes=3, afresh=True)
-        super()._optimise(x, y, run, batch_size)
-        rows = rows_in_time(run, batch_size or self.batch_size, len(x))
-        with run.interruptible():
-            self._condition(x, y, rows, passes=min(max(20_000 // len(x), 1 if run.steps else 10), 30))
-
-    def _trial_loss(self, x: Tensor, y: Tensor) -> float:
-        self._condition(x, y, len(x), passes=6, afresh=True)
-        return super()._trial_loss(x, y)
-
-    def posterior(self, x: Tensor, y: Tensor) -> ShallowPosterior:
-        return ShallowPosterior(self, self.basis)
-
-    def leave_one_out(self, x: Tensor, y: Tensor) -> Moments:
-        """The moments of f at training rows, once q(u) is divided by each row's own Gaussian factor.
+    def leave_one_out(self, x: Tensor, y: Targets) -> Moments | None:
+        """q(u) is divided by each row's own Gaussian factor.
 
         At the optimum, that factor has the slope and the curvature of the row's expected log likelihood.
         """
-        weights = self.weight_draws(1)[0]
-        conditional, (_, rows) = self.predictor(weights).conditional, self._prior(weights, x, torch.float64)
-        projection = conditional.project(rows.cross)
-        mean, variance = conditional.moments(projection, rows.diagonal)
-        through_u = (projection @ conditional.root).square().sum(-1).mT  # type: ignore[operator]
-        y, noise = self.likelihood.targets_and_noise(x, y)
-        with torch.enable_grad():
-            moments = (rows.offset + mean).requires_grad_(), variance.clamp_min(1e-300).requires_grad_()
-            fit = self.likelihood.expected_log_prob(y, *moments, noise).sum()
-        slope, curvature = torch.autograd.grad(fit, moments)
+        q, (_, Kfu, prior_variance) = self.conditional(), self.covariances(x, torch.float64)
+        if q.root is None:
+            return None
+        mean, variance = q.moments(Kfu, prior_variance)
+        through_u = (solve_lower(q.factor, Kfu.mT).mT @ q.root).square().sum(-1).mT
+        fit = partial(_total, self.likelihood._expected_log_prob, y, self.mean(x), 1.0)
+        slope, curvature = slopes(fit, mean, variance.clamp_min(1e-300))
         without = through_u / (1 + 2 * curvature.clamp_max(0) * through_u).clamp_min(1e-6)
-        return rows.offset + mean - slope * without, variance + without - through_u
+        return self.mean(x) + mean - slope * without, variance + without - through_u
 
-    @torch.no_grad()
-    def _condition(self, x: Tensor, y: Tensor, rows: int, passes: int, afresh: bool = False) -> None:
-        """Fit q(u) to so many of these rows at the present parameters, free of minibatch noise."""
-        weights = self.weight_draws(1)[0]
+    def _basis(self, x: Tensor) -> Basis:
+        return self.basis
 
-        def batches() -> Iterator[Batch]:
-            for some, targets, scale in standing_for_all(x, y, self.batch_size, rows):
-                yield self._prior(weights, some, torch.float64)[1], some, targets, scale
+    def _conditional(self, x: Tensor, y: Targets) -> Conditional:
+        return self.conditional()
 
-        self.evidence.fit(self.likelihood, self._own(weights), batches, passes, afresh)
+    def _prepare_trial(self, x: Tensor, y: Targets) -> None:
+        self.fit_sites(x, y, len(x), TRIAL_PASSES, afresh=True)
 
-    def _own(self, weights: Tensor) -> Tensor:
-        return weighted_sum(weights, self.basis.own())
 
-    def _prior(self, weights: Tensor, x: Tensor, dtype: torch.dtype) -> tuple[Tensor, PriorRows]:
-        own, cross, diagonal = self.basis.mixed(weights, x, dtype)
-        return own, PriorRows(cross, diagonal, self.mean(x))
+def _total(
+    log_prob: Callable[..., Tensor], y: Targets, offset: Tensor, scale: float, mean: Tensor, variance: Tensor
+) -> Tensor:
+    return scale * log_prob(y, offset + mean, variance).sum()

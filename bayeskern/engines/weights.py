@@ -13,12 +13,15 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution, register_kl
+from torch.nn.functional import logsigmoid
 
+from bayeskern import checks
 from bayeskern.data.table import thinned
 from bayeskern.engines.hierarchy import Hierarchy
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.kernels.sum import Sum
 from bayeskern.linalg.geometry import divisor
+from bayeskern.priors import Prior
 
 
 class WeightPrior:
@@ -58,15 +61,24 @@ class Dirichlet(WeightPrior):
         return sites["total"][..., None] * sites.get("shares", 1.0)
 
 
-class LogNormal(WeightPrior):
-    """Independent log vₖ ~ Normal(−log p, 2)."""
+class Independent(WeightPrior):
+    """Each vₖ has the user's prior, or else log vₖ ~ Normal(−log p, 2)."""
+
+    def __init__(self, prior: Prior | None = None) -> None:
+        self.prior = prior
 
     def distributions(self, ones: Tensor) -> dict[str, Distribution]:
+        if self.prior is not None:
+            return {"variances": self.prior.over(ones)}
         return {"variances": dist.LogNormal(-math.log(len(ones)) * ones, 2 * ones).to_event(1)}
 
     def constrain(self, u: Tensor) -> dict[str, tuple[Tensor, Tensor]]:
-        log_variances = u - math.log(u.shape[-1])
-        return {"variances": (log_variances.exp(), log_variances.sum(-1))}
+        low, high = (0.0, math.inf) if self.prior is None else (self.prior.low, self.prior.high)
+        u = u - math.log(u.shape[-1])
+        if math.isinf(high):
+            return {"variances": (low + u.exp(), u.sum(-1))}
+        log_jacobian = math.log(high - low) + logsigmoid(u) + logsigmoid(-u)
+        return {"variances": (low + (high - low) * u.sigmoid(), log_jacobian.sum(-1))}
 
     def variances(self, **sites: Tensor) -> Tensor:
         return sites["variances"]
@@ -94,45 +106,60 @@ class Horseshoe(WeightPrior):
         return (sites["global_scale"][..., None] * sites["local_scales"]).square()
 
 
-PRIORS = {"dirichlet": Dirichlet, "lognormal": LogNormal, "horseshoe": Horseshoe}
+PRIORS = {"dirichlet": Dirichlet, "lognormal": Independent, "horseshoe": Horseshoe}
+
+
+def checked_prior(prior: Any, n_kernels: int) -> str | Prior:
+    if not isinstance(prior, Distribution):
+        return checks.choice("prior (a torch distribution works too)", prior, PRIORS)
+    if Prior.of(prior).low < 0 or prior.batch_shape not in ((), (1,), (n_kernels,)):
+        raise ValueError(
+            f"prior is on each kernel's variance over the target's, so it needs positive values, and one "
+            f"batch entry or {n_kernels}; got {prior!r}. Try LogNormal(0, 1) or Gamma(0.5, 1)."
+        )
+    return Prior.of(prior)
 
 
 class WeightPosterior(nn.Module):
     rows: Tensor
 
     def __init__(
-        self, prior: str, n_kernels: int, x: Tensor, variance: float, hierarchy: Hierarchy | None = None
+        self, prior: Any, n_kernels: int, x: Tensor, variance: float, hierarchy: Hierarchy | None = None
     ) -> None:
         """With a `hierarchy`, the kernel's own parameters have a posterior too."""
         super().__init__()
         self.hierarchy = hierarchy
-        self.prior, self.variance = PRIORS[prior](), variance
+        self.prior, self.variance = checked_prior(prior, n_kernels), variance
         self.register_buffer("rows", thinned(x, 4096).clone())
-        size = n_kernels + self.prior.extra_dimensions
+        size = n_kernels + self._prior.extra_dimensions
         self.loc = nn.Parameter(x.new_zeros(size))
         self.log_scale = nn.Parameter(x.new_full((size,), math.log(0.3)))
         self.coupling = nn.Parameter(x.new_zeros(size, size))
 
-    def model(self, kernel: Sum) -> Tensor:
-        distributions = self.prior.distributions(self.rows.new_ones(len(kernel.parts)))
-        return self._weights(kernel, {name: pyro.sample(name, fn) for name, fn in distributions.items()})
+    def model(self, kernel: Sum, sample: Callable[[str, Any], Tensor]) -> Tensor:
+        distributions = self._prior.distributions(self.rows.new_ones(len(kernel.parts)))
+        return self._weights(kernel, {name: sample(name, fn) for name, fn in distributions.items()})
 
-    def guide(self, kernel: Sum) -> Callable[[], Tensor]:
-        """Most callers need only the sites, so the weights come on demand."""
+    def guide(self, kernel: Sum) -> dict[str, Tensor]:
+        """The values of its sites, and of the hierarchy's."""
+        values = {} if self.hierarchy is None else self.hierarchy.guide(kernel)
         q = dist.MultivariateNormal(self.loc, scale_tril=self._scale_tril())
         u = pyro.sample("unconstrained_weights", q, infer={"is_auxiliary": True})
-        sites = {
+        return values | {
             name: pyro.sample(name, _Image(value, -log_jacobian, value.ndim))
-            for name, (value, log_jacobian) in self.prior.constrain(u).items()
+            for name, (value, log_jacobian) in self._prior.constrain(u).items()
         }
-        return lambda: self._weights(kernel, sites)
 
     def draws(self, kernel: Sum, count: int) -> Tensor:
         """`count` weight vectors spread evenly over the posterior, always the same; one is its centre."""
         half = Sampler("sobol", 0).normal(len(self.loc), max(1, count // 2)).T.to(self.loc.device)
         noise = torch.cat([half, -half]) / half.square().mean(0).sqrt() if count > 1 else 0 * half
-        sites = self.prior.constrain(self.loc + noise @ self._scale_tril().T)
+        sites = self._prior.constrain(self.loc + noise @ self._scale_tril().T)
         return self._weights(kernel, {name: value for name, (value, _) in sites.items()})
+
+    @property
+    def _prior(self) -> WeightPrior:
+        return PRIORS[self.prior]() if isinstance(self.prior, str) else Independent(self.prior)
 
     def _scale_tril(self) -> Tensor:
         below = self.coupling.tril(-1) / math.sqrt(len(self.loc))
@@ -140,7 +167,7 @@ class WeightPosterior(nn.Module):
 
     def _weights(self, kernel: Sum, sites: dict[str, Tensor]) -> Tensor:
         diagonals = kernel._mean_diagonals(self.rows)
-        return self.variance * self.prior.variances(**sites) / divisor(diagonals)
+        return self.variance * self._prior.variances(**sites) / divisor(diagonals)
 
 
 class _HalfCauchy(dist.HalfCauchy):

@@ -1,11 +1,13 @@
-"""A sparse GP's marginals and divergence, with their gradients in closed form.
+"""A sparse GP's marginals and KL divergence, with their gradients in closed form.
 
-With K = cov(u, u) = LLᵀ and u = Lv, the data give v the precision I + P, the covariance S and the mean m.
-For rows with projections A = cov(f, u) L⁻ᵀ, f has mean Am and variance var f − diag(A(I − S)Aᵀ). Let
+With Kuu = LLᵀ and u = Lv, the sites give v the shift h and the precision I + P, so the covariance S and the
+mean m = Sh. For rows with projections A = Kfu L⁻ᵀ, f has mean Am and variance var f − diag(A(I − S)Aᵀ). Let
 T = (I − S)L⁻¹ and β = L⁻ᵀm. If a loss has slopes a in the means, b in the variances and κ in the KL,
 
-    ∂/∂cov(f, u) = aβᵀ − 2 diag(b) AT
-    ∂/∂K = Tᵀ(AᵀbA + κI/2)T − Tᵀ(Aᵀa + κm)βᵀ + κββᵀ/2, up to symmetry.
+    ∂/∂Kfu = aβᵀ − 2 diag(b) AT
+    ∂/∂Kuu = Tᵀ(AᵀbA + κI/2)T − Tᵀ(Aᵀa + κm)βᵀ + κββᵀ/2, up to symmetry
+    ∂/∂h = S(Aᵀa + κm)
+    ∂/∂P = −(∂/∂h)mᵀ − S(AᵀbA − κP/2)S, up to symmetry.
 
 Aᵀa and AᵀbA are the natural gradient too. Autograd would need three times the products, and solves.
 """
@@ -16,95 +18,93 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from bayeskern.linalg.cholesky import RIDGE, invert_lower, ridged_cholesky
+from bayeskern.linalg.factors import RIDGE, invert_lower, ridged_cholesky
 
 
 class Whitened(NamedTuple):
-    """q(v) for each output. P, T and `whitening` are in the working precision."""
+    """q(v) for each output. P, S, T and `whitening` are in the working precision."""
 
     inverse_factor: Tensor
     whitening: Tensor  # L⁻¹ again
-    shift: Tensor
+    shift: Tensor  # h
     precision: Tensor  # P
-    loc: Tensor
+    loc: Tensor  # m
+    covariance: Tensor  # S
     gain: Tensor  # T
     divergence: Tensor
     least_variance: float
 
     @classmethod
+    @torch.no_grad()
     def of(cls, factor: Tensor, shift: Tensor, precision: Tensor, least_variance: float) -> "Whitened":
         total = precision.clone()
         total.diagonal(dim1=-2, dim2=-1).add_(1)
-        inverse_factor, root = invert_lower(factor), invert_lower(ridged_cholesky(total, ridge=0))
+        inverse, root = invert_lower(factor), invert_lower(ridged_cholesky(total, ridge=0))
         loc = ((shift.to(root.dtype)[:, None] @ root.mT) @ root)[:, 0].double()
-        covariance, whitening = root.mT @ root, inverse_factor.to(root.dtype)
+        covariance, whitening = root.mT @ root, inverse.to(root.dtype)
         variances, scales = (m.diagonal(dim1=-2, dim2=-1).double() for m in (covariance, root))
         divergence = ((variances + loc.square() - 1) / 2 - scales.log()).sum()
         gain = torch.baddbmm(whitening, covariance, whitening.expand_as(covariance), alpha=-1)
-        return cls(inverse_factor, whitening, shift, precision, loc, gain, divergence, least_variance)
+        return cls(inverse, whitening, shift, precision, loc, covariance, gain, divergence, least_variance)
 
-    def marginals(self, cross: Tensor, diagonal: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def marginals(self, Kfu: Tensor, prior_variance: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """A, AT, and f's means and variances."""
-        cross = cross.to(self.gain.dtype)
-        projection = cross @ self.whitening.mT
+        Kfu = Kfu.to(self.gain.dtype)
+        projection = Kfu @ self.whitening.mT
         explained = projection @ self.gain
-        mean = (self.loc.to(cross.dtype) @ projection.mT).double()
-        variance = (diagonal - torch.linalg.vecdot(explained, cross)).clamp_min_(self.least_variance)
+        mean = (self.loc.to(Kfu.dtype) @ projection.mT).double()
+        variance = (prior_variance - torch.linalg.vecdot(explained, Kfu)).clamp_min_(self.least_variance)
         return projection, explained, mean.mT, variance.mT
 
 
-class Statistics:
-    """The slope −Aᵀa and the curvature 2AᵀbA of the expected log likelihood, as a function of v."""
+def natural_gradient(projection: Tensor, a: Tensor, b: Tensor) -> list[Tensor]:
+    """The slope −Aᵀa and the curvature 2AᵀbA of the expected log likelihood, as a function of v.
 
-    def __init__(self, curves_down: bool) -> None:
-        """Unless it surely does, rows where the log likelihood curves up add no curvature."""
-        self.curves_down = curves_down
-        self.slope: Any = None
-        self.curvature: Any = None
-
-    @property
-    def sums(self) -> list[Tensor]:
-        return [self.slope, self.curvature]
-
-    def add(self, projection: Tensor, of_mean: Tensor, of_variance: Tensor) -> None:
-        slope = -(of_mean.mT.to(projection.dtype) @ projection).double()
-        curvature = _weighted_gram(projection, 2 * of_variance.clamp_min(0))
-        if self.slope is not None:
-            slope, curvature = slope.add_(self.slope), curvature.add_(self.curvature)
-        self.slope, self.curvature = slope, curvature
+    Rows where it curves up add no curvature.
+    """
+    return [
+        -(a.mT.to(projection.dtype) @ projection).double(),
+        _weighted_gram(projection, 2 * b.clamp_min(0)),
+    ]
 
 
 class Marginals(torch.autograd.Function):
-    """The variances' floor is there against rounding, so it stops no gradient.
+    """f's means and variances, and the KL. The variances' floor is against rounding, and stops no gradient.
 
-    Its last input is any learned tensor: the statistics are needed even if the kernel is fixed.
+    The backward pass leaves the natural gradient on `q`. Only a `q` that is not collapsed learns h and P from
+    their own gradients.
     """
 
     @staticmethod
-    def forward(
-        ctx: Any, own: Tensor, cross: Tensor, diagonal: Tensor, q: Whitened, statistics: Statistics, _: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        projection, explained, mean, variance = q.marginals(cross, diagonal)
-        ctx.q, ctx.statistics = q, statistics
+    def forward(ctx: Any, q: Any, Kuu: Tensor, Kfu: Tensor, prior_variance: Tensor, *_: Tensor) -> Any:
+        projection, explained, mean, variance = q.whitened.marginals(Kfu, prior_variance)
+        ctx.gradient, ctx.whitened = q.gradient, q.whitened
+        ctx.is_log_concave, ctx.is_collapsed = q.is_log_concave, q.is_collapsed
         ctx.save_for_backward(projection, explained)
-        return mean, variance, q.divergence.clone()
+        return mean, variance, q.whitened.divergence.clone()
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, a: Tensor, b: Tensor, kappa: Tensor) -> tuple[Tensor | None, ...]:
-        (projection, explained), q, statistics = ctx.saved_tensors, ctx.q, ctx.statistics
+        (projection, explained), q = ctx.saved_tensors, ctx.whitened
         dtype, gain = projection.dtype, q.gain
-        statistics.add(projection, a, b)
+        slope, curvature = ctx.gradient[:] = natural_gradient(projection, a, b)
         beta = q.loc @ q.inverse_factor
-        of_cross = explained.mul_(-2 * b.mT[:, :, None].to(dtype))
-        of_cross = (of_cross.sum(0) if len(gain) > 1 else of_cross[0]).addmm_(a.to(dtype), beta.to(dtype))
+        of_Kfu = explained * (-2 * b.mT[:, :, None].to(dtype))
+        of_Kfu = (of_Kfu.sum(0) if len(gain) > 1 else of_Kfu[0]).addmm_(a.to(dtype), beta.to(dtype))
 
-        middle = statistics.curvature / 2 if statistics.curves_down else _weighted_gram(projection, b)
+        of_mean = (kappa * q.loc - slope).to(dtype)[:, None]
+        middle = curvature / 2 if ctx.is_log_concave else _weighted_gram(projection, b)
+        of_shift = of_precision = None
+        if not ctx.is_collapsed:
+            of_shift = (of_mean @ q.covariance)[:, 0]
+            of_precision = q.covariance @ (kappa / 2 * q.precision - middle) @ q.covariance
+            of_precision -= of_shift[:, :, None] * q.loc[:, None]
         middle.diagonal(dim1=-2, dim2=-1).add_(kappa / 2)
-        pull = ((statistics.slope - kappa * q.loc).to(dtype)[:, None] @ gain)[:, 0] + kappa / 2 * beta
-        of_own = (gain.flatten(0, 1).mT @ (middle @ gain).flatten(0, 1)).double().addmm_(pull.mT, beta)
-        of_own.diagonal().add_(RIDGE * of_own.diagonal().mean())
-        return of_own, of_cross, b.sum(1), None, None, None
+        pull = kappa / 2 * beta - (of_mean @ gain)[:, 0]
+        of_Kuu = (gain.flatten(0, 1).mT @ (middle @ gain).flatten(0, 1)).double().addmm_(pull.mT, beta)
+        of_Kuu.diagonal().add_(RIDGE * of_Kuu.diagonal().mean())
+        return None, of_Kuu, of_Kfu, b.sum(1), of_shift, of_precision
 
 
 def _weighted_gram(projection: Tensor, weights: Tensor) -> Tensor:

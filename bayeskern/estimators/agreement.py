@@ -5,45 +5,38 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import nn
 
-from bayeskern.data.table import Table, blocks
+from bayeskern.data.table import blocks
 from bayeskern.estimators.fingerprint import code_of, spelling
 from bayeskern.kernels.discrete import Precomputed
 from bayeskern.training.checkpoint import Checkpoint
-from bayeskern.workers import Team, Workers
+from bayeskern.workers import Workers, team
 
 OWN_ARGUMENTS = ("device", "random_state", "verbose")  # which may differ between processes
 RESUMING_ARGUMENTS = ("device", "verbose", "max_time", "checkpoint")  # and when a fit resumes
 
 
-def agree(members: Team, journal: Checkpoint, estimator: Any, *data: Any, modules: list[Any]) -> None:
-    """`data` is as for `_problem`. Each run draws its own weights for a network; all take the first's."""
+def agree(estimator: Any, modules: list[Any], data: Any, checkpoint: Checkpoint) -> None:
+    """Each run draws its own weights for a network; all take the first's."""
     weights, _ = _weights_and_grams(modules)
-    if isinstance(members, Workers):
-        members.require_same(_problem(estimator, modules, OWN_ARGUMENTS, *data))
+    if isinstance(members := team(), Workers):
+        members.require_same(_problem(estimator, modules, OWN_ARGUMENTS, data))
         members.adopt(weights)
-    if journal.path is not None:
-        journal.belongs_to(_problem(estimator, modules, RESUMING_ARGUMENTS, *data))
-        first = journal.entry("weights").setdefault("first", [tensor.detach().clone() for tensor in weights])
+    if checkpoint.path is not None:
+        checkpoint.belongs_to(_problem(estimator, modules, RESUMING_ARGUMENTS, data))
+        first = checkpoint.entry("weights").setdefault(
+            "first", [tensor.detach().clone() for tensor in weights]
+        )
         for tensor, value in zip(weights, first, strict=True):
             tensor.detach().copy_(value)
 
 
-def _problem(
-    estimator: Any,
-    modules: list[Any],
-    free: tuple[str, ...],
-    table: Table,
-    y: np.ndarray,
-    known: torch.Tensor | None,
-    device: torch.device,
-) -> dict[str, Any]:
+def _problem(estimator: Any, modules: list[Any], free: tuple[str, ...], data: Any) -> dict[str, Any]:
     """All that a fit depends on, but for its seed, the networks' weights and the `free` arguments."""
     weights, grams = _weights_and_grams(modules)
-    arguments = estimator.get_params(deep=False)
+    table, arguments = data.table, estimator.get_params(deep=False)
     # The codes of objects are drawn afresh in each process.
     plain = [position for position, c in enumerate(table.columns) if c.levels != ()]
     last = estimator.model_.state() if estimator.warm_start and estimator.__sklearn_is_fitted__() else []
@@ -54,12 +47,12 @@ def _problem(
         "the kernel's or the mean's code": spelling(
             [code_of(m) for m in modules if isinstance(m, nn.Module)]
         ),
-        "the kind of device": device.type,
+        "the kind of device": data.device.type,
         "the version of torch": str(torch.__version__),
         "the shape of X": (len(table.values), [column.name for column in table.columns]),
         "the values of X": _checksum(block[:, plain].double().numpy() for _, block in blocks(table.values)),
-        "y": _checksum(block.ravel() for _, block in blocks(y)),
-        "noise_variance": _checksum([] if known is None else [known.numpy()]),
+        "y": (_checksum([data.y.values.numpy(force=True)]), spelling(getattr(estimator, "classes_", None))),
+        "noise_variance": _checksum(part.numpy(force=True) for part in data.y.known.values()),
         "a precomputed matrix": _checksum(b.numpy(force=True) for g in grams for _, b in blocks(g)),
         "the fit that warm_start goes on from": _checksum(t.numpy(force=True) for t in last),
     }
@@ -76,5 +69,5 @@ def _weights_and_grams(modules: list[Any]) -> tuple[list[torch.Tensor], list[tor
 def _checksum(arrays: Iterable[np.ndarray]) -> int:
     total = 0
     for array in arrays:
-        total = zlib.crc32((pd.util.hash_array(array) if array.dtype == object else array).tobytes(), total)
+        total = zlib.crc32(array.tobytes(), total)
     return total

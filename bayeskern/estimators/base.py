@@ -14,6 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from bayeskern import saving
+from bayeskern.data.schema import Schema
 from bayeskern.estimators import settings
 from bayeskern.kernels.reading import device_of
 
@@ -22,7 +23,7 @@ class Estimator(BaseEstimator):
     device: Any
     random_state: Any
     verbose: bool | str
-    _labels: list[str] | None = None  # of the training frame
+    _schema: Schema
 
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's arguments as they are, which is all that scikit-learn allows it to do."""
@@ -41,7 +42,7 @@ class Estimator(BaseEstimator):
         worker.__dict__.update(copy.deepcopy(self.get_params(deep=False)))
         yield worker, settings.seed(getattr(self, "random_state", 0))
         for term in vars(worker)["kernel_"].parts:
-            term._fitted_on = worker._labels
+            term._fitted_on = worker._schema.labels
         worker.__dict__.update(self.get_params(deep=False))
         self.__dict__ = worker.__dict__
         report = getattr(self, "fit_report_", None)
@@ -95,10 +96,12 @@ class Estimator(BaseEstimator):
 def load(path: str | PathLike[str], modules: Any = None) -> Any:
     """The estimator that `save` wrote. No code from the file runs, and a damaged file is a `ValueError`.
 
-    Args:
-        modules: the networks and functions that were given to `.warp`, as `mean` or as an activation, built
-            again: one, or a list or dict in any order. They are copied, take the saved weights, and must
-            then reproduce saved outputs.
+    Parameters
+    ----------
+    path : str or Path
+    modules : torch.nn.Module, function, list or dict, optional
+        The networks and functions that were given to `.warp`, as `mean` or as an activation, built again, in
+        any order. They are copied, take the saved weights, and must then reproduce saved outputs.
     """
     estimator = saving.load(path, modules)
     if not isinstance(estimator, Estimator):

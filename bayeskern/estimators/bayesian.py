@@ -1,194 +1,168 @@
-"""The fit that all Bayesian estimators share."""
+"""The fit and the predictions that all Bayesian estimators share."""
 
 import copy
-from contextlib import closing
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import torch
-from torch import Tensor, nn
+from sklearn.base import is_classifier
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
 
-from bayeskern import checks
-from bayeskern.data.table import SAMPLE_ROWS, Column, Table, float_copy, moved, thinned
-from bayeskern.engines.base import Model
-from bayeskern.engines.derived import Adjusted
-from bayeskern.engines.early_stopping import Guard, can_overfit, fit_with_early_stopping
-from bayeskern.engines.means import ModuleMean, make_mean
+from bayeskern.data.table import Column, float_copy
+from bayeskern.data.targets import Targets
+from bayeskern.engines.model import Model
 from bayeskern.engines.posterior import Posterior
-from bayeskern.estimators import inputs, settings
-from bayeskern.estimators.agreement import agree
-from bayeskern.estimators.fingerprint import fingerprint
-from bayeskern.estimators.prediction import Predicting
-from bayeskern.estimators.warm_start import Structure, continued
+from bayeskern.engines.prediction import Prediction
+from bayeskern.estimators import settings, shares, steps
+from bayeskern.estimators.base import Estimator
+from bayeskern.estimators.family import Family
+from bayeskern.estimators.summary import Summary
+from bayeskern.estimators.warm_start import Structure
 from bayeskern.kernels.base import Kernel
-from bayeskern.kernels.sampler import Sampler
-from bayeskern.kernels.sum import Sum
-from bayeskern.likelihoods import Likelihood, with_known_noise
-from bayeskern.linalg.cholesky import cholesky
-from bayeskern.linalg.geometry import varies
+from bayeskern.kernels.encoded import readers
+from bayeskern.likelihoods import Likelihood
 from bayeskern.parameters import Parameter
-from bayeskern.training.checkpoint import Checkpoint
-from bayeskern.training.isolation import isolated
-from bayeskern.training.run import FitReport, Run
-from bayeskern.workers import Team, together
 
-MAX_STEPS = 50_000
 WEIGHT_DRAWS = 8192  # for their posterior mean
-STREAMING = ("sparse", "features", "inducing")  # these see a batch at a time, and keep no rows
-LIMITS = ("max_steps", "max_time", "batch_size")
-RUN_ARGUMENTS = (*LIMITS, "device", "random_state", "warm_start", "checkpoint", "distributed", "verbose")
+KEPT_ROWS, FEWEST_KEPT_ROWS, KEPT_VALUES = 512, 64, 2**18  # for `summary`
+READ_FROM_DATA = ("classes_", "n_features_in_", "feature_names_in_")
 
 
-@dataclass
-class Task:
-    """What a model is built from. The kernel is a private copy, resolved but not yet started.
+class BayesianEstimator(Estimator):
+    """A subclass names its family and kernels. A regressor or classifier reads targets, and predicts."""
 
-    `x` and `y` are a float64 sample of the table's `rows`, or all of a small table; `y` carries any known
-    noise. In a warm start, `last` is a copy of the last fit's model, and the likelihood and mean are its own.
-    """
-
-    x: Tensor
-    y: Tensor
-    rows: int
-    kernel: Sum
-    likelihood: Likelihood
-    mean: nn.Module
-    variance: float
-    sampler: Sampler
-    last: Model | None = None
-
-
-class BayesianEstimator(Predicting):
-    """A model family supplies the kernel and the model; a regressor or classifier, the likelihood."""
-
-    max_steps: int | None
-    max_time: float | None
-    batch_size: int | None
-    warm_start: bool
-    checkpoint: Any
-    distributed: bool | str
+    inference: Any
+    likelihood: Any
     mean: Any = "constant"
-    fit_report_: FitReport
+    model_: Model
+    _posterior: Posterior
     _structure: Structure
     _users_code = ("mean",)  # `load` must be given it again
-    _free_arguments: tuple[str, ...] = RUN_ARGUMENTS  # which may change before a warm start
 
-    def _kernel(self, columns: tuple[Column, ...]) -> Kernel:
+    def _fit(self, X: Any, y: Any, seed: int, **known: Any) -> None:
+        family = self._family()
+        engine = settings.engine(self.inference, family.kind)
+        with steps.running(self, seed) as run:
+            data = steps.read(self, family, X, y, known)
+            task = steps.initialise(self, family, data, run)
+            fitted = steps.train(engine, family, task, data, run)
+            run.complete(lambda: self._keep(fitted, steps.posterior_of(fitted, family, run), task.x))
+            self._schema, self.fit_report_ = data.schema, steps.check(fitted, run)
+
+    def _family(self) -> Family:
+        return Family()
+
+    def _kernels(self, columns: tuple[Column, ...]) -> list[Kernel]:
+        """The kernel, and then those of any later layers."""
+        return [self._kernel(columns)]  # type: ignore[attr-defined]
+
+    def _training_targets(self, y: Any, rows: int, **known: Any) -> Targets:
         raise NotImplementedError
 
-    def _build(self, task: Task) -> tuple[str, Model]:
-        """The kind of inference, and the model."""
+    def _new_targets(self, y: Any, rows: int) -> Tensor:
         raise NotImplementedError
 
-    def _resume(self, task: Task, last: Model) -> tuple[str, Model]:
-        """The same, for a warm start."""
-        return self.fit_report_.inference, last
-
-    def _training_table(self, X: Any, is_warm: bool) -> Table:
-        return inputs.training_table(self, X)
-
-    def _known_noise(self, y: np.ndarray, given: Any) -> Tensor | None:
-        """Each training row's variance, from the argument of `fit` or of the constructor."""
-        return None
-
-    def _shaping_arguments(self, y: np.ndarray) -> dict[str, Any]:
-        """Those that a warm start must find unchanged."""
-        return {
-            name: getattr(self, name) for name in self._get_param_names() if name not in self._free_arguments
-        }
-
-    def _likelihood(self, y: np.ndarray, known: Tensor | None) -> Likelihood:
+    def _likelihood(self, y: Targets) -> Likelihood:
         raise NotImplementedError
 
-    def _fit(self, X: Any, y: Any, seed: int, noise_variance: Any = None) -> None:
-        with together(checks.choice("distributed", self.distributed, ["auto", False])) as members:
-            if self.checkpoint is not None and members.size > 1:
-                raise ValueError(
-                    "checkpoint works in one process only. Leave it out, or set distributed=False."
-                )
-            journal = Checkpoint(settings.path("checkpoint", self.checkpoint), members.agreed(seed))
-            self._fit_with(members, journal, X, y, noise_variance)
-            journal.finish()
+    def _shaping_arguments(self, y: Targets) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._get_param_names()}
 
-    def _fit_with(self, members: Team, journal: Checkpoint, X: Any, y: Any, noise_variance: Any) -> None:
-        device, seed = settings.device(self.device), journal.seed
-        max_steps = settings.count("max_steps", self.max_steps, minimum=0, default=MAX_STEPS)
-        limits = max_steps, settings.seconds("max_time", self.max_time), self.verbose
-        batch_size = settings.count("batch_size", self.batch_size)
-        is_warm = checks.flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
-        with isolated(seed, device), closing(Run(*limits, journal)) as run:
-            table = self._training_table(X, is_warm)
-            y = self._target_array(y, len(table.values))
-            known = self._known_noise(y, noise_variance)
-            arguments = {name: fingerprint(value) for name, value in self._shaping_arguments(y).items()}
-            kernel: Any = Sum._of(self._kernel(table.columns))
-            agree(members, journal, self, table, y, known, device, modules=[kernel, self.mean])
-            kernel = kernel._resolved(table.columns).to(device).eval()
-            likelihood = self._likelihood(y, known).to(device)
-            targets, self._columns = with_known_noise(self._targets(y), known).to(device), table.described
-            some = table.sample(np.random.default_rng(seed)) if len(y) > SAMPLE_ROWS else slice(None)
-            sample = float_copy(table.values[some], device)
-            with torch.no_grad():
-                mean = make_mean(self.mean, likelihood).to(device).eval()
-                if isinstance(mean, ModuleMean):
-                    mean.check(sample, table.columns)
-                variance = likelihood.prior_variance(targets[some], mean(sample))
-                sampler = Sampler(random_state=seed)
-                task = Task(sample, targets[some], len(y), kernel, likelihood, mean, variance, sampler)
-                inference, model = self._starting_model(task, table, arguments, is_warm)
-                likelihood = model.likelihood
-                if inference != "exact":
-                    likelihood.require_noise()
-                model.to(device)
-                few = thinned(sample, 256)
-                cholesky(model.kernel.forward(few, few))  # names a broken kernel before a step can hide it
-            guard, is_guarded = Guard(), max_steps and can_overfit(model, len(y))
-            streams = inference in STREAMING and not is_guarded
-            x = moved(table.values, device) if streams else float_copy(table.values, device)
-            if is_guarded:
-                guard = fit_with_early_stopping(model, x, targets, run, batch_size)
-            else:
-                model.fit(x, targets, run, batch_size)
-            model.zero_grad()
-            members.adopt(model.state())  # they differ by rounding
-            with torch.no_grad():
-                run.complete(lambda: self._keep(model, x, targets))
-                self._keep_for_summary(sample)
-            details = {"jitter": self._posterior.jitter, "noise_floor": likelihood.floor_reached}
-            details |= self._posterior.solver_report
-            if guard.excess_variance:
-                self._posterior = Adjusted(self._posterior, variance=guard.excess_variance)
-            members.agreed(None)  # the fit succeeds in every process, or in none
-            self.fit_report_ = run.report(inference=inference, **details, **guard._asdict())
-
-    def _starting_model(
-        self, task: Task, table: Table, arguments: dict[str, str], is_warm: bool
-    ) -> tuple[str, Model]:
-        classes = np.asarray(getattr(self, "classes_", [])).tolist()
-        y, _ = task.likelihood.targets_and_noise(task.x, task.y)
-        varying = varies(torch.column_stack([task.x, y])).tolist()
-        now = Structure(arguments, self._columns, classes, varying, knows_noise=task.y.ndim == 3)
-        if not is_warm:
-            self._structure = now
-            return self._build(task)
-        last = continued(self.model_, self._structure, now, table, task.x)
-        last.likelihood.follow(task.likelihood)
-        return self._resume(replace(task, likelihood=last.likelihood, mean=last.mean, last=last), last)
-
-    def _keep(self, model: Model, x: Tensor, y: Tensor) -> None:
-        """Users may train `model_` or change `kernel_`, so predictions come from a copy of their own."""
-        self.model_ = model
-        self._posterior = self._posterior_of(copy.deepcopy(model).requires_grad_(False), x, y)
-        draws = model.weight_draws(WEIGHT_DRAWS)
-        kernel = copy.deepcopy(model.kernel)
+    @torch.no_grad()
+    def _keep(self, fitted: steps.Fitted, posterior: Posterior, sample: Tensor) -> None:
+        """Set the fitted attributes. Predictions come from the posterior alone, so users may change them."""
+        for name in [name for name in vars(self) if name.endswith("_") and name not in READ_FROM_DATA]:
+            delattr(self, name)
+        model, weights = fitted.model, fitted.model.weight_draws(WEIGHT_DRAWS).mean(0)
+        self.model_, self._posterior = model, posterior
+        self.kernel_, self.likelihood_ = copy.deepcopy((model.kernel, model.likelihood))
         if model.weight_posterior is not None:
-            kernel = kernel._with_weights(map(Parameter, draws.mean(0)))
-        self.kernel_, self.kernel_names_ = kernel, model.kernel.names
-        self.kernel_weights_ = draws.mean(0).cpu().numpy()
+            self.kernel_ = self.kernel_._with_weights(map(Parameter, weights))
+        self.kernel_names_, self.kernel_weights_ = model.kernel.names, weights.cpu().numpy()
+        attributes: dict[str, Any] = posterior.model.likelihood.attributes()
+        if curve := posterior.calibration.curve:
+            attributes["noise_variance"] = torch.tensor(curve.average)
+        attributes["log_marginal_likelihood"] = posterior.model.at_weights(weights).log_marginal_likelihood(
+            fitted.x, fitted.y
+        )
+        vars(self).update(
+            {f"{name}_": _plain(value) for name, value in attributes.items() if value is not None}
+        )
+        count = min(max(KEPT_VALUES // sample.shape[1], FEWEST_KEPT_ROWS), KEPT_ROWS)
+        self._reference_rows = sample[np.random.default_rng(0).permutation(len(sample))[:count]]
 
-    def _posterior_of(self, model: Model, x: Tensor, y: Tensor) -> Posterior:
-        for parameter in model.modules():
-            if isinstance(parameter, Parameter):
-                parameter.freeze()  # so that a prediction need not work out its value
-        return model.posterior(x, y)
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self._family().takes_missing
+        return tags
+
+    def set_params(self, **params: Any) -> Self:
+        """As in scikit-learn; `inference__` and `likelihood__` also reach one that was given by name."""
+        if any(name.startswith("inference__") for name in params):
+            self.inference = settings.plugin("engines", params.pop("inference", self.inference))
+        if any(name.startswith("likelihood__") for name in params):
+            given = params.pop("likelihood", self.likelihood)
+            self.likelihood = settings.plugin("likelihoods", "gaussian" if given == "auto" else given)
+        return super().set_params(**params)
+
+    @torch.no_grad()
+    def predict_components(self, X: Any) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """Each kernel's part of the latent function: name → (mean, deviation).
+
+        The means add up to the latent mean, less the prior mean.
+        """
+        posterior, rows = self._read(X)
+        in_units = posterior.model.likelihood._in_units
+
+        def parts(x: Tensor, _: slice) -> list[Tensor]:
+            terms = [
+                (m.mean(0), (v.mean(0) + m.var(0, correction=0)).sqrt()) for m, v in posterior.components(x)
+            ]
+            return [in_units(moment).squeeze(1) for term in terms for moment in term]
+
+        arrays = [part.numpy() for part in Prediction(posterior, rows, False, {}).in_chunks(parts)]
+        return dict(zip(self.kernel_names_, zip(arrays[::2], arrays[1::2], strict=True), strict=True))
+
+    @torch.no_grad()
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
+        """Which kernels and columns matter: their shares of the variance that the model explains.
+
+        The index is (kind, name), with the kinds `"kernel"` and `"column"`, so `.loc["column"]` gives the
+        columns. Within a kind, `share` falls and adds up to 1. `low` and `high` bound a credible interval of
+        probability `level`. Each call evaluates the model some thousands of times, with the same result.
+        """
+        check_is_fitted(self)
+        level = settings.level(level)
+        f = shares.Latent(self._posterior, self._reference_rows, is_classifier(self))
+        return Summary.of(
+            kernel=(self.kernel_names_, shares.of_terms(f, len(self.kernel_names_)).columns(level)),
+            column=([column.name for column in self._schema.columns], shares.of_columns(f).columns(level)),
+        )
+
+    def to_tensors(self, X: Any, y: Any) -> tuple[Tensor, Tensor]:
+        """The arguments of `model_.model` and `model_.guide`: text becomes codes, labels class indices.
+
+        Objects become codes too, and `model_` keeps their encodings.
+        """
+        check_is_fitted(self)
+        table = self._schema.read(self, X)
+        for kernel, cells in readers(self.model_, table.columns):
+            kernel.include(cells)
+        x = float_copy(table.values, self._posterior.device)
+        return x, self._new_targets(y, len(x)).to(x.device)
+
+    def _read(self, X: Any, takes_batches: bool = False) -> tuple[Posterior, Tensor]:
+        """New rows, which may be a view in any dtype, and the posterior that knows their objects."""
+        if not self.__sklearn_is_fitted__():  # scikit-learn's own test is slow beside a row's prediction
+            check_is_fitted(self)
+        are_batches = takes_batches and getattr(X, "ndim", 0) > 2 and not self._schema.holds_objects
+        if are_batches or (isinstance(X, Tensor) and X.requires_grad and X.ndim == 2):
+            return self._posterior, self._schema.read_tensor(torch.as_tensor(X))
+        table = self._schema.read(self, X)
+        return self._posterior.including(table.columns), table.values
+
+
+def _plain(values: Tensor) -> Any:
+    return values.item() if values.numel() == 1 else values.flatten().numpy(force=True).copy()

@@ -9,47 +9,67 @@ from torch import Tensor
 from torch.distributions import Categorical
 
 from bayeskern import checks
-from bayeskern.data.targets import class_indices, classes_of
-from bayeskern.estimators import joint, limits
+from bayeskern.data.targets import Targets, class_indices, classes_of, target_vector
+from bayeskern.engines.prediction import ClassPrediction
+from bayeskern.estimators import settings
 from bayeskern.estimators.bayesian import BayesianEstimator
-from bayeskern.likelihoods import Bernoulli, Likelihood, Softmax
+from bayeskern.likelihoods import Likelihood
 
 
 class BayesianClassifier(ClassifierMixin, BayesianEstimator):
-    likelihood: str
+    def _training_targets(self, y: Any, rows: int, **known: Any) -> Targets:
+        labels = target_vector(self, y, rows)
+        self.classes_ = classes_of(labels)
+        return Targets(class_indices(labels, self.classes_))
 
-    def _likelihood(self, y: np.ndarray, known: Tensor | None) -> Likelihood:
-        checks.choice("likelihood", self.likelihood, ["auto", "bernoulli", "softmax"])
-        self.classes_ = classes_of(y)
-        if self.likelihood != "softmax" and len(self.classes_) == 2:
-            return Bernoulli(self._targets(y))
-        if self.likelihood == "bernoulli":
-            raise ValueError(
-                f"likelihood='bernoulli' takes two classes; y has {len(self.classes_)}. Use 'auto'."
-            )
-        cure = "Merge rare classes, or use MKLClassifier; if y is a quantity, use a regressor."
-        checks.limit(self, len(self.classes_), limits.MAX_CLASSES, "classes", cure)
-        return Softmax(self._targets(y), len(self.classes_))
+    def _new_targets(self, y: Any, rows: int) -> Tensor:
+        return class_indices(target_vector(self, y, rows), self.classes_)
 
-    def _targets(self, y: np.ndarray) -> Tensor:
-        return class_indices(y, self.classes_)
+    def _likelihood(self, y: Targets) -> Likelihood:
+        usual = "bernoulli" if len(self.classes_) == 2 else "softmax"
+        likelihood = settings.likelihood(self.likelihood, usual, "classification")
+        likelihood.n_classes = len(self.classes_)
+        return likelihood
+
+    def posterior(self, X: Any, noise: bool = False) -> ClassPrediction:
+        """A torch distribution of the latent functions, joint over the rows and differentiable in `X`.
+
+        Parameters
+        ----------
+        X : table, or tensor of shape (..., rows, columns)
+            Leading dimensions are independent batches.
+        noise : bool, default=False
+            Whether it is of the labels instead, each as a one-hot vector. Their `mean` is the probabilities.
+        """
+        return ClassPrediction(
+            *self._read(X, True), checks.flag("noise", noise), {}, settings.device_of_result(X)
+        )
 
     def predict_dist(self, X: Any) -> Categorical:
         """A torch distribution over positions in `classes_` for each row, on the CPU."""
-        posterior, rows = self._read(X)
-        (logits,) = self._in_chunks(lambda x: [posterior.predictive(x).logits], rows)
-        return Categorical(logits=torch.from_numpy(logits))
+        return Categorical(logits=self._labels_at(X).each_row(lambda y: [y.logits])[0])
 
+    @torch.no_grad()
     def predict_proba(self, X: Any) -> np.ndarray:
         """Probabilities averaged over the posterior, a column for each of `classes_`."""
-        return self.predict_dist(X).probs.numpy()
+        return self._labels_at(X).mean.numpy()
 
     def predict(self, X: Any) -> np.ndarray:
         """The most probable label."""
         best = self.predict_proba(X).argmax(1)
         return self.classes_[best]
 
+    @torch.no_grad()
+    def log_density(self, X: Any, y: Any) -> np.ndarray:
+        """The log probability of each row's label."""
+        rows = self.predict_dist(X)
+        return rows.log_prob(self._new_targets(y, len(rows.logits))).numpy()
+
+    @torch.no_grad()
     def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = 0) -> np.ndarray:
         """Joint samples of the labels, of shape (rows, n_samples)."""
-        posterior, rows = self._read(X)
-        return self.classes_[joint.samples(posterior, rows, n_samples, random_state, posterior.noise)]
+        one_hot = self._labels_at(X).samples(*settings.sampling(n_samples, random_state))
+        return self.classes_[one_hot.argmax(-1).mT.numpy()]
+
+    def _labels_at(self, X: Any) -> ClassPrediction:
+        return ClassPrediction(*self._read(X), True, {})

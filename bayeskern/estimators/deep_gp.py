@@ -1,82 +1,82 @@
 """Deep Gaussian processes."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-import torch
-
-from bayeskern import checks
-from bayeskern.engines.base import Model
-from bayeskern.engines.deep import TREATMENTS, DeepGP
-from bayeskern.engines.deep_inducing import InducingDeepGP
-from bayeskern.estimators import limits, settings
-from bayeskern.estimators.bayesian import BayesianEstimator, Task
+from bayeskern.data.table import Column
+from bayeskern.engines import Engine
+from bayeskern.estimators import settings
 from bayeskern.estimators.classifier import BayesianClassifier
+from bayeskern.estimators.family import Deep, Family
 from bayeskern.estimators.one_kernel import OneKernel
 from bayeskern.estimators.regressor import BayesianRegressor
+from bayeskern.glossary import documented
 from bayeskern.kernels.arccosine import ArcCosine
 from bayeskern.kernels.base import Kernel
+from bayeskern.likelihoods import Likelihood
 
 
-class _DeepGP(OneKernel, BayesianEstimator):
+class _DeepGP(OneKernel):
+    """What the two deep estimators share.
+
+    Parameters
+    ----------
+    kernel : Kernel, str or list
+        Each layer gets its own copy; by default `ArcCosine(degree=1)`. A list gives each layer its own kernel.
+        A later layer reads the last one's outputs, and then the table's numeric columns, standardised.
+    inference : str or Engine
+        `'features'` (Cutajar et al. 2017), which reads `n_features` and `frequencies`; `'inducing'`
+        (Salimbeni & Deisenroth 2017), which reads `n_inducing`; or any other engine for deep models.
+    """
+
     hidden: Any
-    n_features: int | None
-    n_inducing: int | None
-    frequencies: str
-    inference: str
-    dtype: Any
 
     def _default_kernel(self) -> Kernel:
         return ArcCosine(degree=1)
 
-    def _build(self, task: Task) -> tuple[str, Model]:
-        inference = checks.choice("inference", self.inference, ["features", "inducing"])
-        widths = self.hidden if np.iterable(self.hidden) else [self.hidden]
-        hidden = [settings.count("Each width in hidden", width or 0) for width in widths]
-        n_features = settings.count("n_features", self.n_features, default=128)
-        n_inducing = settings.count("n_inducing", self.n_inducing, default=128)
-        treatment = checks.choice("frequencies", self.frequencies, TREATMENTS)
-        dtype = settings.dtype(self.dtype, default=torch.float32)
-        shared = task.kernel, task.likelihood, task.mean, task.x, task.variance, hidden
-        outputs, widest = task.likelihood.n_outputs, max(hidden, default=1)
-        limits.require_room("hidden", widest, limits.MAX_WIDTH)
-        if inference == "inducing":
-            size = min(limits.basis_size("n_inducing", n_inducing, outputs), task.rows)
-            limits.batch(self.batch_size, task.rows, size * outputs + widest)
-            return inference, InducingDeepGP(*shared, n_inducing, dtype, task.sampler)
-        limits.batch(self.batch_size, task.rows, limits.basis_size("n_features", n_features) + widest)
-        return inference, DeepGP(*shared, n_features, treatment, dtype, task.sampler)
+    def _family(self) -> Family:
+        return Deep(self.hidden)
+
+    def _kernel(self, columns: tuple[Column, ...]) -> Kernel:
+        return self._kernels(columns)[0]
+
+    def _kernels(self, columns: tuple[Column, ...]) -> list[Kernel]:
+        if isinstance(self.kernel, list | tuple) and self.kernel:
+            return [
+                settings.kernel(copy.deepcopy(kernel)) for kernel in self.kernel
+            ]  # no layer shares values
+        return [super()._kernel(columns)]
 
 
+@documented
 class DeepGPRegressor(_DeepGP, BayesianRegressor):
     """Regression by a stack of Gaussian processes.
 
     `kernel_` and `kernel_weights_` describe the first layer; `summary()` and `predict_components`, the last.
 
-    Args:
-        kernel: each layer gets its own copy; by default `ArcCosine(degree=1)`.
-        hidden: the widths of the hidden layers. `()` gives a single layer.
-        n_features: random features in each layer; by default 128.
-        n_inducing: inducing points in each layer; by default 128.
-        frequencies: `"prior-fixed"` draws them once. `"var-fixed"` learns their means and deviations around
-            one stored draw, and `"var-resampled"` draws afresh at each step.
-        inference: `"features"` (Cutajar et al. 2017), which reads `n_features` and `frequencies`; or
-            `"inducing"` (Salimbeni & Deisenroth 2017), which reads `n_inducing`.
+    Attributes
+    ----------
+    kernel_, kernel_names_, kernel_weights_, likelihood_, model_, fit_report_
+    noise_variance_, noise_scale_, degrees_of_freedom_
+    n_features_in_, feature_names_in_
 
-    The other arguments are `GPRegressor`'s.
+    Examples
+    --------
+    >>> X = np.linspace(0, 6, 30)[:, None]
+    >>> mean, deviation = bk.DeepGPRegressor(max_steps=50).fit(X, X[:, 0]).predict(X, return_std=True)
     """
 
     def __init__(
         self,
-        kernel: Kernel | str | None = None,
+        kernel: Kernel | str | Sequence[Kernel | str] | None = None,
         *,
         hidden: Sequence[int] = (8,),
         n_features: int | None = None,
         n_inducing: int | None = None,
         frequencies: str = "var-resampled",
-        inference: str = "features",
-        likelihood: str = "auto",
+        inference: str | Engine = "features",
+        likelihood: str | Likelihood = "auto",
         noise_variance: Any = None,
         mean: Any = "constant",
         max_steps: int | None = None,
@@ -93,19 +93,33 @@ class DeepGPRegressor(_DeepGP, BayesianRegressor):
         self._store(locals())
 
 
+@documented
 class DeepGPClassifier(_DeepGP, BayesianClassifier):
-    """Classification by a deep GP. The arguments are `DeepGPRegressor`'s and `GPClassifier`'s."""
+    """Classification by a stack of Gaussian processes.
+
+    Attributes
+    ----------
+    kernel_, kernel_names_, kernel_weights_, likelihood_, model_, fit_report_
+    classes_
+    n_features_in_, feature_names_in_
+
+    Examples
+    --------
+    >>> X = np.linspace(0, 6, 30)[:, None]
+    >>> bk.DeepGPClassifier(max_steps=50).fit(X, X[:, 0] > 3).predict_proba(X).shape
+    (30, 2)
+    """
 
     def __init__(
         self,
-        kernel: Kernel | str | None = None,
+        kernel: Kernel | str | Sequence[Kernel | str] | None = None,
         *,
         hidden: Sequence[int] = (8,),
         n_features: int | None = None,
         n_inducing: int | None = None,
         frequencies: str = "var-resampled",
-        inference: str = "features",
-        likelihood: str = "auto",
+        inference: str | Engine = "features",
+        likelihood: str | Likelihood = "auto",
         max_steps: int | None = None,
         max_time: float | None = None,
         batch_size: int | None = None,

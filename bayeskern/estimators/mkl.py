@@ -13,9 +13,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
 from bayeskern import checks
+from bayeskern.data.schema import Schema
 from bayeskern.data.table import Column
 from bayeskern.data.targets import target_vector
-from bayeskern.estimators import inputs, settings
+from bayeskern.estimators import settings
 from bayeskern.estimators.many_kernels import ManyKernels
 from bayeskern.estimators.summary import Summary
 from bayeskern.kernels import RBF, Categorical, Kernel, Linear, Matern
@@ -96,11 +97,10 @@ class MKLEstimator(ManyKernels):
         cache_bytes = 2**20 * checks.number("cache_size", self.cache_size, closed=True)
         if sparse.issparse(X):
             rows = self._sparse_rows(X, device, reset=True)
-            columns, self._labels = tuple(map(Column, range(X.shape[1]))), None
+            self._schema = Schema(columns := tuple(map(Column, range(X.shape[1]))))
         else:
-            table = inputs.training_table(self, X).owned()
-            rows, columns = Rows(table.values, device), table.columns
-        self._columns = tuple(column.described for column in columns)
+            self._schema, table = Schema.of(self, X)
+            rows, columns = Rows(table.owned().values, device), table.columns
         checks.limit(self, len(rows), MAX_ROWS, "rows", f"Use a sample, or Bayesian{type(self).__name__}.")
         machine = self._machine(target_vector(self, y, len(rows)), device)
         with torch.no_grad():
@@ -160,9 +160,9 @@ class MKLEstimator(ManyKernels):
         check_is_fitted(self)
         device = self._expansion.intercept.device
         if sparse.issparse(X):
-            rows, columns = self._sparse_rows(X, device, reset=False), self._columns
+            rows, columns = self._sparse_rows(X, device, reset=False), self._schema.columns
         else:
-            table = inputs.new_table(self, X, self._columns).owned()
+            table = self._schema.read(self, X).owned()
             rows, columns = Rows(table.values, device), table.columns
         return self._expansion.scores(rows, columns).cpu().numpy()
 

@@ -11,6 +11,7 @@ import torch
 
 from bayeskern import checks, registry
 from bayeskern.kernels.base import Kernel
+from bayeskern.registry.catalogue import KINDS
 
 
 def count(name: str, value: Any, minimum: int = 1, default: Any = None) -> Any:
@@ -29,28 +30,43 @@ def path(name: str, value: Any) -> Path | None:
     return None if value is None else Path(value).expanduser()
 
 
-def strategy(value: Any, task: str) -> Any:
-    def suits(candidate: Any) -> bool:
-        return task in getattr(candidate, "tasks", [task])
-
-    value = registry.lookup("strategies", value)() if isinstance(value, str) else value
-    if isinstance(value, type) or not hasattr(value, "learn"):
+def plugin(kind: str, value: Any) -> Any:
+    """An instance of a registered kind, from itself or from its name."""
+    noun, method, example = KINDS[kind].noun, KINDS[kind].method, KINDS[kind].example
+    value = registry.lookup(kind, value)() if isinstance(value, str) else value
+    if isinstance(value, type) or not hasattr(value, method):
         hint = f" Call it: {value.__name__}()." if isinstance(value, type) else ""
-        raise TypeError(f"Expected a strategy, or a strategy's name such as 'LpNorm'; got {value!r}.{hint}")
-    if not suits(value):
-        names = [
-            name for name in registry.available("strategies") if suits(registry.lookup("strategies", name))
-        ]
-        raise ValueError(f"{type(value).__name__} has no meaning for {task}. These do: {', '.join(names)}.")
+        raise TypeError(
+            f"Expected a bayeskern {noun}, or a {noun}'s name such as {example!r}; got {value!r}.{hint}"
+        )
     return value
 
 
 def kernel(value: Any) -> Kernel:
-    value = registry.lookup("kernels", value)() if isinstance(value, str) else value
-    if not isinstance(value, Kernel):
-        hint = f" Call it: {value.__name__}()." if isinstance(value, type) else ""
-        raise TypeError(
-            f"Expected a bayeskern kernel such as RBF(), or a kernel's name; got {value!r}.{hint}"
+    return plugin("kernels", value)
+
+
+def strategy(value: Any, task: str) -> Any:
+    return _suiting("strategies", value, "tasks", task, f"has no meaning for {task}")
+
+
+def likelihood(value: Any, usual: str, task: str) -> Any:
+    is_auto = isinstance(value, str) and value.lower() == "auto"
+    return _suiting("likelihoods", usual if is_auto else value, "tasks", task, f"has no meaning for {task}")
+
+
+def engine(value: Any, kind: str) -> Any:
+    return _suiting("engines", value, "models", kind, f"cannot fit a {kind} model")
+
+
+def _suiting(kind: str, value: Any, attribute: str, need: str, complaint: str) -> Any:
+    def suits(candidate: Any) -> bool:
+        return need in getattr(candidate, attribute, [need])
+
+    if not suits(value := plugin(kind, value)):
+        names = [name for name in registry.available(kind) if suits(registry.lookup(kind, name))]
+        raise ValueError(
+            f"The {KINDS[kind].noun} {type(value).__name__} {complaint}. These do: {', '.join(names)}."
         )
     return value
 
@@ -71,9 +87,12 @@ def device(value: Any) -> torch.device:
     return chosen
 
 
-def dtype(value: Any, default: torch.dtype) -> torch.dtype:
-    name = getattr(value, "__name__", str(value)).removeprefix("torch.")
-    return default if value is None else getattr(torch, checks.choice("dtype", name, ["float32", "float64"]))
+def device_of_result(X: Any) -> Any:
+    return X.device if isinstance(X, torch.Tensor) else "cpu"
+
+
+def sampling(n_samples: Any, random_state: Any) -> tuple[int, np.random.Generator]:
+    return count("n_samples", n_samples, default=1), np.random.default_rng(seed(random_state))
 
 
 def seed(random_state: Any) -> int:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from bayeskern.engines.posterior import Posterior
-from bayeskern.linalg.cholesky import symmetric_root
+from bayeskern.linalg.factors import symmetric_root
 
 SAMPLES = 512
 PLAYERS = 24  # columns that are followed one by one; the rest move together
@@ -70,7 +70,7 @@ class Latent:
 
     def errors(self, points: np.ndarray) -> np.ndarray:
         """Joint samples of f less its mean, from each of the first draws in turn."""
-        count = min(len(self.posterior.draws), JOINT_DRAWS)
+        count = min(self.posterior.draws, JOINT_DRAWS)
         errors = np.empty((SAMPLES, len(points), len(self._units)))
         for draw, (_, covariances) in enumerate(islice(self.posterior.joint(self._tensor(points)), count)):
             for output, covariance in enumerate(covariances):

@@ -4,17 +4,7 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 import pandas as pd
-import torch
-from sklearn.base import is_classifier
-from sklearn.utils.validation import check_is_fitted
-from torch import Tensor
 
-from bayeskern.data.table import Column
-from bayeskern.engines.posterior import Posterior
-from bayeskern.estimators import settings, shares
-from bayeskern.estimators.base import Estimator
-
-KEPT_ROWS, KEPT_VALUES = 512, 2**18
 SHOWN = 20  # rows of each kind
 
 
@@ -49,30 +39,3 @@ class Summary(pd.DataFrame):
 
 _number = "{:z.3f}".format
 _FORMATS = {"weight": "{:.3g}".format}  # it has the units of the data
-
-
-class Summarised(Estimator):
-    kernel_names_: list[str]
-    kernel_weights_: np.ndarray
-    _columns: tuple[Column, ...]
-    _posterior: Posterior
-
-    def _keep_for_summary(self, sample: Tensor) -> None:
-        count = min(max(KEPT_VALUES // sample.shape[1], 64), KEPT_ROWS)
-        self._reference_rows = sample[np.random.default_rng(0).permutation(len(sample))[:count]]
-
-    def summary(self, level: float = 0.95) -> pd.DataFrame:
-        """Which kernels and columns matter: their shares of the variance that the model explains.
-
-        The index is (kind, name), with the kinds `"kernel"` and `"column"`, so `.loc["column"]` gives the
-        columns. Within a kind, `share` falls and adds up to 1. `low` and `high` bound a credible interval of
-        probability `level`. Each call evaluates the model some thousands of times, with the same result.
-        """
-        check_is_fitted(self)
-        level = settings.level(level)
-        with torch.no_grad():
-            f = shares.Latent(self._posterior, self._reference_rows, is_classifier(self))
-            return Summary.of(
-                kernel=(self.kernel_names_, shares.of_terms(f, len(self.kernel_names_)).columns(level)),
-                column=([column.name for column in self._columns], shares.of_columns(f).columns(level)),
-            )

@@ -1,17 +1,38 @@
 """Whether a fit can go on from the last one, and the model from which it then starts."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
-from torch import Tensor
+import numpy as np
+import torch
 
+from bayeskern import checks
+from bayeskern.binding import without_caches
+from bayeskern.data.schema import Schema
 from bayeskern.data.table import Column, Table
-from bayeskern.engines.base import Model
+from bayeskern.data.targets import Targets
 from bayeskern.engines.basis import Points
-from bayeskern.engines.early_stopping import can_overfit
+from bayeskern.engines.model import Model
+from bayeskern.engines.task import Task
+from bayeskern.estimators.family import Family
+from bayeskern.estimators.fingerprint import fingerprint
 from bayeskern.kernels.encoded import readers
 from bayeskern.kernels.inputs import OneHot
+from bayeskern.linalg.geometry import varies
+
+LIMITS = ("max_steps", "max_time", "batch_size")
+RUN_ARGUMENTS = (*LIMITS, "device", "random_state", "warm_start", "checkpoint", "distributed", "verbose")
+
+
+def is_asked_for(estimator: Any) -> bool:
+    return checks.flag("warm_start", estimator.warm_start) and estimator.__sklearn_is_fitted__()
+
+
+def fingerprints(estimator: Any, family: Family, y: Targets) -> dict[str, str]:
+    """Of the arguments that a warm start must find unchanged."""
+    free = (*RUN_ARGUMENTS, *family.free_arguments)
+    return {name: fingerprint(v) for name, v in estimator._shaping_arguments(y).items() if name not in free}
 
 
 @dataclass(frozen=True)
@@ -24,20 +45,29 @@ class Structure:
     varying: list[bool]  # for each column, and then for each of y's
     knows_noise: bool
 
+    @classmethod
+    def of(cls, estimator: Any, arguments: dict[str, str], schema: Schema, task: Task) -> "Structure":
+        classes = np.asarray(getattr(estimator, "classes_", [])).tolist()
+        varying = varies(torch.column_stack([task.x, task.y.columns])).tolist()
+        return cls(arguments, schema.columns, classes, varying, bool(task.y.known))
 
-def continued(last: Model, then: Structure, now: Structure, table: Table, sample: Tensor) -> Model:
-    """A copy of the last fit's model, ready for this table."""
+
+def continued(last: Model, then: Structure, now: Structure, table: Table, task: Task) -> Task:
+    """The task with a copy of the last fit's model, ready for this table."""
     _require_same(then, now)
     _require_nothing_new(last, then, now)
-    if can_overfit(last, len(table.values)):
+    if last.can_overfit(task.rows):
         _refuse("its network needs held-out rows to stop in time, and has already seen the old ones")
-    model = copy.deepcopy(last).to(sample.device)
+    model = copy.deepcopy(last).to(task.x.device)
+    model.__dict__, model.samples = without_caches(model), {}
+    model.likelihood._follow(task.likelihood)
     for module in list(model.modules()):
         if isinstance(module, Points):
-            module.cover(sample)
+            module.cover(task.x)
     for kernel, cells in readers(model, table.columns):
         kernel.include(cells)
-    return model
+    parts = {name: getattr(model, name) for name in ("kernel", "likelihood", "mean", "weight_posterior")}
+    return replace(task, last=model, **parts)
 
 
 def _require_same(then: Structure, now: Structure) -> None:

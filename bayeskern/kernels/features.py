@@ -9,7 +9,7 @@ from bayeskern import checks
 from bayeskern.data.reader import read_table
 from bayeskern.kernels.reading import device_of, read, tensor_of
 from bayeskern.kernels.sampler import Sampler
-from bayeskern.linalg.cholesky import ridged_cholesky, solve_lower
+from bayeskern.linalg.factors import ridged_cholesky, solve_lower
 
 
 class FeatureMap(nn.Module):

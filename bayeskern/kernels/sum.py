@@ -45,6 +45,13 @@ class Sum(Entrywise):
         return torch.stack([weight.value for weight in self._weight_parameters])
 
     @property
+    def summands(self) -> list["Sum"]:
+        """Each μₖ kₖ as a kernel of its own, which shares this one's parameters."""
+        return [
+            Sum([part], [weight]) for part, weight in zip(self.parts, self._weight_parameters, strict=True)
+        ]
+
+    @property
     def names(self) -> list[str]:
         """The terms' names; one with none is described, and numbered if that is not enough."""
         taken = {part.name for part in self.parts if "name" in vars(part)}

@@ -1,20 +1,12 @@
-"""p(y | f). Latent values have shape (..., rows, outputs)."""
+"""Likelihoods, p(y | f). Those that plugins register appear here too, under their class names."""
 
-from bayeskern.likelihoods.additive import Additive, Gaussian, StudentT, with_known_noise
-from bayeskern.likelihoods.base import Likelihood, Observed
+from functools import partial as _partial
+
+from bayeskern import registry as _registry
+from bayeskern.likelihoods.additive import Additive, Gaussian
+from bayeskern.likelihoods.base import Likelihood
 from bayeskern.likelihoods.classes import Bernoulli, Softmax
-from bayeskern.likelihoods.counts import Poisson
-from bayeskern.likelihoods.regression import Regression
 
-__all__ = [
-    "Additive",
-    "Bernoulli",
-    "Gaussian",
-    "Likelihood",
-    "Observed",
-    "Poisson",
-    "Regression",
-    "Softmax",
-    "StudentT",
-    "with_known_noise",
-]
+__all__ = ["Additive", "Bernoulli", "Gaussian", "Likelihood", "Softmax"]
+__getattr__ = _partial(_registry.attribute, "likelihoods")
+__dir__ = _partial(_registry.names, "likelihoods", __all__)

@@ -1,121 +1,250 @@
-"""What a model asks of any likelihood.
+"""`Likelihood`: what a likelihood must define, and what quadrature supplies from that."""
 
-A likelihood's `noise` is the variance, in y's units, of whatever it adds to f. It comes from
-`targets_and_noise` in training and from `predictive_noise` after it. Other methods are handed it.
-"""
-
+import copy
+import inspect
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pyro.distributions as dist
 import torch
-from pyro.distributions import TorchDistribution, constraints
-from torch import Tensor, nn
+from torch import Tensor
 from torch.distributions import Distribution
 
+from bayeskern.data.table import thinned
+from bayeskern.data.targets import Targets
+from bayeskern.kernels.configurable import Configurable
+from bayeskern.likelihoods import starting
+from bayeskern.likelihoods.compound import Compound
+from bayeskern.likelihoods.quadrature import normal_nodes
+from bayeskern.parameters import Parameter
+from bayeskern.training.isolation import seeded, unvalidated
+
 Moments = tuple[Tensor, Tensor]
+HERMITE_NODES, SOBOL_NODES = 20, 32  # in training, for one latent function and for several
+START_ROWS = 2048
+WIDE_PRIOR = 10.0  # typical changes of f, within which one row's own best value is sought
 
 
-class Likelihood(nn.Module):
-    n_outputs = 1
-    conjugate = False
-    curves_down = False
-    """Whether `expected_log_prob` is sure to fall as any variance rises."""
-    stand_in: Any = None
-    """A quadratic like `expected_log_prob`, for a first Newton step that would otherwise overshoot."""
-    support: Any
-    baseline: Tensor
-    """The constant f that fits the training targets."""
-    unit: float = 1.0
-    """The size of a typical change in f."""
+class Likelihood(Configurable):
+    """p(y | f). A subclass needs only `distribution`; its other methods may give closed forms instead.
+
+    Every method works entry by entry. `y` has the shape (rows, columns), and so has each keyword in `known`,
+    which holds what is known about the rows. `f` and its `mean` and `variance` have the shape
+    (..., rows, columns), with one more dimension at the end if there are several latent functions.
+
+    Attributes
+    ----------
+    tasks : tuple of str
+        `"regression"`, or `"classification"`, where y is a class's index below `n_classes`.
+    aliases : tuple of str
+        Further names for it.
+    n_latent : int
+        The number of latent functions for each target column.
+    is_linear, is_log_concave : bool
+        Whether E[y | f] is f, and whether `expected_log_prob` falls as any variance rises. Each saves work.
+    slack : float
+        A factor on the tolerance of a stochastic fit.
+
+    Examples
+    --------
+    >>> class Waiting(bk.Likelihood):
+    ...     def distribution(self, f):
+    ...         return torch.distributions.Exponential((-f).exp())
+    >>> model = bk.GPRegressor(likelihood=Waiting(), max_steps=5).fit([[0], [1], [2]], [0.5, 2.0, 7.0])
+    """
+
+    tasks: ClassVar[tuple[str, ...]] = ("regression",)
+    aliases: ClassVar[tuple[str, ...]] = ()
+    n_latent, n_classes = 1, 0
+    is_linear = is_log_concave = False
     slack = 1.0
-    """A factor on the tolerance of a stochastic fit."""
-    scales: Tensor | None
-    """Several target columns share one kernel, so each output of f is measured in a unit of its own."""
+
+    # A fit sets these. Several outputs share one kernel, so each is then measured in its own `_scales`.
+    _columns, _unit = 1, 1.0
+    _baseline: Tensor
+    _scales: Tensor | None
+    _known: dict[str, Tensor]  # of the training rows
 
     def __init__(self) -> None:
         super().__init__()
-        self.register_buffer("scales", None)
+        self.register_buffer("_baseline", None)
+        self.register_buffer("_scales", None)
 
-    def targets_and_noise(self, x: Tensor, y: Any) -> tuple[Any, Any]:
-        """The targets in a program's argument `y`, which may be `None`, and noise that broadcasts to them."""
-        return y, None
+    def distribution(self, f: Tensor) -> Distribution:
+        """The torch distribution of y given `f`. It may take what is known as keywords with defaults."""
+        raise NotImplementedError(f"{type(self).__name__} must define distribution(f).")
 
-    def predictive_noise(self, mean: Tensor, known: Tensor | None = None) -> Tensor:
-        """Of new rows. It broadcasts to their latent `mean`, of shape (draws, rows, outputs)."""
-        return mean.new_zeros(())
+    def check(self, y: Tensor, **known: Tensor) -> None:
+        """Refuse a `y` outside the support."""
+        with unvalidated():
+            support: Any = self._given(known)(y.new_zeros(*y.shape, self.n_latent).double()).support
+        if (wrong := ~support.check(y)).any():
+            raise ValueError(
+                f"{type(self).__name__} takes targets in {support}; y has {y[wrong][0].item()!r} at row "
+                f"{int(wrong.nonzero()[0, 0])}. Correct or drop that row, or use another likelihood."
+            )
 
-    def expected_log_prob(self, y: Tensor, mean: Tensor, variance: Tensor, noise: Any = None) -> Tensor:
+    def initialize(self, y: Tensor, **known: Tensor) -> Moments:
+        """Set left-out parameters. Return each column's best constant f for `y`, and a typical change."""
+        y, known = thinned(y, START_ROWS), {name: thinned(part, START_ROWS) for name, part in known.items()}
+        log_density = self._log_density(y, known)
+        unset = [p for p in self.modules() if isinstance(p, Parameter) and not p.is_set and not p.is_fixed]
+        centres = starting.best_constant(log_density, y, self.n_latent, [p for p in unset if p.start > 0])
+        if (wrong := ~log_density(centres.expand(len(y), -1, -1)).isfinite()).any():
+            raise ValueError(
+                f"{type(self).__name__} gives no finite log density to the target {y[wrong][0].item()!r}. "
+                "Correct or drop such rows, or use another likelihood."
+            )
+        units = starting.typical_change(log_density, centres, len(y))
+        if self.n_latent == 1:
+            modes, _ = starting.row_modes(log_density, centres[:, 0], WIDE_PRIOR * units[:, 0], len(y))
+            units = units.maximum(modes.std(0, correction=0)[:, None])
+        return centres, units
+
+    def prior_variance(self, y: Tensor, prior_mean: Tensor, **known: Tensor) -> Tensor | None:
+        """Each column's starting variance of f around `prior_mean`; `None` is a typical change squared."""
+        return None
+
+    def pseudo_observations(self, y: Tensor, **known: Tensor) -> Moments | None:
+        """Noisy values of f that stand in for `y` in the first step, with their precisions; or `None`."""
+        if self.n_latent > 1:
+            return None
+        centres, units = self._in_units(self._baseline), self._units
+        return starting.row_modes(self._log_density(y, known), centres, WIDE_PRIOR * units, len(y))
+
+    def expected_log_prob(self, y: Tensor, mean: Tensor, variance: Tensor, **known: Tensor) -> Tensor:
         """E log p(y | f) for each target, with f ~ N(mean, variance); or a lower bound on it."""
-        raise NotImplementedError
+        nodes, weights = self._nodes(mean.device)
+        f = self._stacked(mean) + self._stacked(variance).sqrt() * nodes[:, None, None]
+        with unvalidated():
+            return torch.tensordot(weights, self._log_density(y, known)(f), 1)
 
-    def predictive(self, mean: Tensor, variance: Tensor, noise: Any = None) -> Distribution:
-        """The distribution of y for each row, when f is an equal mixture over the first dimension."""
-        raise NotImplementedError
+    def marginal(self, mean: Tensor, variance: Tensor, **known: Tensor) -> Distribution:
+        """The distribution of y, with f ~ N(mean, variance). Their first dimension counts posterior draws."""
+        return Compound(self._given(known), self._stacked(mean), self._stacked(variance))
 
-    def sample(self, f: Tensor, noise: Any, generator: np.random.Generator) -> Tensor:
-        """y for given f, with the same shape: a lone target keeps its last dimension."""
-        raise NotImplementedError
+    def response(self, mean: Tensor, variance: Tensor, **known: Tensor) -> Distribution:
+        """The same for E[y | f], which is what `noise=False` asks about."""
+        if self.is_linear:
+            return normal(mean, variance)
+        given = self._given(known)
+        return Compound(lambda f: dist.Delta(given(f).mean), self._stacked(mean), self._stacked(variance))
 
-    def rescaled(self, mean: Tensor, variance: Tensor) -> Moments:
-        """Moments of f, in the user's units."""
-        if (scales := self._buffers["scales"]) is None:
-            return mean, variance
-        scales = scales.to(mean.device)
-        return scales * mean, scales.square() * variance
+    def joint_response(self, mean: Tensor, covariance: Tensor) -> Moments | None:
+        """The `mean` (..., rows, columns) and `covariance` (..., columns, rows, rows) of E[y | f], from f's.
 
-    def prior_variance(self, y: Tensor, prior_mean: Tensor) -> float:
-        """Where the variance of f starts."""
-        return 1.0
+        `None` leaves them to sampling.
+        """
+        return (mean, covariance) if self.is_linear else None
 
-    def follow(self, fresh: Self) -> None:
+    def log_probabilities(self, mean: Tensor, variance: Tensor) -> Tensor:
+        """A classifier's, of shape (rows, classes) and up to a constant, averaged over the draws of f."""
+        classes = torch.arange(self.n_classes).to(mean).view(-1, 1, 1, 1)
+        return self.marginal(mean, variance).log_prob(classes).logsumexp(1)[..., 0].mT
+
+    def sample(self, f: Tensor, generator: np.random.Generator, **known: Tensor) -> Tensor:
+        """A draw of y for each `f`, from this NumPy `generator` alone."""
+        with seeded(int(generator.integers(2**62)), f.device):
+            y = self.distribution(f, **known)
+            return y.rsample() if y.has_rsample else y.sample()
+
+    def attributes(self) -> dict[str, Tensor]:
+        """Fitted values that the estimator shows, each under its name and an underscore."""
+        return {}
+
+    # What models ask. Their f has the shape (..., rows, outputs), and is measured in `_scales`.
+
+    @property
+    def _outputs(self) -> int:
+        return self._columns * self.n_latent
+
+    @property
+    def _units(self) -> Tensor:
+        """A typical change in each output, in the user's units."""
+        return self._in_units(torch.full_like(self._baseline, self._unit))
+
+    def _initialised(self, y: Targets) -> Self:
+        self._require_known(y.known)
+        self.check(y.columns, **y.known)
+        self._columns, self._known = y.columns.shape[1], y.known
+        centres, units = (part.flatten() for part in self.initialize(y.columns, **y.known))
+        if self._outputs == 1:
+            self._unit = float(units)
+        elif (units != 1).any():
+            centres, self._scales = centres / units, units
+        self._baseline = centres
+        return self
+
+    def _require_known(self, known: dict[str, Any]) -> None:
+        if unknown := known.keys() - inspect.signature(self.distribution).parameters.keys():
+            raise ValueError(f"The likelihood {type(self).__name__} has no {min(unknown)}. Leave it out.")
+
+    def _follow(self, fresh: Self) -> None:
         """In a warm start, take what belongs to the new table's rows."""
+        self._known, self.slack = fresh._known, fresh.slack
+        self._buffers.update(fresh._buffers | {"_baseline": self._baseline, "_scales": self._scales})
 
-    def require_noise(self) -> None:
+    def _starting_variance(self, y: Targets, prior_mean: Tensor) -> float:
+        variances = self.prior_variance(y.columns, self._latent(prior_mean, prior_mean)[0], **y.known)
+        if variances is None:
+            return self._unit**2
+        return float((variances.flatten() / self._in_units(variances.new_ones(())).square()).mean())
+
+    def _in_units(self, f: Tensor) -> Tensor:
+        return f if (scales := self._buffers["_scales"]) is None else scales * f
+
+    def _latent(self, mean: Tensor, variance: Tensor) -> Moments:
+        """A model's moments of f, as the public methods take them."""
+        mean, variance = self._in_units(mean), self._in_units(self._in_units(variance))
+        if self.n_latent == 1:
+            return mean, variance
+        return mean.unflatten(-1, (self._columns, -1)), variance.unflatten(-1, (self._columns, -1))
+
+    def _expected_log_prob(self, y: Targets, mean: Tensor, variance: Tensor) -> Tensor:
+        return self.expected_log_prob(y.columns, *self._latent(mean, variance), **y.known)
+
+    def _pseudo_log_prob(self, y: Targets, mean: Tensor, variance: Tensor) -> Tensor:
+        values, precision = self.pseudo_observations(y.columns, **y.known)  # type: ignore[misc]
+        mean, variance = self._latent(mean, variance)
+        return -precision * ((values - mean).square() + variance) / 2
+
+    def _on(self, device: torch.device) -> Self:
+        return self if self._baseline.device == device else copy.deepcopy(self).to(device)
+
+    def _nodes(self, device: torch.device) -> Moments:
+        return normal_nodes(HERMITE_NODES if self.n_latent == 1 else SOBOL_NODES, self.n_latent, device)
+
+    def _stacked(self, f: Tensor) -> Tensor:
+        return f[..., None] if self.n_latent == 1 else f
+
+    def _given(self, known: dict[str, Tensor]) -> Any:
+        """`distribution`, for an f that always ends in the dimension of latent functions."""
+        return lambda f: self.distribution(f[..., 0] if self.n_latent == 1 else f, **known)
+
+    def _log_density(self, y: Tensor, known: dict[str, Tensor]) -> starting.LogDensity:
+        return lambda f: self._given(known)(f).log_prob(y.double())
+
+    # Only additive noise has more to say about these.
+
+    def _require_noise(self) -> None:
         """Refuse rows without any, which only exact inference can fit."""
 
-    def absorb(self, excess: float) -> float:
+    def _absorb(self, excess: float) -> float:
         """What is left of an excess latent variance, once a learned noise has taken it up."""
         return excess
 
-    @property
-    def latent_noise(self) -> float:
+    def _latent_noise(self) -> float:
         """A variance of f that is about as large as a row's noise."""
-        return self.unit**2
+        return self._unit**2
 
-    @property
-    def floor_reached(self) -> float:
+    def _floor_reached(self) -> float:
         """The least noise variance allowed, if the fit has come down to it; otherwise zero."""
         return 0.0
 
 
-class Observed(TorchDistribution):
-    """All rows' targets, given a normal f that is integrated out: `log_prob` is E log p(y | f)."""
-
-    arg_constraints: ClassVar[dict[str, Any]] = {}
-
-    def __init__(self, likelihood: Likelihood, mean: Tensor, variance: Tensor, noise: Any) -> None:
-        self.likelihood, self.f_mean, self.f_variance, self.noise = likelihood, mean, variance, noise
-        super().__init__(event_shape=mean.shape[:1] if likelihood.scales is None else mean.shape)
-
-    @property
-    def support(self) -> Any:
-        return constraints.independent(self.likelihood.support, len(self.event_shape))
-
-    def log_prob(self, value: Tensor) -> Tensor:
-        if self._validate_args:
-            self._validate_sample(value)
-        return self.likelihood.expected_log_prob(value, self.f_mean, self.f_variance, self.noise).sum()
-
-    def sample(self, sample_shape: Any = ()) -> Tensor:
-        latent = self.f_mean.new_empty(*sample_shape, *self.f_mean.shape).normal_()
-        f = (self.f_mean + self.f_variance.sqrt() * latent).detach()
-        generator = np.random.default_rng(int(torch.randint(2**62, ())))
-        return self.likelihood.sample(f, by_column(self.noise), generator).squeeze(-1).detach()
-
-
-def by_column(noise: Any) -> Any:
-    """Training noise, in a shape that broadcasts to (rows, outputs)."""
-    return noise[:, None] if noise is not None and noise.ndim == 1 else noise
+def normal(mean: Tensor, variance: Tensor) -> Distribution:
+    """Unvalidated, because the caller names a row with NaN."""
+    return dist.Normal(mean, variance.clamp_min(torch.finfo(variance.dtype).tiny).sqrt(), validate_args=False)
 
 
 def normal_like(f: Tensor, generator: np.random.Generator) -> Tensor:

@@ -1,85 +1,95 @@
 """Likelihoods of class labels."""
 
 import math
-from typing import Any
 
 import numpy as np
 import pyro.distributions as dist
 import torch
-from pyro.distributions import constraints
-from scipy import special, stats
 from torch import Tensor
 from torch.distributions import Distribution
+from torch.special import log_ndtr
 
-from bayeskern.likelihoods.base import Likelihood, normal_like
+from bayeskern import checks
+from bayeskern.likelihoods.base import Likelihood, Moments, normal_like
+from bayeskern.likelihoods.compound import FINE_NODES
+from bayeskern.likelihoods.quadrature import normal_nodes
+
+MAX_CLASSES = 250  # a softmax's expectation has four to eight nodes for each class, row and class
 
 
 class Bernoulli(Likelihood):
-    """Two classes, p(1) = Φ(f). The probit link makes the predictive probability exact."""
+    """Two classes, p(1) = Φ(f). The probit link makes the predictive probability exact.
 
-    curves_down = True
-    support = constraints.integer_interval(0, 1)
-    nodes: Tensor
-    node_weights: Tensor
+    Examples
+    --------
+    >>> model = bk.GPClassifier(likelihood="bernoulli", max_steps=5).fit([[0], [1], [2]], ["a", "a", "b"])
+    """
 
-    def __init__(self, y: Tensor) -> None:
-        super().__init__()
-        self.baseline = torch.special.ndtri(y.sum(0, keepdim=True).double() / len(y)).cpu()
-        nodes, weights = np.polynomial.hermite_e.hermegauss(20)
-        self.register_buffer("nodes", torch.from_numpy(nodes))
-        self.register_buffer("node_weights", torch.from_numpy(weights / weights.sum()))
+    tasks, is_log_concave = ("classification",), True
 
-    def expected_log_prob(self, y: Tensor, mean: Tensor, variance: Tensor, noise: Any = None) -> Tensor:
-        f = mean + variance.sqrt() * self.nodes
-        return torch.special.log_ndtr((2 * y - 1)[:, None] * f) @ self.node_weights
+    def distribution(self, f: Tensor) -> Distribution:
+        return dist.Bernoulli(logits=log_ndtr(f) - log_ndtr(-f))
 
-    def predictive(self, mean: Tensor, variance: Tensor, noise: Any = None) -> Distribution:
+    def check(self, y: Tensor, **known: Tensor) -> None:
+        if self.n_classes > 2:
+            raise ValueError(f"likelihood='bernoulli' takes two classes; y has {self.n_classes}. Use 'auto'.")
+
+    def initialize(self, y: Tensor, **known: Tensor) -> Moments:
+        centre = torch.special.ndtri(y.sum(0).double() / len(y))
+        return centre, torch.ones_like(centre)
+
+    def pseudo_observations(self, y: Tensor, **known: Tensor) -> None:
+        return None
+
+    def expected_log_prob(self, y: Tensor, mean: Tensor, variance: Tensor, **known: Tensor) -> Tensor:
+        nodes, weights = self._nodes(mean.device)
+        return log_ndtr((2 * y - 1) * (mean + variance.sqrt() * nodes.mT)) @ weights[:, None]
+
+    def log_probabilities(self, mean: Tensor, variance: Tensor) -> Tensor:
         z = mean / (1 + variance).sqrt()
-        return dist.Categorical(logits=torch.special.log_ndtr(torch.cat([-z, z], -1)).logsumexp(0))
+        return log_ndtr(torch.cat([-z, z], -1)).logsumexp(0)
 
-    def sample(self, f: Tensor, noise: Any, generator: np.random.Generator) -> Tensor:
+    def sample(self, f: Tensor, generator: np.random.Generator, **known: Tensor) -> Tensor:
         return (f + normal_like(f, generator) > 0).long()
 
 
 class Softmax(Likelihood):
-    """One latent function for each class. Expectations use fixed quasi-random nodes, shared by all rows."""
+    """One latent function for each class. Expectations use fixed quasi-random nodes, shared by all rows.
 
-    nodes: Tensor
-    fine_nodes: Tensor
+    Examples
+    --------
+    >>> model = bk.GPClassifier(likelihood="softmax", max_steps=5).fit([[0], [1], [2]], ["a", "b", "c"])
+    """
 
-    def __init__(self, y: Tensor, n_classes: int) -> None:
-        super().__init__()
-        self.n_outputs = n_classes
-        frequencies = y.bincount(minlength=n_classes).double().log().cpu()
-        self.baseline = frequencies - frequencies.mean()
-        self.register_buffer("nodes", _normal_nodes(32, n_classes))
-        self.register_buffer("fine_nodes", _normal_nodes(1024, n_classes))
+    tasks = ("classification",)
 
-    @property
-    def support(self) -> Any:
-        return constraints.integer_interval(0, self.n_outputs - 1)
+    def distribution(self, f: Tensor) -> Distribution:
+        return dist.Categorical(logits=f)
 
-    def expected_log_prob(self, y: Tensor, mean: Tensor, variance: Tensor, noise: Any = None) -> Tensor:
-        normaliser = (mean + variance.sqrt() * self.nodes[:, None]).logsumexp(-1).mean(0)
-        return mean.gather(-1, y.long()[:, None])[:, 0] - normaliser
+    def check(self, y: Tensor, **known: Tensor) -> None:
+        cure = "Merge rare classes, or use MKLClassifier; if y is a quantity, use a regressor."
+        checks.limit(self, self.n_classes, MAX_CLASSES, "classes", cure)
 
-    def predictive(self, mean: Tensor, variance: Tensor, noise: Any = None) -> Distribution:
-        blocks = self.fine_nodes.to(mean.device).tensor_split(max(len(mean), 32))
-        owners = (i % len(mean) for i in range(len(blocks)))
+    def initialize(self, y: Tensor, **known: Tensor) -> Moments:
+        self.n_latent = self.n_classes
+        frequencies = y[:, 0].bincount(minlength=self.n_classes).double().log()
+        return frequencies - frequencies.mean(), torch.ones_like(frequencies)
+
+    def expected_log_prob(self, y: Tensor, mean: Tensor, variance: Tensor, **known: Tensor) -> Tensor:
+        nodes, _ = self._nodes(mean.device)
+        normaliser = (mean + variance.sqrt() * nodes[:, None, None]).logsumexp(-1).mean(0)
+        return mean.gather(-1, y.long()[..., None])[..., 0] - normaliser
+
+    def log_probabilities(self, mean: Tensor, variance: Tensor) -> Tensor:
+        """The draws divide the nodes among them."""
+        nodes, _ = normal_nodes(FINE_NODES, self.n_latent, mean.device)
         total = mean.new_full(mean.shape[1:], -math.inf)
-        for draw, nodes in zip(owners, blocks, strict=True):
-            f = mean[draw] + variance[draw].sqrt() * nodes[:, None]
+        for position, block in enumerate(nodes.tensor_split(max(len(mean), 32))):
+            draw = position % len(mean)
+            f = mean[draw] + variance[draw].sqrt() * block[:, None, None]
             total = total.logaddexp(f.log_softmax(-1).logsumexp(0))
-        return dist.Categorical(logits=total)
+        return total[:, 0]
 
-    def sample(self, f: Tensor, noise: Any, generator: np.random.Generator) -> Tensor:
-        gumbel = -(-torch.special.log_ndtr(normal_like(f, generator))).log()
-        return (f + gumbel).argmax(-1, keepdim=True)
-
-
-def _normal_nodes(count: int, dimension: int) -> Tensor:
-    """At least `count` points in opposite pairs, with exactly a standard normal's mean and covariance."""
-    pairs = max(count // 2, 2 * dimension)
-    half = special.ndtri(stats.qmc.Sobol(dimension, rng=0).random_base2((pairs - 1).bit_length()))
-    half = np.linalg.solve(np.linalg.cholesky(half.T @ half / len(half)), half.T).T
-    return torch.from_numpy(np.stack([half, -half], 1).reshape(-1, dimension))
+    def sample(self, f: Tensor, generator: np.random.Generator, **known: Tensor) -> Tensor:
+        gumbel = -(-log_ndtr(normal_like(f, generator))).log()
+        return (f + gumbel).argmax(-1)

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from bayeskern.binding import differentiable_tensors
-from bayeskern.linalg.cholesky import cholesky, inverse_
+from bayeskern.linalg.factors import cholesky, inverse_
 from bayeskern.linalg.terms import pull_back, tile
 from bayeskern.linalg.tiles import lower_tiles
 

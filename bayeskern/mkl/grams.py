@@ -9,7 +9,7 @@ from torch import Tensor
 
 from bayeskern.data.table import thinned
 from bayeskern.kernels.base import Kernel
-from bayeskern.linalg.cholesky import cholesky
+from bayeskern.linalg.factors import cholesky
 from bayeskern.linalg.tiles import lower_tiles
 from bayeskern.mkl.low_rank import LowRank
 from bayeskern.mkl.rows import Rows, Selection

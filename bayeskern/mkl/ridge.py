@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bayeskern.linalg.cholesky import cholesky
+from bayeskern.linalg.factors import cholesky
 from bayeskern.mkl.machine import TUNING_ROWS, Dual, Machine, Solution, feature_variance
 
 

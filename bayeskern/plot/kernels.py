@@ -7,9 +7,10 @@ import pandas as pd
 import torch
 
 from bayeskern.data.containers import as_frame_or_array
-from bayeskern.estimators import joint, settings
+from bayeskern.engines.prediction import MAX_JOINT_ROWS
+from bayeskern.estimators import settings
 from bayeskern.glossary import documented
-from bayeskern.linalg.cholesky import symmetric_root
+from bayeskern.linalg.factors import symmetric_root
 from bayeskern.plot import drawing, reading
 from bayeskern.plot.drawing import Curve, text
 
@@ -59,8 +60,8 @@ def prior_samples(
         How many functions to draw.
     """
     values, count = _values(x), settings.count("n_samples", n_samples, default=1)
-    if len(values) > joint.MAX_ROWS:
-        raise ValueError(f"x has {len(values):,} values, and the limit is {joint.MAX_ROWS:,}. Give fewer.")
+    if len(values) > MAX_JOINT_ROWS:
+        raise ValueError(f"x has {len(values):,} values, and the limit is {MAX_JOINT_ROWS:,}. Give fewer.")
     root = symmetric_root(torch.from_numpy(settings.kernel(kernel).gram(values))).numpy()
     noise = np.random.default_rng(settings.seed(random_state)).standard_normal((count, len(values)))
     ax = drawing.axes(ax)

@@ -120,7 +120,9 @@ def _sorted_rows(model: Any, table: pd.DataFrame, along: pd.Series) -> tuple[pd.
 def _filled_in(model: Any, table: pd.DataFrame) -> pd.DataFrame:
     """A lone column of quantities with an even grid among its values, to show what lies between them."""
     values = table.iloc[:, 0].dropna()
-    is_code = hasattr(model, "kernel_") and (0, True) in model.kernel_._column_use(range(len(model._columns)))
+    is_code = hasattr(model, "kernel_") and (0, True) in model.kernel_._column_use(
+        range(len(model._schema.columns))
+    )
     if is_code or values.dtype.kind not in "fiuM":
         return table
     if values.dtype.kind == "M":

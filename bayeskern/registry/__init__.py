@@ -1,25 +1,41 @@
-"""The process's one catalogue of kernels, strategies and hyperkernels."""
+"""The process's one catalogue of kernels, likelihoods, engines, strategies and hyperkernels."""
 
 from typing import Any, TypeVar
 
 from bayeskern.registry.catalogue import Catalogue, Provider
 from bayeskern.registry.hookspecs import hookimpl
 
-__all__ = ["attribute", "available", "hookimpl", "lookup", "providers", "register"]
+__all__ = ["attribute", "available", "hookimpl", "lookup", "names", "providers", "register"]
 
 PluginT = TypeVar("PluginT")
 _catalogue = Catalogue()
 
 
 def register(plugin: PluginT) -> PluginT:
-    """Register a class, or a module or object with hook implementations. Works as a class decorator."""
+    """Register a class, or a module or object with hook implementations. Works as a class decorator.
+
+    Parameters
+    ----------
+    plugin : class, module or object
+        A class must be a kernel, a likelihood, an engine, a strategy or a hyperkernel.
+    """
     _catalogue.register(plugin)
     return plugin
 
 
 def available(kind: str) -> list[str]:
-    """The registered names of `"kernels"`, `"strategies"` or `"hyperkernels"`."""
+    """The registered names of one kind of plugin.
+
+    Parameters
+    ----------
+    kind : {"kernels", "likelihoods", "engines", "strategies", "hyperkernels"}
+    """
     return _catalogue.available(kind)
+
+
+def names(kind: str, others: list[str]) -> list[str]:
+    """For a module's `__dir__`."""
+    return sorted({*available(kind), *others})
 
 
 def providers() -> list[Provider]:

@@ -1,6 +1,8 @@
 """Plugin discovery, and lookup by name."""
 
 import difflib
+import inspect
+import re
 import threading
 import warnings
 from collections import deque
@@ -17,14 +19,18 @@ class Kind(NamedTuple):
     noun: str
     hook: str
     method: str  # what marks a class as one of this kind
+    example: str
+    is_lenient: bool = False  # whether names ignore case and punctuation, and classes have `aliases`
 
 
 KINDS = {
-    "kernels": Kind("kernel", "bayeskern_kernels", "gram"),
-    "strategies": Kind("strategy", "bayeskern_mkl_strategies", "learn"),
-    "hyperkernels": Kind("hyperkernel", "bayeskern_hyperkernels", "forward"),
+    "kernels": Kind("kernel", "bayeskern_kernels", "gram", "RBF"),
+    "likelihoods": Kind("likelihood", "bayeskern_likelihoods", "distribution", "gaussian", is_lenient=True),
+    "engines": Kind("engine", "bayeskern_engines", "build", "sparse", is_lenient=True),
+    "strategies": Kind("strategy", "bayeskern_mkl_strategies", "learn", "LpNorm"),
+    "hyperkernels": Kind("hyperkernel", "bayeskern_hyperkernels", "forward", "Harmonic"),
 }
-BUILT_IN = [EntryPoint("bayeskern", "bayeskern.kernels.builtin", "bayeskern")]
+BUILT_IN = [EntryPoint("bayeskern", "bayeskern.builtin", "bayeskern")]
 
 
 class Entry(NamedTuple):
@@ -64,6 +70,14 @@ class Catalogue:
 
     def lookup(self, kind: str, name: str, error: type[Exception] = ValueError) -> Any:
         names = self.available(kind)
+        if KINDS[kind].is_lenient and error is ValueError and name not in names:
+            entries = self._entries[kind].items()
+            aliases = {
+                _letters(alias): known
+                for known, entry in entries
+                for alias in getattr(entry.cls, "aliases", ())
+            }
+            name = (aliases | {_letters(known): known for known in names}).get(_letters(name), name)
         if name not in names:
             spellings = {known.lower(): known for known in names}
             close = difflib.get_close_matches(name.lower(), spellings, n=1)
@@ -142,7 +156,17 @@ class Catalogue:
 
 
 def _plugin_for(cls: type) -> SimpleNamespace:
-    for kind in KINDS.values():
-        if hasattr(cls, kind.method):
-            return SimpleNamespace(**{kind.hook: hookspecs.hookimpl(lambda: [cls])})
-    raise TypeError(f"{cls.__name__} is not a kernel, a strategy or a hyperkernel; subclass one of them.")
+    kind = next((kind for kind in KINDS.values() if hasattr(cls, kind.method)), None)
+    # Every torch module has a `forward`, but a hyperkernel's takes two pairs of rows.
+    forwards = [inspect.signature(vars(base)["forward"]) for base in cls.__mro__ if "forward" in vars(base)]
+    is_plain_module = kind is KINDS["hyperkernels"] and all(len(f.parameters) < 5 for f in forwards)
+    if kind is None or is_plain_module or (kind.is_lenient and not hasattr(cls, "aliases")):
+        raise TypeError(
+            f"{cls.__name__} is not a kernel, a likelihood, an engine, a strategy or a hyperkernel; subclass "
+            "bk.Kernel, bk.Likelihood, bk.Engine, bk.Strategy or bk.Hyperkernel."
+        )
+    return SimpleNamespace(**{kind.hook: hookspecs.hookimpl(lambda: [cls])})
+
+
+def _letters(name: str) -> str:
+    return re.sub("('s)?[-_ ]", "", name.lower())

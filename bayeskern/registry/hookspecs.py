@@ -12,6 +12,16 @@ def bayeskern_kernels() -> list[type]:  # type: ignore[empty-body]
 
 
 @hookspec
+def bayeskern_likelihoods() -> list[type]:  # type: ignore[empty-body]
+    """Return subclasses of `Likelihood`."""
+
+
+@hookspec
+def bayeskern_engines() -> list[type]:  # type: ignore[empty-body]
+    """Return subclasses of `Engine`."""
+
+
+@hookspec
 def bayeskern_mkl_strategies() -> list[type]:  # type: ignore[empty-body]
     """Return classes that define `learn(problem)`."""
 

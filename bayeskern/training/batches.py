@@ -11,28 +11,29 @@ import torch
 from torch import Tensor
 
 from bayeskern.data.table import SAMPLE_ROWS, float_copy
+from bayeskern.data.targets import Targets
 from bayeskern.training.run import Run
 from bayeskern.workers import Workers, team
 
 OVERTIME = 0.2  # the part of `max_time` that a closing pass may add
 
 
-class Minibatches(Iterator[tuple[Tensor, Tensor]]):
+class Minibatches(Iterator[tuple[Tensor, Targets]]):
     """Endless epochs of near-equal batches of at most `size` rows. Their lengths differ by one at most.
 
     The table is cut into stretches, and a batch takes a random row from each. So no list of all the rows is
     shuffled, and every batch spans a sorted table. Of several processes, each gets its share of a batch.
     """
 
-    def __init__(self, X: Tensor, y: Tensor, size: int, splits: bool = True) -> None:
-        self._X, self._y, self._splits = X, y, splits
+    def __init__(self, X: Tensor, y: Targets, size: int, splits: bool = True) -> None:
+        self.X, self._y, self._splits = X, y, splits
         self._count = math.ceil(len(X) / size)  # of batches in an epoch, and of rows in a stretch
         self._starts = self.shifts = torch.arange(0, len(X), self._count, device=X.device)
         self.places: list[int] = []  # those left in this epoch, last first
-        self._whole_table: tuple[Tensor, Tensor] | None = None
+        self._whole_table: tuple[Tensor, Targets] | None = None
 
-    def __next__(self) -> tuple[Tensor, Tensor]:
-        X, y, count = self._X, self._y, self._count
+    def __next__(self) -> tuple[Tensor, Targets]:
+        X, y, count = self.X, self._y, self._count
         if count == 1:
             own = team().deal(len(X), self._splits)
             self._whole_table = self._whole_table or (float_copy(X[own]), y[own])
@@ -48,7 +49,7 @@ class Minibatches(Iterator[tuple[Tensor, Tensor]]):
         return float_copy(X[batch]), y[batch]
 
 
-def standing_for_all(X: Tensor, y: Tensor, size: int, rows: int) -> Iterator[tuple[Tensor, Tensor, float]]:
+def standing_for_all(X: Tensor, y: Targets, size: int, rows: int) -> Iterator[tuple[Tensor, Targets, float]]:
     """Batches of about `rows` rows in all, with the scale at which together they count as the table.
 
     Fewer rows than the table has are a random sample, and more are whole repeats of it.
@@ -60,7 +61,7 @@ def standing_for_all(X: Tensor, y: Tensor, size: int, rows: int) -> Iterator[tup
         yield some, targets, scale
 
 
-def _covering(X: Tensor, y: Tensor, size: int, rows: int) -> Iterator[tuple[Tensor, Tensor, float]]:
+def _covering(X: Tensor, y: Targets, size: int, rows: int) -> Iterator[tuple[Tensor, Targets, float]]:
     repeats, epoch = rows // len(X), math.ceil(len(X) / size)
     if not repeats:
         count = math.ceil(epoch * rows / len(X))
@@ -72,6 +73,6 @@ def _covering(X: Tensor, y: Tensor, size: int, rows: int) -> Iterator[tuple[Tens
 
 
 def rows_in_time(run: Run, batch_size: int, wanted: int) -> int:
-    """How many rows a closing pass can afford, at the pace of the steps so far."""
+    """How many rows a closing pass can afford, at the speed of the steps so far."""
     seconds = 0 if run.is_interrupted else max(run.max_time - run.seconds, OVERTIME * run.max_time)
     return int(min(wanted, max(SAMPLE_ROWS, seconds * (run.steps + 1) * batch_size / run.seconds)))

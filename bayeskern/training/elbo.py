@@ -1,39 +1,88 @@
 """Pyro's `TraceMeanField_ELBO`, without its read-back of the loss or the densities that it never uses."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from pyro import poutine
+from pyro.distributions.util import scale_and_mask
+from pyro.infer import TraceMeanField_ELBO
+from pyro.poutine.messenger import Messenger
+from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 from torch.distributions import kl_divergence
 
 
-class Program(Protocol):
-    def model(self, X: Tensor, y: Tensor, rows: int) -> Any: ...
+class Bound(NamedTuple):
+    """The ELBO is `fit` − `divergence`."""
 
-    def guide(self, X: Tensor, y: Tensor, rows: int) -> None: ...
-
-
-class Elbo(NamedTuple):
     fit: Tensor
     divergence: Tensor | float
-    returned: Any  # by the model
 
-    def loss(self, divergence_weight: float = 1.0) -> Tensor:
-        return divergence_weight * self.divergence - self.fit
+    def loss(self, kl_weight: float = 1.0) -> Tensor:
+        return kl_weight * self.divergence - self.fit
 
 
-def elbo(program: Program, X: Tensor, y: Tensor, rows: int) -> Elbo:
-    guide = poutine.trace(program.guide).get_trace(X, y, rows)
-    model = poutine.trace(poutine.replay(program.model, trace=guide)).get_trace(X, y, rows)
-    observed = [model.nodes[name] for name in model.observation_nodes]
-    fits = [site["scale"] * site["fn"].log_prob(site["value"]) for site in observed]
-    divergences = [
-        site["fn"].log_prob(site["value"])
-        if site["infer"].get("is_auxiliary")
-        else kl_divergence(site["fn"], model.nodes[name]["fn"])
-        for name, site in guide.iter_stochastic_nodes()
-    ]
-    return Elbo(_total(fits), _total(divergences), model.nodes["_RETURN"]["value"])
+class ELBO(TraceMeanField_ELBO):
+    """A guide's distribution that offers `collapse` is not sampled, since its model integrates it out.
+
+    `collapsed` lists those of the last evaluation. The backward pass leaves their natural gradients on them.
+    """
+
+    kl_weight = 1.0
+    collapsed: list[Any]
+
+    def bound(self, model: Any, guide: Any, *arguments: Any) -> Bound:
+        with _Shortcuts() as shortcuts:
+            guide_trace = poutine.trace(guide).get_trace(*arguments)
+            priors = poutine.trace(poutine.replay(model, trace=guide_trace)).get_trace(*arguments)
+        self.collapsed = shortcuts.collapsed
+        observed = [priors.nodes[name] for name in priors.observation_nodes]
+        fits = [_summed(site["fn"].log_prob(site["value"]), site) for site in observed]
+        divergences = [
+            _summed(_divergence(site, priors.nodes.get(name)), site)
+            for name, site in guide_trace.iter_stochastic_nodes()
+            if not site_is_subsample(site)
+        ]
+        return Bound(_total(fits), _total(divergences))
+
+    def differentiable_loss(self, model: Any, guide: Any, *arguments: Any) -> Tensor:
+        return self.bound(model, guide, *arguments).loss()
+
+    def loss_and_grads(self, model: Any, guide: Any, *arguments: Any) -> Tensor:
+        """The gradient is at `kl_weight`, and the loss at full weight. It stays on the device."""
+        bound = self.bound(model, guide, *arguments)
+        if (loss := bound.loss(self.kl_weight)).requires_grad:
+            loss.backward()
+        return (loss if self.kl_weight == 1 else bound.loss()).detach()
+
+
+class _Shortcuts(Messenger):
+    def __init__(self) -> None:
+        super().__init__()
+        self.collapsed: list[Any] = []
+
+    def _pyro_expose(self, message: Any) -> None:
+        message["done"] = True  # our optimisers hold the parameters themselves
+
+    def _pyro_sample(self, message: Any) -> None:
+        if hasattr(q := message["fn"], "collapse"):
+            message["value"] = q.collapse()
+            self.collapsed.append(q)
+
+
+def _divergence(site: Any, prior: Any) -> Tensor:
+    """In closed form, if there is one. A site without a prior is auxiliary."""
+    q, value = site["fn"], site["value"]
+    if prior is None:
+        return q.log_prob(value)
+    try:
+        return kl_divergence(q, prior["fn"])
+    except NotImplementedError:
+        return q.log_prob(value) - prior["fn"].log_prob(value)
+
+
+def _summed(values: Tensor, site: Any) -> Tensor:
+    values = scale_and_mask(values, site["scale"], site["mask"])
+    return values.sum() if values.ndim else values
 
 
 def _total(terms: list[Any]) -> Any:

@@ -8,48 +8,62 @@ from contextlib import contextmanager
 import pyro
 import torch
 from pyro import poutine
+from pyro.poutine.runtime import effectful
 from threadpoolctl import ThreadpoolController
 from torch import nn
 from torch.distributions import Distribution
 
 _lock = threading.RLock()
-_thread = threading.local()
 _thread_pools = functools.cache(ThreadpoolController)
 
 
 @contextmanager
-def isolated(seed: int, device: torch.device) -> Iterator[None]:
-    """Run with all of that state fresh, and put it back afterwards. Threads take turns."""
+def unvalidated() -> Iterator[None]:
+    """Let distributions take any arguments. Threads take turns."""
+    with _lock:
+        validating = Distribution._validate_args
+        try:
+            with pyro.validation_enabled(False):
+                yield
+        finally:
+            Distribution.set_default_validate_args(validating)
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Also draw from torch's generator at this seed, and put its state back afterwards."""
     cuda = [device] if device.type == "cuda" else []
-    with _lock, poutine.block(), pyro.get_param_store().scope(), torch.random.fork_rng(cuda):
+    with unvalidated(), torch.random.fork_rng(cuda):
         torch.default_generator.manual_seed(seed)
         if cuda:
             with torch.cuda.device(device):
                 torch.cuda.manual_seed(seed)
-        nested, validating = is_isolated(), Distribution._validate_args
-        _thread.isolated = True
-        _keep_freed_memory()
-        try:
-            with (
-                pyro.validation_enabled(False),
-                torch.inference_mode(False),
-                torch.enable_grad(),
-                # SciPy's idle BLAS threads spin and starve torch's: ten times slower on two cores.
-                _thread_pools().select(prefix="libscipy_openblas").limit(limits=1),
-            ):
-                yield
-        finally:
-            _thread.isolated = nested
-            Distribution.set_default_validate_args(validating)
+        yield
 
 
+@contextmanager
+def isolated(seed: int, device: torch.device) -> Iterator[None]:
+    """Run with all of the global state fresh, and put it back afterwards."""
+    _keep_freed_memory()
+    with (
+        seeded(seed, device),
+        poutine.block(),
+        pyro.get_param_store().scope(),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        # SciPy's idle BLAS threads spin and starve torch's: ten times slower on two cores.
+        _thread_pools().select(prefix="libscipy_openblas").limit(limits=1),
+    ):
+        yield
+
+
+@effectful(type="expose")
 def expose(module: nn.Module) -> None:
-    """Put a module's parameters in Pyro's store, where stock `SVI` looks. Our own loop has no need to."""
-    if not is_isolated():
-        for name, parameter in module.named_parameters():
-            if parameter.requires_grad:
-                # The store keeps the tensor alive, so no other model can come to have this name.
-                pyro.param(f"{name}@{id(parameter):x}", parameter)
+    """Put a module's parameters in Pyro's store. It is an effect, which a handler that holds them skips."""
+    for name, parameter in module.named_parameters():
+        if parameter.requires_grad:
+            # The store keeps the tensor alive, so no other model can come to have this name.
+            pyro.param(f"{name}@{id(parameter):x}", parameter)
 
 
 def forget_store(module: nn.Module) -> None:
@@ -65,7 +79,3 @@ def _keep_freed_memory() -> None:
     Until it has seen a large one, a step spends up to half its time on page faults.
     """
     torch.empty(31 * 2**20, dtype=torch.uint8)
-
-
-def is_isolated() -> bool:
-    return getattr(_thread, "isolated", False)

@@ -8,17 +8,16 @@ import torch
 from scipy.optimize import OptimizeResult, minimize
 from torch import Tensor, nn
 
+from bayeskern.data.targets import Targets
 from bayeskern.parameters import Parameter
-from bayeskern.training.elbo import Program
 from bayeskern.training.objective import Objective
 from bayeskern.training.run import Run
 
 REACH = 20.0  # a positive value stays within a factor of e²⁰ of its start
 
 
-def lbfgs(program: Program, X: Tensor, y: Tensor, run: Run) -> None:
-    assert isinstance(program, nn.Module)
-    evaluate = Objective(program, X, y, run.journal)
+def lbfgs(model: nn.Module, X: Tensor, y: Targets, run: Run) -> None:
+    evaluate = Objective(model, X, y, run)
     parameters = evaluate.parameters
     if not run.goes_on():
         return
@@ -48,7 +47,7 @@ def lbfgs(program: Program, X: Tensor, y: Tensor, run: Run) -> None:
     def count(intermediate_result: OptimizeResult) -> None:
         run.steps += 1
 
-    bounded = {id(m.raw) for m in program.modules() if isinstance(m, Parameter) and m.constraint != "real"}
+    bounded = {id(m.raw) for m in model.modules() if isinstance(m, Parameter) and m.constraint != "real"}
     reach = np.repeat([REACH if id(parameter) in bounded else np.inf for parameter in parameters], sizes)
     options = {"ftol": 1e-8, "gtol": 1e-6, "maxcor": 30, "maxiter": 10**9, "maxfun": 10**9}
     with suppress(StopIteration), run.interruptible():

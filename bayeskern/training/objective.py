@@ -1,44 +1,57 @@
 """An ELBO on all the rows, in the form that quasi-Newton methods take."""
 
 import time
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bayeskern.training.checkpoint import Checkpoint
-from bayeskern.training.elbo import Program, elbo
+from bayeskern.training.elbo import ELBO
+from bayeskern.training.run import Run
 from bayeskern.workers import team
 
 
 class Objective:
-    """The loss, and its gradient for each row, as a function of one vector of all that is learned."""
+    """The loss, and its gradient over the number of rows, as a function of one vector of all that is learned.
 
-    def __init__(self, program: Program, X: Tensor, y: Tensor, journal: Checkpoint | None = None) -> None:
-        assert isinstance(program, nn.Module)
-        self.program, self.X, self.y = program, X, y
-        self._journal = journal or Checkpoint()
-        self.parameters = [parameter for parameter in program.parameters() if parameter.requires_grad]
+    Parameters
+    ----------
+    model, X, y, run
+        The arguments of an engine's `train`. A checkpoint keeps each evaluation.
+
+    Examples
+    --------
+    >>> fitted = bk.GPRegressor().fit(X := torch.arange(9.0)[:, None], y := X[:, 0].sin())
+    >>> objective = bk.engines.Objective(fitted.model_, *fitted.to_tensors(X, y), bk.engines.Run(1))
+    >>> loss, gradient = objective(objective.point())
+    """
+
+    def __init__(self, model: Any, X: Tensor, y: Any, run: Run) -> None:
+        self.model, self.X, self.y, self._checkpoint = model, X, y, run.checkpoint
+        self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
 
     def point(self) -> np.ndarray:
+        """The parameters as they stand."""
         return _flatten(self.parameters)
 
     def assign(self, point: np.ndarray) -> None:
+        """Move the parameters to `point`."""
         blocks = torch.tensor(point).split([parameter.numel() for parameter in self.parameters])
         for parameter, block in zip(self.parameters, blocks, strict=True):
             parameter.detach().copy_(block.view_as(parameter))
 
     def __call__(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         self.assign(point)
-        if not (entry := self._journal.entry(point.tobytes())):
+        if not (entry := self._checkpoint.entry(point.tobytes())):
             begun = time.monotonic()
             entry.update(result=self._evaluated(), seconds=time.monotonic() - begun)
-            self._journal.write_if_due()
+            self._checkpoint.write_if_due()
         loss, gradient = entry["result"]
         return loss, gradient.copy()
 
     def _evaluated(self) -> tuple[float, np.ndarray]:
-        loss = elbo(self.program, self.X, self.y, len(self.X)).loss()
+        loss = ELBO().differentiable_loss(self.model.model, self.model.guide, self.X, self.y)
         gradient = _flatten(list(torch.autograd.grad(loss, self.parameters, materialize_grads=True)))
         loss, gradient = team().agreed((loss.detach().cpu(), gradient))
         if not (loss.isfinite() and np.isfinite(gradient).all()):

@@ -13,6 +13,8 @@ from bayeskern.training.checkpoint import Checkpoint
 from bayeskern.workers import team
 
 INTERRUPT = "an interrupt"
+SHOWN_DIGITS = {"objective": 6, "duality_gap": 3, "residual": 3, "iterations": 6, "r_hat": 3}
+SHOWN_DIGITS |= {"divergences": 6, "jitter": 3, "noise_floor": 3, "rollbacks": 3}
 
 
 class FitReport(Bunch):
@@ -21,40 +23,61 @@ class FitReport(Bunch):
     def __repr__(self) -> str:
         state = "Converged" if self.converged else f"Not converged (stopped by {self.stopped_by})"
         notes = [f"{self.inference} inference" if "inference" in self else self.strategy]
-        for key in (
-            "objective",
-            "duality_gap",
-            "residual",
-            "iterations",
-            "jitter",
-            "noise_floor",
-            "rollbacks",
-        ):
+        for key, digits in SHOWN_DIGITS.items():
             if self.get(key):
-                notes.append(
-                    f"{key.replace('_', ' ')} {self[key]:.{6 if key in ('objective', 'iterations') else 3}g}"
-                )
+                notes.append(f"{key.replace('_', ' ')} {self[key]:.{digits}g}")
         return f"{state} after {self.steps} steps and {self.seconds:.1f} s; {', '.join(notes)}."
 
 
 class Run:
+    """One fit's limits and record, which an engine's `train` reads and fills in.
+
+    Parameters
+    ----------
+    max_steps, max_time, verbose, batch_size
+        The estimator's arguments.
+    checkpoint : Checkpoint, optional
+        Where the optimisers keep their progress.
+
+    Attributes
+    ----------
+    steps, losses, rollbacks, details
+        What `fit_report_` will show. `details` is a dict of further entries.
+    stopped_by : str or None
+        `"convergence"`, or any other reason to stop. The user is warned of one that was not asked for.
+    is_guarded : bool
+        Whether held-out rows stop a network early. Then a fit must take small steps from one start.
+
+    Examples
+    --------
+    >>> bk.engines.Run(max_steps=0).goes_on()
+    False
+    """
+
     def __init__(
-        self, max_steps: int, max_time: float | None, verbose: bool | str, journal: Checkpoint | None = None
+        self,
+        max_steps: int,
+        max_time: float | None = None,
+        verbose: bool | str = False,
+        batch_size: int | None = None,
+        checkpoint: Checkpoint | None = None,
     ) -> None:
-        self.journal = journal or Checkpoint()
+        self.checkpoint, self.batch_size = checkpoint or Checkpoint(), batch_size
+        self.details: dict[str, Any] = {}
+        self.schedule: Any = None  # in place of the model's own
         self._main = self._latest = self  # see `aside`
         self.max_steps, self.max_time = max_steps, max_time or math.inf
         self.steps = self.rollbacks = 0
         self.losses: list[float] = []
         self.stopped_by: str | None = None
-        self.is_guarded = False  # then a fit takes small steps from one start, so that it can stop early
+        self.is_guarded = False
         self.held_out_loss: Callable[[], float] | None = None  # for each row; if set, it decides when to stop
-        self._start = team().now() + self.journal.skipped
+        self._start = team().now() + self.checkpoint.skipped
         self._bar = progress.bar(team().rank == 0 and verbose, desc="fit", unit=" steps")
 
     @property
     def seconds(self) -> float:
-        return team().now() + self.journal.skipped - self._start
+        return team().now() + self.checkpoint.skipped - self._start
 
     @property
     def spent(self) -> float:
@@ -67,8 +90,8 @@ class Run:
 
     def aside(self, max_steps: int, max_time: float) -> "Run":
         """A run with its own limits and record, for a part of this one's work."""
-        other = Run(max_steps, max_time, verbose=False)
-        other.journal, other._main = self.journal, self
+        other = Run(max_steps, max_time, batch_size=self.batch_size)
+        other.checkpoint, other.schedule, other._main = self.checkpoint, self.schedule, self
         self._latest = other
         return other
 
@@ -78,7 +101,7 @@ class Run:
         try:
             yield
         except KeyboardInterrupt:
-            self.journal.suspend()
+            self.checkpoint.suspend()
             main = self._main
             if main.is_interrupted or max(main.steps, main._latest.steps) < 2 or team().size > 1:
                 raise
@@ -91,11 +114,13 @@ class Run:
         work()
 
     def goes_on(self) -> bool:
+        """Whether another step may be taken. At a limit, it sets `stopped_by`."""
         if self.stopped_by is None and self.spent >= 1:
             self.stopped_by = "max_steps" if self.steps >= self.max_steps else "max_time"
         return self.stopped_by is None
 
     def record(self, losses: list[float]) -> None:
+        """Add `losses` to the report and to the progress bar."""
         self.losses += losses
         if self._bar is not None and losses:
             self._bar.set_postfix(loss=f"{losses[-1]:.5g}", refresh=False)
@@ -109,7 +134,7 @@ class Run:
             seconds=self.seconds,
             losses=np.array(self.losses),
             rollbacks=self.rollbacks,
-            **details,
+            **self.details | details,
         )
 
     def close(self) -> None:

@@ -9,88 +9,109 @@ from bayeskern.training.run import Run
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """What a model asks of the stochastic optimiser."""
-
-    rate: float
-    window: int  # the fewest steps over which the loss is averaged
-    tolerance: float  # nats for each row
-    least_gain: float = 0.2  # the tolerance in nats, however few the rows
-    warm_up: int = 0  # steps over which the divergence's weight rises to 1
-    stalls: int = 4  # windows without a gain, after which the fit ends
-    betas: tuple[float, float] = (0.9, 0.99)  # Adam's
-
-
 class Schedule:
+    """What a model asks of SVI. Each plateau of the loss cuts the learning rate, and the last ends the fit.
+
+    Parameters
+    ----------
+    rate, betas
+        Adam's learning rate at the start, and its decay rates.
+    window : int
+        The fewest steps over which the loss is averaged.
+    tolerance, least_gain : float
+        A window is a plateau if it gains less than `tolerance` nats for each row, or `least_gain` in all.
+    plateaus : int
+        How many of them end the fit.
+    warm_up : int
+        Steps over which the weight of the KL divergence rises to 1.
+    natural_rates : pair of floats
+        The step of a natural gradient on a minibatch, and on the whole table.
+
+    Examples
+    --------
+    >>> bk.engines.Schedule(rate=0.03, window=250).plateaus
+    4
+    """
+
+    rate: float = 0.08
+    window: int = 25
+    tolerance: float = 2e-3
+    least_gain: float = 0.2
+    plateaus: int = 4
+    warm_up: int = 0
+    betas: tuple[float, float] = (0.9, 0.99)
+    natural_rates: tuple[float, float] = (0.25, 0.5)
+
+
+class Monitor:
     """Compares the mean loss of successive windows, each a quarter of all steps so far.
 
-    A window that gains less than the tolerance cuts the rate; a few such windows end the fit. A fit that
-    nears one of its limits slows down as well, so that it does not end on a noisy step.
+    A fit that nears one of its limits slows down as well, so that it does not end on a noisy step.
     """
 
     CUT, GROWTH = 0.3, 0.25
     LANDING = 0.5  # the part of a limit over which the rate falls
 
-    def __init__(self, recipe: Recipe, run: Run, rows: int) -> None:
-        self._recipe, self._run = recipe, run
-        self._tolerance = max(recipe.tolerance * rows, recipe.least_gain)
-        self._stalls = 0
+    def __init__(self, schedule: Schedule, run: Run, rows: int) -> None:
+        self._schedule, self._run = schedule, run
+        self._tolerance = max(schedule.tolerance * rows, schedule.least_gain)
+        self._plateaus = 0
         self._window_start = len(run.losses)
         self._previous: float | None = None
 
     @property
-    def pace(self) -> float:
-        """The fraction of the starting rate to use now."""
+    def rate_factor(self) -> float:
+        """The fraction of the starting learning rate to use now."""
         return min(self._cut, self._landing) * self.CUT**self._run.rollbacks
 
     @property
-    def divergence_weight(self) -> float:
-        run, warm_up = self._run, self._recipe.warm_up
+    def kl_weight(self) -> float:
+        run, warm_up = self._run, self._schedule.warm_up
         return min(1.0, max(run.steps / warm_up, run.spent / (1 - self.LANDING))) if warm_up else 1.0
 
     def has_converged(self) -> bool:
         window = self._run.losses[self._window_start :]
-        if len(window) < max(self._recipe.window, self.GROWTH * self._window_start):
+        if len(window) < max(self._schedule.window, self.GROWTH * self._window_start):
             return False
         mean = fmean(window)
         slowed_by_limit = self._landing < self._cut
         if self._previous is not None and self._previous - mean < self._tolerance and not slowed_by_limit:
-            self._stalls += 1
+            self._plateaus += 1
         self._window_start = len(self._run.losses)
-        self._previous = mean if self.divergence_weight == 1 else None
-        return self._stalls == self._recipe.stalls
+        self._previous = mean if self.kl_weight == 1 else None
+        return self._plateaus == self._schedule.plateaus
 
     def progress(self) -> dict[str, Any]:
         """The attributes that change during a fit."""
-        return {name: value for name, value in vars(self).items() if name not in ("_recipe", "_run")}
+        return {name: value for name, value in vars(self).items() if name not in ("_schedule", "_run")}
 
     @property
     def _cut(self) -> float:
-        return self.CUT**self._stalls
+        return self.CUT**self._plateaus
 
     @property
     def _landing(self) -> float:
         return max(0.01, (1 - self._run.spent) / self.LANDING)
 
 
-class HeldOutSchedule(Schedule):
-    """Stalls when the held-out loss has set no record for half as many steps as the last record took.
+class HeldOutMonitor(Monitor):
+    """Sees a plateau once the held-out loss has set no record for half as many steps as the last one took.
 
-    That loss jumps about while a network learns, so successive windows would stall far too soon.
+    That loss jumps about while a network learns, so successive windows would see one far too soon.
     """
 
     LEAST_PATIENCE = 50
 
-    def __init__(self, recipe: Recipe, run: Run, rows: int) -> None:
-        super().__init__(recipe, run, rows)
+    def __init__(self, schedule: Schedule, run: Run, rows: int) -> None:
+        super().__init__(schedule, run, rows)
         self._record, self._record_step, self._waiting_since = math.inf, 0, 0
 
     def has_converged(self) -> bool:
         assert self._run.held_out_loss is not None
         loss, steps = self._run.held_out_loss(), self._run.steps
-        patience = max(self.LEAST_PATIENCE, self._recipe.window, self._record_step / 2)
-        if loss < self._record - self._recipe.tolerance:
+        patience = max(self.LEAST_PATIENCE, self._schedule.window, self._record_step / 2)
+        if loss < self._record - self._schedule.tolerance:
             self._record, self._record_step, self._waiting_since = loss, steps, steps
         elif steps - self._waiting_since >= patience and self._cut <= self._landing:
-            self._stalls, self._waiting_since = self._stalls + 1, steps
-        return self._stalls == self._recipe.stalls
+            self._plateaus, self._waiting_since = self._plateaus + 1, steps
+        return self._plateaus == self._schedule.plateaus

@@ -1,116 +1,104 @@
-"""Stochastic variational inference. Losses are read back a block of steps at a time."""
+"""One step of Pyro's SVI. With our own ELBO and optimiser, it never waits for the device."""
 
-import math
 from typing import Any
 
+import pyro
 import torch
 from torch import Tensor
 
-from bayeskern.training.batches import Minibatches
-from bayeskern.training.run import Run
-from bayeskern.training.schedule import HeldOutSchedule, Schedule
-from bayeskern.training.step import Step, Trainable
-
-BLOCK = 25
-MAX_ROLLBACKS = 4
+from bayeskern.training.elbo import ELBO
+from bayeskern.training.isolation import expose
+from bayeskern.training.optimisers import Damped, FusedAdam
+from bayeskern.training.schedule import Schedule
+from bayeskern.workers import Workers, team
 
 
-def svi(program: Trainable, X: Tensor, y: Tensor, run: Run, batch_size: int) -> None:
-    begun = run.seconds
-    descent, entry = _Descent(program, X, y, run, batch_size), run.journal.entry("svi")
-    if entry:
-        descent.resume(entry)
-    with run.interruptible():
-        while run.goes_on():
-            descent.take_block()
-            if run.journal.path:
-                entry.update(descent.progress(), seconds=run.seconds - begun)
-                run.journal.write_if_due()
-    if run.is_interrupted:
-        descent.settle()
+class SVI(pyro.infer.SVI):
+    """Variational sites take a natural-gradient step, and the optimiser moves every other parameter.
 
+    `guide`, `optimizer` and `loss` are the user's, in place of the program's guide, fused Adam and `ELBO`.
+    """
 
-class _Descent:
-    def __init__(self, program: Trainable, X: Tensor, y: Tensor, run: Run, batch_size: int) -> None:
-        self.program, self.run, self.rows, self.device = program, run, len(X), X.device
-        self.schedule = (Schedule if run.held_out_loss is None else HeldOutSchedule)(
-            program.recipe, run, len(X)
+    def __init__(
+        self,
+        program: Any,
+        rows: int,
+        schedule: Schedule | None = None,
+        guide: Any = None,
+        optimizer: Any = None,
+        loss: Any = None,
+    ) -> None:
+        self._rows, self._schedule = rows, schedule or program.schedule
+        by_factor = program._relative_rates()
+        if guide is not None:
+            by_factor[1.0] = [*by_factor.get(1.0, []), *guide.parameters]
+        self._learned = [parameter for group in by_factor.values() for parameter in group]
+        self.state = [*program.state(), *([] if guide is None else guide.parameters)]
+        # Another loss leaves no natural gradients, so ours is evaluated too.
+        self._elbo, self._needs_elbo = ELBO(), loss is not None and guide is None and program._has_sites
+        self._elbo.collapsed = []
+        if optimizer is not None:
+            expose(program)  # its settings may depend on a parameter's name
+        super().__init__(
+            program.model,
+            guide or program.guide,
+            FusedAdam(by_factor, self._schedule) if optimizer is None else Damped(optimizer),
+            loss or (self._elbo if guide is None else pyro.infer.Trace_ELBO()),
         )
-        self.batches = Minibatches(X, y, batch_size, program.splits_rows)
-        self.step = Step(program, len(X))
-        self.sound = snapshot(program)  # at the start of the last block whose losses were all finite
-        self.unread: list[Tensor] = []
+        self._message_length = 0
 
-    def take_block(self) -> None:
-        run, schedule, start = self.run, self.schedule, snapshot(self.program)
-        # A network can be at its best within a few steps.
-        size = BLOCK if run.held_out_loss is None else min(1 + run.steps // 8, BLOCK)
-        while len(self.unread) < size and run.goes_on():
-            run.steps += 1
-            try:
-                self.unread.append(self.step(*next(self.batches), schedule.pace, schedule.divergence_weight))
-            except torch.linalg.LinAlgError:
-                self.unread.append(torch.tensor(math.nan, dtype=torch.float64, device=self.device))
-                break
-        if self.unread and self.settle():
-            self.sound = start
-            if schedule.has_converged():
-                run.stopped_by = "convergence"
+    def step(self, X: Tensor, y: Any, rate_factor: float = 1.0, kl_weight: float = 1.0) -> Tensor:
+        """The loss before the update. It stays on the device."""
+        self._elbo.kl_weight = kl_weight
+        if isinstance(members := team(), Workers):
+            loss, batch = self._pooled_gradients(members, X, y), members.share.batch
+        else:
+            loss, batch = self._gradients(X, y), len(X)
+        natural_rate = self._schedule.natural_rates[batch == self._rows] * rate_factor**0.5
+        with torch.no_grad():
+            for q in self._elbo.collapsed:
+                q.natural_step(natural_rate)
+            self.optim(self._learned, rate_factor)
+        return loss
 
-    def settle(self) -> bool:
-        """Record the unread losses; or, unless they and the state are finite, undo their steps."""
-        run, unread, self.unread = self.run, self.unread, []
-        state = sum(tensor.detach().sum() for tensor in self.program.state())
-        *losses, checksum = torch.stack([*unread, torch.as_tensor(state).to(self.device).double()]).tolist()
-        if math.isfinite(sum(losses) + checksum):
-            run.record(losses)
-            return True
-        run.rollbacks += 1
-        if not run.losses and (run.rollbacks > MAX_ROLLBACKS or not run.goes_on()):
-            raise FloatingPointError(
-                "The loss or its gradient is not finite from the first steps on. Test the kernel with "
-                "bayeskern.testing.check_kernel, and check the values you gave; dtype='float64' may help."
-            )
-        restore(self.program, self.sound)
-        self.step = Step(self.program, self.rows)
-        if run.rollbacks > MAX_ROLLBACKS:
-            run.stopped_by = "a loss that was not finite"
-        return False
+    def _gradients(self, X: Tensor, y: Any) -> Tensor:
+        arguments = self.model, self.guide, X, y, self._rows
+        if self._needs_elbo:
+            self._elbo.loss_and_grads(*arguments)
+        for parameter in self._learned:
+            parameter.grad = None
+        loss = self.loss_and_grads(*arguments)
+        return loss.detach() if isinstance(loss, Tensor) else X.new_tensor(loss, dtype=torch.float64)
 
-    def progress(self) -> dict[str, Any]:
-        """A copy of all that the next block depends on."""
-        run, on_gpu = self.run, self.device.type == "cuda"
-        return {
-            "tensors": [tensor.detach().clone() for tensor in self._tensors()],
-            "sound": self.sound,
-            "run": (run.steps, run.rollbacks, torch.tensor(run.losses, dtype=torch.float64), run.stopped_by),
-            "schedule": self.schedule.progress(),
-            "epoch": (self.batches.shifts, list(self.batches.places)),
-            "generators": [torch.get_rng_state(), torch.cuda.get_rng_state(self.device) if on_gpu else None],
-        }
+    def _pooled_gradients(self, workers: Workers, X: Tensor, y: Any) -> Tensor:
+        """A batch's gradients from those of its shares, in one message.
 
-    def resume(self, progress: dict[str, Any]) -> None:
-        run = self.run
-        for tensor, value in zip(self._tensors(), progress["tensors"], strict=True):
-            tensor.detach().copy_(value)
-        self.sound = progress["sound"]
-        run.steps, run.rollbacks, losses, stopped_by = progress["run"]
-        run.stopped_by = None if stopped_by == "max_time" else stopped_by  # the limit may have been raised
-        run.losses = losses.tolist()
-        vars(self.schedule).update(progress["schedule"])
-        self.batches.shifts, self.batches.places = progress["epoch"][0], list(progress["epoch"][1])
-        torch.set_rng_state(progress["generators"][0])
-        if self.device.type == "cuda":
-            torch.cuda.set_rng_state(progress["generators"][1], self.device)
-
-    def _tensors(self) -> list[Tensor]:
-        return [*self.program.state(), *self.step.optimiser_state()]
+        Each share estimates the whole loss, so their weighted mean counts the divergence and the priors once.
+        """
+        failures, sums = X.new_zeros((), dtype=torch.float64), []
+        try:
+            sums = [self._gradients(X, y), *map(_gradient, self._learned)]
+            sums += [total for q in self._elbo.collapsed for total in q.gradient]
+        except torch.linalg.LinAlgError:
+            failures += 1
+        # A process must send a message of the usual length even if its evaluation fails.
+        length = sum(map(Tensor.numel, sums))
+        self._message_length = self._message_length or max(workers.gathered(length))
+        if sums:
+            workers.add_up([failures, *sums], workers.share.weight)
+        else:
+            workers.add_up([failures, X.new_zeros(self._message_length)])
+        if failures:
+            # One that stopped halfway has drawn fewer numbers.
+            generators: Any = torch.cuda if X.is_cuda else torch
+            place = [X.device] if X.is_cuda else []
+            generators.set_rng_state(workers.agreed(generators.get_rng_state(*place)), *place)
+            raise torch.linalg.LinAlgError("A factorisation failed in one of the processes.")
+        return sums[0]
 
 
-def snapshot(program: Trainable) -> list[Tensor]:
-    return [tensor.detach().clone() for tensor in program.state()]
-
-
-def restore(program: Trainable, values: list[Tensor]) -> None:
-    for tensor, value in zip(program.state(), values, strict=True):
-        tensor.detach().copy_(value)
+def _gradient(parameter: Tensor) -> Tensor:
+    """Some shares may not reach a parameter that others do."""
+    if parameter.grad is None:
+        parameter.grad = torch.zeros_like(parameter)
+    return parameter.grad

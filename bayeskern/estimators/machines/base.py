@@ -9,8 +9,9 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
 from bayeskern import checks
+from bayeskern.data.schema import Schema, without_nan
 from bayeskern.data.table import Column
-from bayeskern.estimators import inputs, settings
+from bayeskern.estimators import settings
 from bayeskern.estimators.one_kernel import OneKernel
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.encoded import including
@@ -44,10 +45,10 @@ class KernelMachine(OneKernel):
     def _fit(self, X: Any, y: Any, seed: int) -> None:
         device = settings.device(self.device)
         with isolated(seed, device), torch.no_grad():  # a kernel may draw its starting values
-            table = inputs.training_table(self, X).owned()
+            self._schema, table = Schema.of(self, X)
+            table = table.owned()
             cure = "Fit it to a sample: it can then be applied to any number."
             checks.limit(self, len(table.values), self._max_rows, "rows", cure)
-            self._columns = table.described
             self._learn(table.values.to(device), table.columns, y, seed)
             self.kernel_ = copy.deepcopy(self.kernel_)  # so that changing it changes no prediction
 
@@ -64,11 +65,11 @@ class KernelMachine(OneKernel):
     def _apply(self, attribute: str, X: Any) -> np.ndarray:
         """The outputs of the fitted module that this attribute holds."""
         check_is_fitted(self)
-        table = inputs.new_table(self, X, self._columns).owned()
+        table = self._schema.read(self, X).owned()
         with torch.no_grad():
             module, device = including(getattr(self, attribute), table.columns), device_of(self.kernel_)
             outputs = torch.cat([module.forward(x.to(device)).cpu() for x in table.values.split(CHUNK)])
-        return inputs.without_nan(outputs.masked_fill_(outputs.isinf(), torch.nan).numpy())
+        return without_nan(outputs.masked_fill_(outputs.isinf(), torch.nan)).numpy()
 
 
 class KernelColumns(nn.Module):

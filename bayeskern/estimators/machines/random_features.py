@@ -8,7 +8,8 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from torch import Tensor
 
 from bayeskern.data.table import Column
-from bayeskern.estimators import limits, settings
+from bayeskern.engines import limits
+from bayeskern.estimators import settings
 from bayeskern.estimators.machines.base import KernelMachine
 from bayeskern.glossary import documented
 from bayeskern.kernels.base import Kernel

@@ -1,0 +1,25 @@
+"""The core's kernels, likelihoods and engines, registered as any plugin's are."""
+
+from bayeskern.engines import Auto, Exact, Features, Sparse
+from bayeskern.kernels.arccosine import ArcCosine
+from bayeskern.kernels.discrete import Categorical, Constant, Precomputed
+from bayeskern.kernels.dot_product import Linear, Polynomial
+from bayeskern.kernels.stationary import RBF, Matern, Periodic, RationalQuadratic
+from bayeskern.likelihoods import Bernoulli, Gaussian, Softmax
+from bayeskern.registry import hookimpl
+
+
+@hookimpl
+def bayeskern_kernels() -> list[type]:
+    stationary = [RBF, Matern, RationalQuadratic, Periodic]
+    return [*stationary, Linear, Polynomial, ArcCosine, Constant, Categorical, Precomputed]
+
+
+@hookimpl
+def bayeskern_likelihoods() -> list[type]:
+    return [Gaussian, Bernoulli, Softmax]
+
+
+@hookimpl
+def bayeskern_engines() -> list[type]:
+    return [Auto, Exact, Sparse, Features]

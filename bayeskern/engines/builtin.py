@@ -1,0 +1,111 @@
+"""The engines on a basis of inducing points or random features, and the choice among the engines."""
+
+from typing import Any
+
+from bayeskern.engines import limits
+from bayeskern.engines.basis import Basis, RandomWeights
+from bayeskern.engines.deep import DeepGP
+from bayeskern.engines.engine import Engine, Variational
+from bayeskern.engines.exact import Exact
+from bayeskern.engines.model import Model
+from bayeskern.engines.restarts import better_start
+from bayeskern.engines.sparse import SparseGP
+from bayeskern.engines.task import Task
+from bayeskern.glossary import documented
+from bayeskern.likelihoods import Gaussian
+
+
+@documented
+class Auto(Variational):
+    """`Exact` for Gaussian noise on a small table, `Sparse` for any other, and `Features` for a deep GP.
+
+    Examples
+    --------
+    >>> engine = bk.engines.Auto(optimizer=pyro.optim.ClippedAdam({"lr": 0.05}))
+    >>> bk.GPRegressor(inference=engine, max_steps=5).fit([[0], [1], [2]], [0, 1, 1]).fit_report_.inference
+    'exact'
+    """
+
+    models = ("shallow", "deep")
+
+    def select(self, task: Task) -> Engine:
+        is_small = task.rows <= task.exact_rows and task.exact_size <= 2 * task.exact_rows
+        shallow = Exact if is_small and isinstance(task.likelihood, Gaussian) else Sparse
+        return (shallow if task.layers is None else Features)(**self.get_params(deep=False))
+
+
+@documented
+class Sparse(Engine):
+    """A variational GP on learned inducing points, for any likelihood and any number of rows.
+
+    Examples
+    --------
+    >>> engine = bk.engines.Sparse(n_inducing=2, loss=pyro.infer.Trace_ELBO())
+    >>> model = bk.GPRegressor(inference=engine, max_steps=5).fit([[0], [1], [2]], [0.0, 0.8, 0.9])
+    """
+
+    streams = True
+
+    def __init__(
+        self,
+        n_inducing: int | None = None,
+        *,
+        dtype: Any = None,
+        guide: Any = None,
+        optimizer: Any = None,
+        loss: Any = None,
+    ) -> None:
+        self.n_inducing, self.dtype = n_inducing, dtype
+        self.guide, self.optimizer, self.loss = guide, optimizer, loss
+
+    def build(self, task: Task) -> Model:
+        return _on_basis(task, task.inducing_points(task.kernel))
+
+
+@documented
+class Features(Engine):
+    """A variational GP on random features, or the random-feature deep GP of Cutajar et al. (2017).
+
+    Examples
+    --------
+    >>> engine = bk.engines.Features(n_features=16)
+    >>> model = bk.DeepGPRegressor(inference=engine, max_steps=5).fit([[0], [1], [2]], [0.0, 0.8, 0.9])
+    """
+
+    models, streams = ("shallow", "deep"), True
+
+    def __init__(
+        self,
+        n_features: int | None = None,
+        *,
+        frequencies: str | None = None,
+        dtype: Any = None,
+        guide: Any = None,
+        optimizer: Any = None,
+        loss: Any = None,
+    ) -> None:
+        self.n_features, self.frequencies, self.dtype = n_features, frequencies, dtype
+        self.guide, self.optimizer, self.loss = guide, optimizer, loss
+
+    def build(self, task: Task) -> Model:
+        if task.layers is not None:
+            task.require_room(limits.basis_size("n_features", task.n_features) + task.layers.widest)
+            return task.last or DeepGP(task)
+        count = limits.basis_size("n_features", task.n_features, task.outputs)
+        basis = RandomWeights(task.kernel, task.x, count, task.sampler)
+        if basis.size**2 * task.outputs > limits.MAX_VALUES:
+            raise ValueError(
+                f"This kernel has {basis.size:,} features, which would not fit in memory. "
+                "Use inference='sparse'."
+            )
+        return _on_basis(task, basis)
+
+
+def _on_basis(task: Task, basis: Basis) -> Model:
+    """In a warm start the old basis stays, unless the new one suits the table better, as after drift."""
+    task.require_room(basis.size * task.outputs)
+    fresh, last = SparseGP(task, basis).to(task.x.device), task.last
+    if type(last) is not SparseGP:
+        return fresh
+    old, new = ((type(model.basis), model.basis.size, model.dtype) for model in (last, fresh))
+    return better_start([last, fresh], task.x, task.y) if old == new else fresh

@@ -1,0 +1,133 @@
+"""`Engine`: a kind of inference."""
+
+import re
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import pyro
+from sklearn.base import BaseEstimator
+from torch import Tensor
+
+from bayeskern.data.table import float_copy
+from bayeskern.data.targets import Targets
+from bayeskern.engines.model import Model
+from bayeskern.engines.restarts import with_restart
+from bayeskern.engines.task import Task
+from bayeskern.training.batches import Minibatches
+from bayeskern.training.descent import descend
+from bayeskern.training.guides import UsersGuide
+from bayeskern.training.optimisers import learning_rate
+from bayeskern.training.run import FitReport, Run
+from bayeskern.training.schedule import Schedule
+from bayeskern.training.svi import SVI
+
+GUIDE_SAMPLES = 512
+
+
+class Engine(BaseEstimator):
+    """A kind of inference. A subclass needs only `build`, and keeps its settings as an estimator does.
+
+    Attributes
+    ----------
+    name : str
+        What `fit_report_.inference` shows: the class's name, in lower case with underscores.
+    aliases : tuple of str
+        Further names for it.
+    models : tuple of str
+        What it fits: `"shallow"` for GPs and Bayesian MKL, and `"deep"` for deep GPs.
+    streams : bool
+        Whether it sees a batch at a time and keeps no rows. Then `x` is a view of the table, in its dtype.
+    guide, optimizer, loss
+        Pyro objects that take the place of the model's guide, fused Adam and the ELBO, if not `None`.
+
+    Examples
+    --------
+    >>> class Tiny(bk.Engine):
+    ...     def build(self, task):
+    ...         return bk.engines.SparseGP(task, task.inducing_points(task.kernel, 2))
+    >>> bk.GPRegressor(inference=Tiny(), max_steps=5).fit([[0], [1], [2]], [0, 1, 1]).fit_report_.inference
+    'tiny'
+    """
+
+    aliases: ClassVar[tuple[str, ...]] = ()
+    models: ClassVar[tuple[str, ...]] = ("shallow",)
+    streams: ClassVar[bool] = False
+    guide: Any = None
+    optimizer: Any = None
+    loss: Any = None
+
+    @property
+    def name(self) -> str:
+        """As `fit_report_` shows it."""
+        return re.sub("(?<=[a-z])(?=[A-Z])", "_", type(self).__name__).lower()
+
+    def select(self, task: Task) -> "Engine":
+        """The engine that does this `task`, which is usually this one."""
+        return self
+
+    def check(self, task: Task) -> None:
+        """Raise a `ValueError` that names the cure, if it cannot do this `task`."""
+        task.likelihood._require_noise()
+
+    def build(self, task: Task) -> Model:
+        """The Pyro model and guide for this `task`, at their starting values."""
+        raise NotImplementedError(f"{type(self).__name__} must define build(task).")
+
+    def train(self, model: Model, x: Tensor, y: Targets, run: Run) -> None:
+        """Fit the `model` to all the rows within the limits of the `run`, by one or two `optimise`s."""
+        if self.guide is None:
+            with_restart(model, x, y, run, lambda: self.optimise(model, x, y, run))
+        else:
+            self.optimise(model, x, y, run)
+
+    def optimise(self, model: Model, x: Tensor, y: Targets, run: Run) -> None:
+        """Run Pyro's SVI from the present values until the loss levels off."""
+        self._check_settings(run)
+        size = len(x) if model.batch_size is None else run.batch_size or model.batch_size
+        batches, schedule = (
+            Minibatches(x, y, size, splits=model.batch_size is not None),
+            self._schedule(model, run),
+        )
+        guide = self.guide and UsersGuide(self.guide, model.model, float_copy(x[:size]), y[:size], len(x))
+        if guide is None:
+            model.begin(x, y, run)
+        descend(
+            lambda: SVI(model, len(x), schedule, guide, self.optimizer, self.loss), batches, schedule, run
+        )
+        if guide is None:
+            model.finish(x, y, run)
+        else:
+            model.keep(guide.samples(GUIDE_SAMPLES))
+
+    def review(self, report: FitReport) -> None:
+        """Warn of anything in the finished fit's `report` that the user should know."""
+
+    def _schedule(self, model: Model, run: Run) -> Schedule:
+        """A slower optimiser gains less in each window, and must not be taken to have converged for that."""
+        schedule = run.schedule or model.schedule
+        if self.optimizer is None:
+            return schedule
+        slowness = max(schedule.rate / learning_rate(self.optimizer), 1.0) ** 0.5
+        tolerances = {name: getattr(schedule, name) / slowness for name in ("tolerance", "least_gain")}
+        return replace(schedule, window=round(schedule.window * slowness), **tolerances)
+
+    def _check_settings(self, run: Run) -> None:
+        if not isinstance(self.optimizer, pyro.optim.PyroOptim | None):
+            raise TypeError(
+                f"optimizer must be Pyro's, such as pyro.optim.Adam({{}}); got {self.optimizer!r}."
+            )
+        if not isinstance(self.loss, pyro.infer.ELBO | None):
+            raise TypeError(f"loss must be a Pyro ELBO, such as pyro.infer.Trace_ELBO(); got {self.loss!r}.")
+        if self.optimizer is not None and run.checkpoint.path is not None:
+            raise ValueError(
+                "A checkpoint cannot keep the state of your own optimizer. Leave one of them out."
+            )
+        if self.guide is not None and run.is_guarded:
+            raise ValueError(
+                "A network must be stopped early, which needs the model's own guide. Leave guide out."
+            )
+
+
+class Variational(Engine):
+    def __init__(self, *, guide: Any = None, optimizer: Any = None, loss: Any = None) -> None:
+        self.guide, self.optimizer, self.loss = guide, optimizer, loss

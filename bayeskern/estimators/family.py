@@ -1,0 +1,82 @@
+"""What sets GPs, Bayesian MKL and deep GPs apart. All three go through the same fit."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from bayeskern import checks
+from bayeskern.data.targets import Targets
+from bayeskern.engines.calibration import Calibration
+from bayeskern.engines.layers import Layers
+from bayeskern.engines.model import Model
+from bayeskern.engines.posterior import Posterior
+from bayeskern.engines.task import Task
+from bayeskern.engines.weights import WeightPosterior
+from bayeskern.parameters import fixed
+from bayeskern.training.schedule import Schedule
+
+
+@dataclass(frozen=True)
+class Family:
+    """As it stands, a GP: one kernel, with point estimates of its parameters."""
+
+    kind = "shallow"
+    takes_missing = False
+    free_arguments = ("inference", "n_inducing", "n_features", "dtype")  # which a warm start may change
+
+    def usual_settings(self, rows: int) -> dict[str, Any]:
+        return {"n_inducing": 128 if rows <= 1000 else 256}
+
+    def layers(self, kernels: list[Any], x: Tensor) -> Layers | None:
+        return None
+
+    def initialised(self, task: Task) -> Task:
+        return replace(task, kernel=task.kernel._initialised_at(task.x, task.variance))
+
+    def schedule(self, model: Model, rows: int) -> Schedule | None:
+        """In place of the model's own."""
+        return None
+
+    def calibration(self, posterior: Posterior, x: Tensor, y: Targets) -> Calibration:
+        return Calibration()
+
+
+@dataclass(frozen=True)
+class WeightedKernels(Family):
+    """Bayesian MKL: a posterior over the weights of the user's kernels."""
+
+    prior: Any
+
+    def usual_settings(self, rows: int) -> dict[str, Any]:
+        return super().usual_settings(rows) | {"exact_rows": 2000}
+
+    def initialised(self, task: Task) -> Task:
+        kernel = super().initialised(task).kernel
+        kernel = kernel._with_weights(fixed(1.0) for _ in kernel.parts)  # the draws take their place
+        return replace(task, kernel=kernel, weight_posterior=self.weight_posterior(kernel, task))
+
+    def weight_posterior(self, kernel: Any, task: Task) -> WeightPosterior:
+        return WeightPosterior(self.prior, len(kernel.parts), task.x, task.variance)
+
+
+@dataclass(frozen=True)
+class Deep(Family):
+    """A deep GP. Its engine starts each layer's kernel once the earlier layers have given it inputs."""
+
+    hidden: Any
+    kind = "deep"
+    free_arguments = ()  # type: ignore[assignment]
+
+    def usual_settings(self, rows: int) -> dict[str, Any]:
+        return {"n_inducing": 128, "n_features": 128, "dtype": "float32"}
+
+    def layers(self, kernels: list[Any], x: Tensor) -> Layers:
+        given = self.hidden if np.iterable(self.hidden) else [self.hidden]
+        return Layers(
+            kernels[0], kernels[1:], [checks.count("Each width in hidden", w or 0) for w in given], x
+        )
+
+    def initialised(self, task: Task) -> Task:
+        return task

@@ -1,0 +1,158 @@
+"""The five steps of a Bayesian estimator's fit."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayeskern import checks
+from bayeskern.data.schema import Schema
+from bayeskern.data.table import SAMPLE_ROWS, Table, float_copy, moved, thinned
+from bayeskern.data.targets import Targets
+from bayeskern.engines.early_stopping import train_with_early_stopping
+from bayeskern.engines.engine import Engine
+from bayeskern.engines.means import make_mean
+from bayeskern.engines.model import Model
+from bayeskern.engines.posterior import Posterior
+from bayeskern.engines.restarts import revive
+from bayeskern.engines.task import Task
+from bayeskern.estimators import settings, warm_start
+from bayeskern.estimators.agreement import agree
+from bayeskern.estimators.family import Family
+from bayeskern.kernels.sampler import Sampler
+from bayeskern.kernels.sum import Sum
+from bayeskern.linalg.factors import cholesky
+from bayeskern.training.checkpoint import Checkpoint
+from bayeskern.training.isolation import isolated
+from bayeskern.training.run import FitReport, Run
+from bayeskern.workers import team, together
+
+MAX_STEPS = 50_000
+PROBE_ROWS = 256  # on which a broken kernel is found before a step can hide it
+
+
+class Data(NamedTuple):
+    """The table may be a view of the user's own, in its dtype and on the CPU. The targets are on `device`."""
+
+    schema: Schema
+    table: Table
+    y: Targets
+    device: torch.device
+
+
+class Fitted(NamedTuple):
+    engine: Engine
+    model: Model
+    x: Tensor
+    y: Targets
+
+
+@contextmanager
+def running(estimator: Any, seed: int) -> Iterator[Run]:
+    """The fit's processes, checkpoint and limits, with Pyro's and torch's global state set aside."""
+    with together(checks.choice("distributed", estimator.distributed, ["auto", False])) as members:
+        if estimator.checkpoint is not None and members.size > 1:
+            raise ValueError("checkpoint works in one process only. Leave it out, or set distributed=False.")
+        checkpoint = Checkpoint(settings.path("checkpoint", estimator.checkpoint), members.agreed(seed))
+        max_steps = settings.count("max_steps", estimator.max_steps, minimum=0, default=MAX_STEPS)
+        max_time = settings.seconds("max_time", estimator.max_time)
+        batch_size = settings.count("batch_size", estimator.batch_size)
+        with (
+            isolated(checkpoint.seed, settings.device(estimator.device)),
+            closing(Run(max_steps, max_time, estimator.verbose, batch_size, checkpoint)) as run,
+        ):
+            yield run
+        checkpoint.finish()
+
+
+def read(estimator: Any, family: Family, X: Any, y: Any, known: dict[str, Any]) -> Data:
+    """Step 1. A classifier learns its `classes_` here."""
+    last = estimator._schema if warm_start.is_asked_for(estimator) else None
+    schema, table = Schema.of(estimator, X, family.takes_missing, last)
+    device = settings.device(estimator.device)
+    return Data(schema, table, estimator._training_targets(y, len(table.values), **known).to(device), device)
+
+
+@torch.no_grad()
+def initialise(estimator: Any, family: Family, data: Data, run: Run) -> Task:
+    """Step 2. Starting values come from a sample of the rows, or in a warm start from the last fit."""
+    table, rows, seed = data.table, len(data.y), run.checkpoint.seed
+    arguments = warm_start.fingerprints(estimator, family, data.y)
+    kernels, likelihood = (
+        [Sum._of(k) for k in estimator._kernels(table.columns)],
+        estimator._likelihood(data.y),
+    )
+    agree(estimator, [*kernels, estimator.mean, likelihood], data, run.checkpoint)
+    kernel = kernels[0]._resolved(table.columns).to(data.device).eval()
+    likelihood = likelihood.to(data.device).eval()._initialised(data.y).to(data.device)
+
+    some = table.sample(np.random.default_rng(seed)) if rows > SAMPLE_ROWS else slice(None)
+    x, y = float_copy(table.values[some], data.device), data.y[some]
+    mean = make_mean(estimator.mean, likelihood, x, table.columns).to(data.device)
+    variance = likelihood._starting_variance(y, mean(x))
+    task = Task(
+        x,
+        y,
+        rows,
+        kernel,
+        likelihood,
+        mean,
+        variance,
+        Sampler(random_state=seed),
+        **family.usual_settings(rows),
+    )
+    task = replace(task, batch_size=run.batch_size, layers=family.layers([kernel, *kernels[1:]], x))
+    task = task.with_settings_of(estimator)
+
+    structure = warm_start.Structure.of(estimator, arguments, data.schema, task)
+    if not warm_start.is_asked_for(estimator):
+        estimator._structure = structure
+        return family.initialised(task)
+    task = warm_start.continued(estimator.model_, estimator._structure, structure, table, task)
+    if run.max_steps and not task.last.is_deep:
+        revive(task.last, x)
+    return task
+
+
+def train(engine: Engine, family: Family, task: Task, data: Data, run: Run) -> Fitted:
+    """Step 3."""
+    engine = engine.select(task := task.with_settings_of(engine))
+    with torch.no_grad():
+        engine.check(task)
+        model, few = engine.build(task).to(data.device), thinned(task.x, PROBE_ROWS)
+        cholesky(model.kernel.forward(few, few))
+    run.schedule = family.schedule(model, task.rows)
+    is_guarded = run.max_steps and model.can_overfit(task.rows)
+    x = (moved if engine.streams and not is_guarded else float_copy)(data.table.values, data.device)
+    if is_guarded:
+        train_with_early_stopping(engine, model, x, data.y, run)
+    else:
+        engine.train(model, x, data.y, run)
+    model.zero_grad()
+    team().adopt([*model.state(), *model.samples.values()])  # the processes differ by rounding
+    return Fitted(engine, model, x, data.y)
+
+
+@torch.no_grad()
+def posterior_of(fitted: Fitted, family: Family, run: Run) -> Posterior:
+    """Step 4."""
+    engine, model, x, y = fitted
+    none = torch.arange(0, device=x.device)
+    posterior = Posterior(model, *((x[none].double(), y[none]) if engine.streams else (x, y)))
+    calibration = family.calibration(posterior, x, y)
+    posterior.calibration = calibration._replace(excess=run.details.get("excess_variance", 0.0))
+    run.details |= posterior.report()
+    return posterior
+
+
+def check(fitted: Fitted, run: Run) -> FitReport:
+    """Step 5. The estimator warns of a report that is not `converged`."""
+    run.details = {"held_out_rows": 0, "excess_variance": 0.0} | run.details
+    report = run.report(inference=fitted.engine.name, noise_floor=fitted.model.likelihood._floor_reached())
+    fitted.engine.review(report)
+    team().agreed(None)  # the fit succeeds in every process, or in none
+    return report

@@ -1,0 +1,94 @@
+"""The distribution of y when f is normal, for a likelihood that has no closed form."""
+
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import torch
+from pyro.distributions import TorchDistribution
+from torch import Tensor
+from torch.distributions import Distribution
+
+from bayeskern.likelihoods.quadrature import even_nodes, in_blocks, normal_nodes, peak
+from bayeskern.training.isolation import unvalidated
+
+MOMENT_NODES, FINE_NODES = 40, 1024
+REACH = 16.0  # deviations of f, within which the peak of a density is sought
+FINEST, SINH_NODES = 1e-5, 241  # the nodes around that peak are at FINEST × sinh(t), for even t
+
+
+class Compound(TorchDistribution):
+    """∫ given(f) N(f | loc, f_variance) df. Their shape is (draws, rows, columns, latent functions).
+
+    Far nodes may round a distribution's arguments to the edge of their range, so nothing is validated.
+    """
+
+    arg_constraints: ClassVar[dict[str, Any]] = {}
+
+    def __init__(self, given: Callable[[Tensor], Distribution], loc: Tensor, f_variance: Tensor) -> None:
+        self.given, self.loc, self.scale = given, loc, f_variance.clamp_min(1e-300).sqrt()
+        super().__init__(loc.shape[:-1], validate_args=False)
+
+    @property
+    @unvalidated()
+    def support(self) -> Any:
+        return self.given(self.loc).support
+
+    @property
+    def mean(self) -> Tensor:
+        return self._expected(lambda y: y.mean)
+
+    @property
+    def variance(self) -> Tensor:
+        mean = self.mean
+        return self._expected(lambda y: y.variance + (y.mean - mean).square())
+
+    @unvalidated()
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        return self._at(self.loc.new_empty(*sample_shape, *self.loc.shape).normal_()).sample()
+
+    def evenly(self, count: int) -> Distribution:
+        """y at `count` values of f for each draw. Between them, the draws cover the normal evenly."""
+        nodes = even_nodes(count * len(self.loc), self.loc.shape[-1], self.loc.device)
+        return self._at(nodes.view(len(self.loc), count, 1, 1, -1).transpose(0, 1))
+
+    @unvalidated()
+    def cdf(self, value: Tensor) -> Tensor:
+        return self.evenly(max(FINE_NODES // len(self.loc), 16)).cdf(value.unsqueeze(-4)).mean(-4)
+
+    @unvalidated()
+    def log_prob(self, value: Tensor) -> Tensor:
+        """The nodes crowd around the integrand's own peak, which a precise target makes very narrow."""
+        shape = torch.broadcast_shapes(value.shape, self.batch_shape)
+        spread_out = (-1, *[1] * len(shape))
+        if self.loc.shape[-1] > 1:
+            nodes, weights = normal_nodes(FINE_NODES, self.loc.shape[-1], self.loc.device)
+            nodes = nodes.view(*spread_out, nodes.shape[1])
+            return _log_sum(lambda z: self._at(z).log_prob(value), nodes, shape) + weights[0].log()
+
+        def integrand(z: Tensor) -> Tensor:
+            return self._at(z[..., None]).log_prob(value) - (z.square() + math.log(math.tau)) / 2
+
+        centre = peak(integrand, self.loc.new_full(shape, -REACH), self.loc.new_full(shape, REACH), rounds=7)
+        end = math.asinh(REACH / FINEST)
+        t = torch.linspace(-end, end, SINH_NODES, dtype=torch.float64, device=centre.device).view(spread_out)
+        total = _log_sum(lambda t: integrand(centre + FINEST * t.sinh()) + t.cosh().log(), t, shape)
+        return total + math.log(FINEST * 2 * end / (SINH_NODES - 1))
+
+    def _at(self, z: Tensor) -> Distribution:
+        return self.given(self.loc + self.scale * z)
+
+    @unvalidated()
+    def _expected(self, statistic: Callable[[Distribution], Tensor]) -> Tensor:
+        dimension = self.loc.shape[-1]
+        nodes, weights = normal_nodes(MOMENT_NODES if dimension == 1 else 256, dimension, self.loc.device)
+        values = in_blocks(lambda z: statistic(self._at(z)), nodes[:, None, None, None], self.loc.numel())
+        return torch.tensordot(weights, torch.cat(values), 1)
+
+
+def _log_sum(function: Callable[[Tensor], Tensor], nodes: Tensor, shape: torch.Size) -> Tensor:
+    def of_block(block: Tensor) -> Tensor:
+        values = function(block)
+        return values.masked_fill(values.isnan(), -math.inf).logsumexp(0)
+
+    return torch.stack(in_blocks(of_block, nodes, shape.numel())).logsumexp(0)

@@ -1,0 +1,99 @@
+"""Cholesky factors of covariance matrices that rounding may have made singular."""
+
+import torch
+from torch import Tensor
+
+from bayeskern.linalg.tiles import blocks
+
+CPU_PANEL, ACCELERATOR_PANEL = 128, 1024
+JITTERS = (1e-12, 1e-10, 1e-8, 1e-6, 1e-4)
+RIDGE = 1e-6
+"""What `ridged_cholesky` adds to the diagonal, relative to its mean."""
+
+
+def cholesky(matrix: Tensor) -> tuple[Tensor, float]:
+    """The lower factor, and the jitter that it needed on the diagonal. Reads the lower triangle only."""
+    factor, failed = torch.linalg.cholesky_ex(matrix)
+    if not failed and factor.diagonal().isfinite().all():
+        return factor, 0.0
+    require_finite(matrix.tril())
+    scale = float(matrix.diagonal().mean()) or 1.0
+    for jitter in JITTERS:
+        factor, failed = torch.linalg.cholesky_ex(_add_to_diagonal(matrix, jitter * scale))
+        if not failed:
+            return factor, jitter * scale
+    raise torch.linalg.LinAlgError(
+        "The kernel is not positive semi-definite on these inputs, so it is no covariance. "
+        "Test it with bayeskern.testing.check_kernel. If it is a precomputed matrix that was rounded, "
+        "keep more digits, or add a little to its diagonal."
+    )
+
+
+def require_finite(values: Tensor) -> None:
+    if not values.isfinite().all():
+        raise torch.linalg.LinAlgError(
+            "The kernel gave NaN or infinite values. Test it with bayeskern.testing.check_kernel; "
+            "if its values overflow, use .normalize()."
+        )
+
+
+def ridged_cholesky(matrix: Tensor, ridge: float = RIDGE) -> Tensor:
+    """The lower factor after a fixed relative jitter. It never waits for the device: failure gives NaN."""
+    if ridge:
+        scale = matrix.diagonal(dim1=-2, dim2=-1).mean(-1, keepdim=True)
+        matrix = _add_to_diagonal(matrix, torch.where(scale == 0, 1.0, ridge * scale))
+    factor, failed = torch.linalg.cholesky_ex(matrix)
+    return factor * torch.where(failed == 0, 1.0, torch.nan)[..., None, None].to(factor.dtype)
+
+
+def solve_lower(factor: Tensor, right: Tensor) -> Tensor:
+    return torch.linalg.solve_triangular(factor, right, upper=False)
+
+
+def invert_lower(factor: Tensor) -> Tensor:
+    """By halves on a CPU, where a solve would spend most of its time on the identity's zeros."""
+    size, half = factor.shape[-1], factor.shape[-1] // 2
+    if size <= CPU_PANEL or not factor.is_cpu or factor.requires_grad:
+        return solve_lower(factor, torch.eye(size, dtype=factor.dtype, device=factor.device))
+    inverse = torch.zeros_like(factor)
+    top = inverse[..., :half, :half] = invert_lower(factor[..., :half, :half])
+    bottom = inverse[..., half:, half:] = invert_lower(factor[..., half:, half:])
+    inverse[..., half:, :half] = (bottom @ (factor[..., half:, :half] @ top)).neg_()
+    return inverse
+
+
+def inverse_(factor: Tensor) -> Tensor:
+    """Overwrite L with the whole of (LLᵀ)⁻¹, by the recurrence of Takahashi et al. (1973).
+
+    Unlike `cholesky_inverse` it needs no second matrix, and nearly all its work is in large products.
+    """
+    for j in reversed(blocks(len(factor), CPU_PANEL if factor.is_cpu else ACCELERATOR_PANEL)):
+        done = slice(j.stop, None)
+        corner = invert_lower(factor[j, j]).mT
+        multipliers = -corner @ factor[done, j].mT
+        strip = multipliers @ factor[done, done]
+        factor[j, done], factor[done, j] = strip, strip.mT
+        factor[j, j] = (corner @ corner.mT).addmm_(strip, multipliers.mT)
+    return factor
+
+
+def symmetric_root(matrix: Tensor) -> Tensor:
+    """B with BBᵀ = matrix, which may be singular."""
+    values, vectors = torch.linalg.eigh(matrix)
+    return vectors * values.clamp_min(0).sqrt()[..., None, :]
+
+
+def differentiable_root(matrix: Tensor) -> Tensor:
+    """The same for a batch, with a gradient: the lower factor, after the least jitter that gives one."""
+    scale = matrix.diagonal(dim1=-2, dim2=-1).detach().amax(-1, keepdim=True).clamp_min(1e-300)
+    for jitter in (*JITTERS, 1e-2, 1.0):  # what is left of a covariance may be mostly rounding
+        factor, failed = torch.linalg.cholesky_ex(_add_to_diagonal(matrix, jitter * scale))
+        if not failed.any():
+            return factor
+    return torch.diag_embed(matrix.diagonal(dim1=-2, dim2=-1).clamp_min(1e-300).sqrt())
+
+
+def _add_to_diagonal(matrix: Tensor, amount: Tensor | float) -> Tensor:
+    total = matrix.clone()
+    total.diagonal(dim1=-2, dim2=-1).add_(amount)
+    return total

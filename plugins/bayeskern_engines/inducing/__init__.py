@@ -1,0 +1,1 @@
+"""The deep GP on inducing points."""
