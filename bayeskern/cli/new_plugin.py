@@ -14,6 +14,7 @@ PLACES = {
     "pyproject.toml": "pyproject.toml",
     "hooks.py": "src/$module/__init__.py",
     "kernel.py": "src/$module/kernel.py",
+    "likelihood.py": "src/$module/likelihood.py",
     "strategy.py": "src/$module/strategy.py",
     "hyperkernel.py": "src/$module/hyperkernel.py",
     "tests.py": "tests/test_$module.py",
@@ -41,7 +42,7 @@ def new_plugin(name: str) -> str:
         text = files("bayeskern.cli").joinpath(f"template/{source}.in").read_text("utf-8")
         path.write_text(Template(text).substitute(names), "utf-8")
     return (
-        f"Wrote {name}/ with {stem}Kernel, {stem}Strategy and {stem}Hyperkernel.\n"
+        f"Wrote {name}/ with {stem}Kernel, {stem}Likelihood, {stem}Strategy and {stem}Hyperkernel.\n"
         f"Put your formula in {name}/src/{module}/kernel.py. Then:\n\n"
         f'    pip install --editable "./{name}[test]"\n    pytest {name}\n    bayeskern plugins'
     )

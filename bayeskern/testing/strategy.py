@@ -1,41 +1,17 @@
 """`check_strategy`."""
 
-import pickle
-import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
-import torch
 from sklearn.base import clone
-from sklearn.exceptions import ConvergenceWarning
 
 from bayeskern.estimators.mkl_classifier import MKLClassifier
 from bayeskern.estimators.mkl_regressor import MKLRegressor
 from bayeskern.mkl.strategy import Strategy
+from bayeskern.testing.trial import Trial, accuracy, copying, example_table, repeatability
 from bayeskern.testing.verdicts import TOLERANCE, checking, close, require
 
-TRAINING_ROWS = 60
 ESTIMATORS = {"classification": MKLClassifier, "regression": MKLRegressor}
-
-
-class Trial(NamedTuple):
-    """A fit on the first `TRAINING_ROWS` of a table."""
-
-    model: Any
-    X: pd.DataFrame
-    y: np.ndarray
-
-    @classmethod
-    def of(cls, model: Any, X: pd.DataFrame, y: np.ndarray) -> "Trial":
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)  # a small budget is no fault
-            return cls(clone(model).fit(X[:TRAINING_ROWS], y[:TRAINING_ROWS]), X, y)
-
-    @property
-    def scores(self) -> torch.Tensor:
-        return torch.from_numpy(self.model._scores(self.X))
 
 
 def check_strategy(strategy: Strategy) -> None:
@@ -55,20 +31,15 @@ def check_strategy(strategy: Strategy) -> None:
             f"tasks must be a tuple with entries from {list(ESTIMATORS)}; got {strategy.tasks!r}.",
         )
         clone(strategy)
-    X, targets = _example_table()
+    X, targets = example_table()
     for task in strategy.tasks:
-        model = ESTIMATORS[task](strategy=strategy, device="cpu", random_state=0, verbose=False)
+        model = ESTIMATORS[task](strategy=strategy)
         for y in targets[task]:
             with checking(name, f"{task} fit"):
                 trial = Trial.of(model, X, y)
             for title, check in _CHECKS.items():
                 with checking(name, f"{task} {title}"):
                     check(trial)
-
-
-def _accuracy(trial: Trial) -> None:
-    score = trial.model.score(trial.X[TRAINING_ROWS:], trial.y[TRAINING_ROWS:])
-    require(score > 0.7, f"it scores {score:.2f} on new rows of an easy table, where 0.7 is expected.")
 
 
 def _definiteness(trial: Trial) -> None:
@@ -86,10 +57,6 @@ def _report(trial: Trial) -> None:
     require(report.duality_gap is None or report.duality_gap >= 0, "the duality gap is negative or NaN.")
 
 
-def _repeatability(trial: Trial) -> None:
-    close(Trial.of(*trial).scores, trial.scores, "a second fit differs. Draw random numbers from torch")
-
-
 def _units(trial: Trial) -> None:
     # Powers of two change no rounding, so even a search with many optima takes the same path.
     X = trial.X.assign(a=trial.X["a"] * 1024, b=trial.X["b"] / 256)
@@ -98,31 +65,11 @@ def _units(trial: Trial) -> None:
     close(scores / factor, trial.scores, "predictions change with the units of X or y", 1e-2)
 
 
-def _copying(trial: Trial) -> None:
-    classes = [trial.model.strategy, *trial.model.kernel_.modules()]
-    if "<locals>" not in "".join(type(part).__qualname__ for part in classes):
-        copy = trial._replace(model=pickle.loads(pickle.dumps(trial.model)))
-        close(copy.scores, trial.scores, "a pickled copy of the model differs")
-
-
 _CHECKS: dict[str, Callable[[Trial], None]] = {
-    "accuracy": _accuracy,
+    "accuracy": accuracy,
     "definiteness": _definiteness,
     "report": _report,
-    "repeatability": _repeatability,
+    "repeatability": repeatability,
     "units": _units,
-    "copying": _copying,
+    "copying": copying,
 }
-
-
-def _example_table() -> tuple[pd.DataFrame, dict[str, list[np.ndarray]]]:
-    """Three clusters in two columns, beside a column of noise and one of text."""
-    rng = np.random.default_rng(0)
-    cluster = np.arange(2 * TRAINING_ROWS) % 3
-    a, b = (np.array([[0, 0], [3, 0], [0, 3]])[cluster] + 0.8 * rng.normal(size=(len(cluster), 2))).T
-    X = pd.DataFrame(
-        {"a": a, "b": b, "noise": rng.normal(size=len(a)), "text": rng.choice(["x", "y"], len(a))}
-    )
-    labels = np.array(["left", "right", "top"])[cluster]
-    values = np.sin(a) + b / 2 + 0.1 * rng.normal(size=len(a))
-    return X, {"classification": [labels == "top", labels], "regression": [values]}

@@ -1,0 +1,96 @@
+"""`check_engine`."""
+
+import math
+import traceback
+from typing import Any
+
+import pyro
+import torch
+from sklearn.base import clone
+
+from bayeskern.engines import Engine
+from bayeskern.estimators.bayesian_mkl import BayesianMKLRegressor
+from bayeskern.estimators.deep_gp import DeepGPClassifier, DeepGPRegressor
+from bayeskern.estimators.gp import GPClassifier, GPRegressor
+from bayeskern.testing.trial import Trial, accuracy, copying, coverage, example_table, repeatability
+from bayeskern.testing.verdicts import checking, close, require
+from bayeskern.training.isolation import isolated
+from bayeskern.training.run import NO_REASON
+
+STEPS = 300
+
+
+def check_engine(engine: Engine) -> None:
+    """Raise an `AssertionError` that names the first property which `engine` breaks. It is not changed.
+
+    Parameters
+    ----------
+    engine : Engine
+        Each of its `models` is fitted to a small table. It may refuse classes, with a `ValueError`.
+    """
+    if not isinstance(engine, Engine):
+        raise AssertionError(f"check_engine needs an instance of an Engine subclass; got {engine!r}.")
+    name, (X, targets) = type(engine).__name__, example_table()
+    estimators: dict[str, list[Any]] = {
+        "shallow": [GPRegressor(), BayesianMKLRegressor(["RBF", "Linear"]), GPClassifier()],
+        "deep": [DeepGPRegressor(), DeepGPClassifier()],
+    }
+    with checking(name, "settings"):
+        require(
+            engine.models and set(engine.models) <= set(estimators),
+            f"models must be among {list(estimators)}.",
+        )
+        clone(engine)
+    for model in (model for kind in engine.models for model in estimators[kind]):
+        task = "classification" if hasattr(model, "predict_proba") else "regression"
+        with checking(name, f"{type(model).__name__} fit"):
+            try:
+                trial = Trial.of(model.set_params(inference=engine, max_steps=STEPS), X, targets[task][-1])
+            except ValueError as refusal:
+                if task == "classification" and "check" in _functions_in(refusal):
+                    continue
+                raise
+        for check in (_report, accuracy, coverage, _consistency, _gradient, _program, repeatability, copying):
+            with checking(name, f"{type(model).__name__} {check.__name__.strip('_')}"):
+                check(trial)
+
+
+def _functions_in(error: BaseException) -> list[str]:
+    return [frame.name for frame in traceback.extract_tb(error.__traceback__)]
+
+
+def _report(trial: Trial) -> None:
+    report = trial.model.fit_report_
+    require(report.stopped_by != NO_REASON, "train must set run.stopped_by, or go on while run.goes_on().")
+    require(report.steps <= STEPS, f"it took {report.steps} steps, with max_steps={STEPS}.")
+
+
+def _consistency(trial: Trial) -> None:
+    x = trial.model.to_tensors(*trial.held_out)[0][:8]
+    for model, f in trial.model._posterior.parts:
+        (means, variances), (mean, covariance) = (
+            f.marginals(x),
+            map(torch.stack, zip(*f.joint(x), strict=True)),
+        )
+        require(means.shape[:2] == (f.draws, len(x)), f"marginals gave the shape {tuple(means.shape)}.")
+        close(f.means(x), means, "means differs from marginals", 1e-6)
+        close(mean, means, "the mean of joint differs from marginals", 1e-6)
+        close(covariance.diagonal(dim1=2, dim2=3).mT, variances, "the diagonal of joint differs", 1e-4)
+        parts = [part for part, _ in f.components(x)]
+        require(
+            model.is_deep or len(parts) == len(model.kernel.parts), "components must give one for each term."
+        )
+        close(torch.stack(parts).sum(0), means, "the components do not add up to the mean", 1e-6)
+
+
+def _gradient(trial: Trial) -> None:
+    x = trial.model.to_tensors(*trial.held_out)[0][:4].requires_grad_()
+    (slopes,) = torch.autograd.grad(trial.model.posterior(x).rsample().sum(), x)
+    require(slopes.isfinite().all() and slopes.any(), "samples have no finite gradient in X.")
+
+
+def _program(trial: Trial) -> None:
+    program, (x, y) = trial.model.model_, trial.model.to_tensors(*trial.held_out)
+    with isolated(0, x.device):
+        loss = pyro.infer.Trace_ELBO().loss(program.model, program.guide, x, y)
+    require(math.isfinite(loss), f"Pyro's own ELBO of the model and guide is {-loss}.")
