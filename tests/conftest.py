@@ -8,6 +8,7 @@ from hypothesis import settings
 from sklearn.base import is_regressor
 
 import bayeskern as bk
+from bayeskern.training.elbo import ELBO
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
@@ -37,6 +38,11 @@ def wave(rng):
     """80 rows of a smooth function of two of three columns, with noise of deviation 0.1."""
     X = rng.normal(size=(80, 3))
     return X, np.sin(2 * X[:, 0]) + X[:, 1] / 2 + 0.1 * rng.normal(size=80)
+
+
+def elbo(program, X, y, rows):
+    """The bound that a fit maximises, for a batch out of so many `rows`."""
+    return ELBO().bound(program.model, program.guide, X, y, rows)
 
 
 SMALL = {"n_inducing": 16, "n_features": 16, "max_steps": 30, "random_state": 0}

@@ -16,9 +16,9 @@ from sklearn.base import is_regressor
 from torch import nn
 
 import bayeskern as bk
-from bayeskern.engines import iterative
 from bayeskern.kernels import RBF, Precomputed
 from bayeskern.linalg import tiles
+from bayeskern_engines.iterative import engine as iterative
 
 RANK = int(os.environ.get("RANK", 0))
 X = np.random.default_rng(0).normal(size=(101, 3))

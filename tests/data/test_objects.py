@@ -154,10 +154,10 @@ def test_a_fit_encodes_once_and_a_prediction_leaves_its_vocabulary_alone(rng):
     kernel = Letters()
     model = small("gp-sparse").set_params(kernel=kernel).fit(strings, y)
     assert (Letters.calls, kernel.columns) == (1, {})
-    before = pickle.dumps(model._posterior.basis.terms[0].kernel.columns)
+    before = pickle.dumps(model._posterior.model.basis.terms[0].kernel.columns)
     expected = clone(model).set_params(kernel=Spectrum(1)).fit(strings, y).predict(["AXY"], return_std=True)
     np.testing.assert_allclose(model.predict(["AXY"], return_std=True), expected)
-    assert pickle.dumps(model._posterior.basis.terms[0].kernel.columns) == before
+    assert pickle.dumps(model._posterior.model.basis.terms[0].kernel.columns) == before
 
 
 def test_the_kit_checks_encodings(frame):

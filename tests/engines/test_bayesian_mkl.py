@@ -2,13 +2,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from conftest import elbo
 from pyro.infer import MCMC, NUTS
 from scipy import special, stats
 
 import bayeskern as bk
 from bayeskern.engines.weights import PRIORS
 from bayeskern.kernels import RBF, Linear
-from bayeskern.training.elbo import elbo
 
 NOISE = 0.1
 _rng = np.random.default_rng(1)

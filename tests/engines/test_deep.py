@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from conftest import elbo
 from scipy import stats
 from sklearn.datasets import load_diabetes, make_moons
 from sklearn.linear_model import BayesianRidge
@@ -8,11 +9,10 @@ from sklearn.model_selection import train_test_split
 from torch.distributions import Normal, kl_divergence
 
 import bayeskern as bk
-from bayeskern.engines.deep import TREATMENTS
 from bayeskern.engines.mean_field import Divergence, ProductMoments
+from bayeskern.engines.task import FREQUENCIES
 from bayeskern.kernels import RBF, ArcCosine, Linear, Matern, Periodic, Polynomial
 from bayeskern.kernels.features import Projection, Waves
-from bayeskern.training.elbo import elbo
 from bayeskern.training.isolation import isolated
 
 
@@ -36,7 +36,7 @@ def test_one_fixed_layer_is_bayesian_linear_regression(wave):
     assert bound == pytest.approx(evidence - mean_field_gap, abs=0.05)
 
 
-@pytest.mark.parametrize("frequencies", TREATMENTS)
+@pytest.mark.parametrize("frequencies", FREQUENCIES)
 @pytest.mark.slow
 def test_depth_learns_a_step(frequencies, rng):
     X = rng.uniform(-1, 1, (1500, 2))
@@ -145,7 +145,7 @@ def plain_loss(program, X, y):
         mean, variance = phi @ loc, phi**2 @ scale**2
         hidden = mean + (variance + 1e-12).sqrt() * torch.randn_like(mean)
         inputs = torch.cat([hidden, (X - X.mean(0)) / X.std(0, correction=0)], 1)
-    noise = program.likelihood.noise_variance.value
+    noise = program.likelihood.parameter("noise_variance").value
     fit = Normal(program.mean(X) + mean, noise.sqrt()).log_prob(y[:, None]) - variance / noise / 2
     return sum(kl_divergence(Normal(f.loc, f.scale), Normal(0, 1)).sum() for f in fields) - fit.sum()
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from torch.testing import assert_close
 
 import bayeskern as bk
-from bayeskern.engines.conditional import Conditional, Predictor
+from bayeskern.engines.conditional import Conditional
 from bayeskern.kernels import RBF, Linear, Matern, Periodic, RationalQuadratic
 from bayeskern.kernels.against import against
 
@@ -53,11 +53,13 @@ def test_products_give_the_moments_of_the_solves_when_ill_conditioned(outputs, v
         torch.linalg.cholesky(identity + gain @ gain.mT), identity, upper=False
     )
     root = torch.linalg.qr(gain).R.mT if variational else None
-    conditional = Conditional(factor, torch.randn(outputs, 100, dtype=torch.float64), root)
-    expected = conditional.moments(conditional.project(kernel(x, z)), kernel.diag(x))
+    loc = torch.randn(outputs, 100, dtype=torch.float64)
+    projection = torch.linalg.solve_triangular(factor, kernel(z, x), upper=False).mT
+    explained = identity - root @ root.mT if variational else identity[None]
+    variance = kernel.diag(x) - torch.linalg.vecdot(projection @ explained, projection)
     assert_close(
-        Predictor(conditional).moments(kernel(x, z), kernel.diag(x)),
-        expected,
+        Conditional(factor, loc, root).moments(kernel(x, z), kernel.diag(x)),
+        (projection @ loc.mT, variance.clamp_min(0).mT),
         rtol=1e-8,
         atol=1e-7 if variational else 1e-10,
     )

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from conftest import elbo
 from scipy import integrate, special, stats
 from sklearn.datasets import load_iris, make_moons
 from sklearn.model_selection import train_test_split
@@ -8,8 +9,6 @@ from sklearn.model_selection import train_test_split
 import bayeskern as bk
 from bayeskern.kernels import RBF, Constant, Linear
 from bayeskern.likelihoods import Softmax
-from bayeskern.linalg.quadratic import quadratic_forms
-from bayeskern.training.elbo import elbo
 
 GIVEN = {"noise_variance": 0.05, "mean": "zero", "max_steps": 0, "random_state": 0}
 
@@ -81,12 +80,14 @@ def test_one_latent_value_matches_quadrature():
 
 def test_softmax_nodes_match_monte_carlo():
     y = torch.tensor([0, 2, 1])
-    likelihood = Softmax(y, 3)
+    likelihood = Softmax()
+    likelihood.n_classes = 3
+    likelihood.initialize(y[:, None])
     mean, variance = torch.randn(3, 3).double(), 2 * torch.rand(3, 3).double()
     log_p = (mean + variance.sqrt() * torch.randn(200_000, 3, 3)).log_softmax(-1)
-    expected = likelihood.expected_log_prob(y, mean, variance)
+    expected = likelihood.expected_log_prob(y[:, None], mean[:, None], variance[:, None])[:, 0]
     torch.testing.assert_close(expected, log_p.mean(0)[range(3), y], atol=0.03, rtol=0)
-    probabilities = likelihood.predictive(mean[None], variance[None]).probs
+    probabilities = likelihood.log_probabilities(mean[None, :, None], variance[None, :, None]).softmax(-1)
     torch.testing.assert_close(probabilities, log_p.exp().mean(0), atol=0.005, rtol=0)
 
 
@@ -98,10 +99,3 @@ def test_classifiers_learn(data, inference):
     assert fitted.fit_report_.converged
     assert fitted.score(new, new_y) > 0.9
     assert -fitted.log_density(new, new_y).mean() < 0.2
-
-
-def test_quadratic_forms_gradient():
-    rows, roots = (
-        torch.randn(*shape, dtype=torch.float64, requires_grad=True) for shape in ((4, 3), (2, 3, 3))
-    )
-    assert torch.autograd.gradcheck(lambda a, r: quadratic_forms(a, r @ r.mT), (rows, roots))

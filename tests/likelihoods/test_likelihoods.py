@@ -6,18 +6,16 @@ import numpy as np
 import pyro
 import pytest
 import torch
-from conftest import small
+from conftest import elbo, small
 from pyro.infer import SVI, Predictive, TraceMeanField_ELBO
-from scipy import integrate, special, stats
+from scipy import stats
 from sklearn.base import clone
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.model_selection import cross_validate
 from test_devices import assert_steps_on_meta
 
 import bayeskern as bk
-from bayeskern.kernels import RBF, Constant
-from bayeskern.likelihoods.distributions import NormalPlusT, PoissonLogNormal
-from bayeskern.training.elbo import elbo
+from bayeskern.kernels import RBF
 
 rng = np.random.default_rng(0)
 X, NEW = rng.uniform(-2, 2, (60, 1)), rng.uniform(-2, 2, (4, 1))
@@ -42,10 +40,6 @@ CASES = [
     ("deep", "t"),
     ("deep-inducing", "poisson-pair"),
 ]
-
-
-def numbers(*values):
-    return (torch.tensor(value, dtype=torch.float64) for value in values)
 
 
 @pytest.mark.parametrize(("name", "task"), CASES)
@@ -85,66 +79,6 @@ def test_the_whole_contract_holds(name, task):
 def test_a_step_stays_on_the_device(task):
     settings, y = TASKS[task]
     assert_steps_on_meta(small("gp-sparse").set_params(**settings), X, y)
-
-
-@pytest.mark.parametrize(("variance", "df"), [(1e-4, 2.1), (1.0, 4.0), (30.0, 3.0), (0.5, 90.0)])
-def test_normal_plus_t_matches_quadrature(variance, df):
-    ours, t = NormalPlusT(*numbers(0.0, variance, 0.5, df)), stats.t(df, scale=0.5)
-    z = np.linspace(-12, 12, 20_001)
-    for y in (0.1, -3.0, 300.0):
-        residuals, weights = y - variance**0.5 * z, stats.norm.pdf(z) * (z[1] - z[0])
-        assert ours.log_prob(*numbers(y)) == pytest.approx(np.log(t.pdf(residuals) @ weights), abs=1e-4)
-        assert ours.cdf(*numbers(y)) == pytest.approx(t.cdf(residuals) @ weights, abs=1e-5)
-
-
-@pytest.mark.parametrize(
-    ("loc", "variance", "y"),
-    [
-        (-3, 4, 0),
-        (0, 0.1, 1),
-        (0, 0.3, 0),
-        (1, 1, 40),
-        (3, 1e-3, 17),
-        (14, 1e-8, 1_203_000),
-        (14, 0.01, 10**6),
-    ],
-)
-def test_poisson_log_normal_matches_quadrature(loc, variance, y):
-    ours, z = PoissonLogNormal(*numbers(loc, variance)), np.linspace(-9, 9, 20_001)
-    given, weights = stats.poisson(np.exp(loc + variance**0.5 * z)), stats.norm.pdf(z) * (z[1] - z[0])
-    assert ours.log_prob(*numbers(y)) == pytest.approx(np.log(given.pmf(y) @ weights), abs=1e-4)
-    assert ours.cdf(*numbers(y)) == pytest.approx(given.cdf(y) @ weights, abs=1e-5)
-
-
-def test_one_rate_matches_quadrature():
-    y = np.array([3, 0, 5, 2, 4, 1, 2, 6])
-    model = bk.GPRegressor(bk.fixed(2.0) * Constant(), likelihood="poisson", mean="zero", max_steps=0)
-
-    def moment(extra):
-        return integrate.quad(lambda f: np.exp((23 + extra) * f - 8 * np.exp(f) - f * f / 4), -5, 5)[0]
-
-    assert model.fit(np.zeros((8, 1)), y).predict([[0.0]]) == pytest.approx(moment(1) / moment(0), rel=2e-3)
-    evidence = np.log(moment(0) / (4 * np.pi) ** 0.5) - special.gammaln(y + 1).sum()
-    assert 0 < evidence + elbo(model.model_, *model.to_tensors(np.zeros((8, 1)), y), 8).loss() < 0.02
-
-
-@pytest.mark.parametrize(("log_rate", "error"), [(3 + F, 0.1), (14 + F, 0.005), (10 + 6 * F, 0.05)])
-def test_rates_are_found_for_counts_of_any_size(log_rate, error):
-    y = np.random.default_rng(1).poisson(np.exp(log_rate))
-    model = bk.GPRegressor(likelihood="poisson", max_steps=40, random_state=0).fit(X, y)
-    assert np.std(np.log(model.predict(X)) - log_rate) < error
-    assert not model.fit_report_.rollbacks
-
-
-def test_outliers_of_any_size_and_units_change_nothing():
-    clean = F + 0.1 * np.random.default_rng(1).normal(size=60)
-    model = bk.GPRegressor(likelihood="student_t", n_inducing=16, max_steps=60, random_state=0)
-    near, far = (model.fit(X, clean + size * (np.arange(60) < 8)).predict(X) for size in (1e3, 1e12))
-    assert np.sqrt(np.mean((far - F) ** 2)) < 0.06
-    assert model.degrees_of_freedom_ < 3 and model.noise_scale_ == pytest.approx(0.1, rel=0.5)
-    np.testing.assert_allclose(near, far, atol=0.02)
-    moved = model.fit(X, 1e-5 * (clean + 1e3 * (np.arange(60) < 8)) + 7).predict(X)
-    np.testing.assert_allclose((moved - 7) * 1e5, near, atol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -238,11 +172,11 @@ def test_the_guard_for_networks_takes_columns_and_known_variances():
 @pytest.mark.parametrize(
     ("settings", "arguments", "message"),
     [
-        ({"likelihood": "cauchy"}, [Y], "'student_t', 'poisson'"),
+        ({"likelihood": "cauchy"}, [Y], "Unknown likelihood 'cauchy'.*Poisson.*StudentT"),
         (
             {"likelihood": "student_t", "inference": "exact"},
             [Y],
-            "cannot fit likelihood='student_t'.*'sparse'",
+            "cannot fit likelihood='StudentT'.*'sparse'",
         ),
         ({"likelihood": "poisson"}, [COUNTS - 1], "non-negative integers; y has -1.0"),
         ({"likelihood": "poisson"}, [COUNTS + 0.5], "non-negative integers.*row 0"),

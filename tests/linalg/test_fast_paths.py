@@ -5,17 +5,15 @@ import copy
 import numpy as np
 import pytest
 import torch
-from conftest import small
+from conftest import elbo, small
 from sklearn.base import is_regressor
 from torch import nn
+from torch.distributions import MultivariateNormal, kl_divergence
 
 import bayeskern as bk
+from bayeskern.engines.sites import SitePosterior
 from bayeskern.kernels import RBF, ArcCosine, Linear, Matern, Periodic, RationalQuadratic, Stationary
-from bayeskern.linalg import cholesky, marginal, products
-from bayeskern.training.elbo import elbo
-from bayeskern.training.isolation import isolated
-
-CPU = torch.device("cpu")
+from bayeskern.linalg import factors, marginal, products
 
 
 class Cauchy(Stationary):
@@ -94,10 +92,10 @@ def test_float32_gradients_survive_rows_that_are_far_apart():
 
 @pytest.mark.parametrize("size", [1, 5, 23])
 def test_the_inverse_in_place(size, monkeypatch):
-    monkeypatch.setattr(cholesky, "CPU_PANEL", 5)
+    monkeypatch.setattr(factors, "CPU_PANEL", 5)
     root = torch.randn(size, 2 * size, dtype=torch.float64)
     matrix = root @ root.T
-    torch.testing.assert_close(cholesky.inverse_(torch.linalg.cholesky(matrix)), matrix.inverse())
+    torch.testing.assert_close(factors.inverse_(torch.linalg.cholesky(matrix)), matrix.inverse())
 
 
 def test_the_exact_gradient_can_be_taken_twice(wave):
@@ -110,23 +108,39 @@ def test_the_exact_gradient_can_be_taken_twice(wave):
 SPARSE = ["gp-sparse", "gp-features", "mkl-sparse", "mkl-features", "gp-binary", "gp-softmax", "mkl-softmax"]
 
 
+def plain_marginals(q, Kuu, Kfu, prior_variance, dtype):
+    """Of f under q(v), and the divergence of q(v), by solves and autograd in float64."""
+    factor = factors.ridged_cholesky(Kuu)
+    loc, root = q.sites.loc_and_root(factor)
+    standard = MultivariateNormal(0 * loc, torch.eye(len(Kuu), dtype=torch.float64))
+    q.divergence = kl_divergence(MultivariateNormal(loc, scale_tril=root), standard).sum()
+    projection = factors.solve_lower(factor, Kfu.double().mT).mT
+    variance = prior_variance - projection.square().sum(-1) + (projection @ root).square().sum(-1)
+    return projection @ loc.mT, variance.mT
+
+
+@pytest.mark.parametrize("is_collapsed", [True, False])
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-7), ("float32", 3e-3)])
 @pytest.mark.parametrize("name", [*SPARSE, "deep-inducing", "deep-inducing-softmax"])
-def test_the_closed_form_bound_is_that_of_the_pyro_sites(name, dtype, tolerance, wave, monkeypatch):
-    monkeypatch.setattr("bayeskern.engines.deep_inducing.sampled", lambda mean, variance: mean + variance)
+def test_the_closed_form_bound_is_the_plain_one(name, dtype, tolerance, is_collapsed, wave, monkeypatch):
+    """Our ELBO collapses q(v). Pyro's own do not, and then the sites need their gradients too."""
+    monkeypatch.setattr("bayeskern_engines.inducing.model.sampled", lambda mean, variance: mean + variance)
     estimator = small(name).set_params(dtype=dtype, max_steps=5, device="cpu")
     data = (
         wave[0],
         wave[1] if is_regressor(estimator) else np.digitize(wave[1], [0, 1][: 1 + ("max" in name)]),
     )
     program, (X, y) = estimator.fit(*data).model_, estimator.to_tensors(*data)
-    leaves = [parameter for group in program.relative_rates().values() for parameter in group]
+    leaves = [parameter for group in program._relative_rates().values() for parameter in group]
+    if not is_collapsed:
+        monkeypatch.delattr(SitePosterior, "collapse")
+        leaves += program.sites.parameters()
+    torch.manual_seed(1)
+    fast = elbo(program, X[:50], y[:50], 80)
+    monkeypatch.setattr(SitePosterior, "marginals", plain_marginals)
+    program.dtype = torch.float64
     torch.manual_seed(1)
     plain = elbo(program, X[:50], y[:50], 80)
-    with isolated(1, CPU):
-        fast = elbo(program, X[:50], y[:50], 80)
-    assert plain.returned is None
-    assert fast.returned is not None
     assert fast.loss().item() == pytest.approx(plain.loss().item(), rel=tolerance)
     ours, autograd = (torch.cat([g.flatten() for g in gradients(b.loss(), leaves)]) for b in (fast, plain))
     assert (ours - autograd).norm() < tolerance * autograd.norm()

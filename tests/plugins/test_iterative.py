@@ -6,25 +6,24 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from conftest import elbo
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 import bayeskern as bk
-from bayeskern.engines import iterative, iterative_posterior
 from bayeskern.kernels import RBF, ArcCosine, Linear, Matern, Periodic
-from bayeskern.linalg import preconditioner, stochastic_marginal, subspace
-from bayeskern.linalg.conjugate_gradients import conjugate_gradients
-from bayeskern.training.elbo import elbo
+from bayeskern_engines.iterative import engine, preconditioner, process, stochastic_marginal, subspace
+from bayeskern_engines.iterative.conjugate_gradients import conjugate_gradients
 
 
 @pytest.fixture(autouse=True)
 def scaled_down(monkeypatch):
     monkeypatch.setattr(preconditioner, "affordable_rank", lambda x: 64)
-    monkeypatch.setattr(iterative_posterior, "RANK", 64)
+    monkeypatch.setattr(process, "RANK", 64)
     monkeypatch.setattr(subspace, "NEIGHBOURS", 48)
     for device in ("CPU", "ACCELERATOR"):
         monkeypatch.setattr(preconditioner, f"{device}_CLUSTER", 32)
-        monkeypatch.setattr(iterative, f"{device}_SAMPLE", 100)
+        monkeypatch.setattr(engine, f"{device}_SAMPLE", 100)
 
 
 @pytest.fixture
@@ -141,8 +140,8 @@ def test_a_warm_start_goes_on_from_a_sparse_fit(table):
 
 
 def test_a_fit_finds_noise_that_its_sample_missed(table, monkeypatch):
-    monkeypatch.setattr(iterative, "CPU_SAMPLE", 12)
-    monkeypatch.setattr(iterative, "CLUSTER", 1)
+    monkeypatch.setattr(engine, "CPU_SAMPLE", 12)
+    monkeypatch.setattr(engine, "CLUSTER", 1)
     exact, ours = both(Matern(), *table, max_steps=None)
     assert ours.noise_variance_ == pytest.approx(exact.noise_variance_, rel=0.3)
 
@@ -211,9 +210,8 @@ def test_the_true_residual_is_reported_and_a_poor_one_warns(table, monkeypatch):
     monkeypatch.setattr(stochastic_marginal, "MAX_ITERATIONS", 2)
     with pytest.warns(ConvergenceWarning, match="relative residual .* after 2 iterations"):
         model.fit(X, y)
-    residual = (
-        y - model.predict(X) - model.noise_variance_ * model._posterior.alphas[0, :, 0].numpy(force=True)
-    )
+    [(_, solved)] = model._posterior.parts
+    residual = y - model.predict(X) - model.noise_variance_ * solved.solution.alpha[:, 0].numpy(force=True)
     assert model.fit_report_.residual == pytest.approx(np.linalg.norm(residual) / np.linalg.norm(y), rel=1e-3)
 
 

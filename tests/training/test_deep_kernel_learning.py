@@ -5,7 +5,6 @@ from sklearn.datasets import load_diabetes
 from torch import nn
 
 import bayeskern as bk
-from bayeskern.estimators import bayesian
 from bayeskern.kernels import RBF, SpectralMixture
 
 
@@ -64,7 +63,7 @@ def test_a_module_that_cannot_serve_is_refused(wave, module, message):
 
 
 def test_without_the_guard_they_would_not(diabetes, monkeypatch):
-    monkeypatch.setattr(bayesian, "can_overfit", lambda model, rows: False)
+    monkeypatch.setattr(bk.engines.Model, "can_overfit", lambda model, rows: False)
     train, test = diabetes
     assert coverage(bk.GPRegressor(RBF().warp(network(10)), max_steps=200).fit(*train), *test) < 0.7
 

@@ -16,9 +16,9 @@ from torch.overrides import TorchFunctionMode
 
 import bayeskern as bk
 from bayeskern.kernels import RBF, ArcCosine, Categorical, Linear, Matern, Periodic
-from bayeskern.training.elbo import elbo
+from bayeskern.training.elbo import ELBO
 from bayeskern.training.isolation import isolated
-from bayeskern.training.step import Step
+from bayeskern.training.svi import SVI
 
 
 class HostCopies(TorchFunctionMode):
@@ -41,13 +41,15 @@ def assert_steps_on_meta(estimator, X, y):
     program = estimator.set_params(max_steps=0, device="cpu").fit(X, y).model_.to("meta")
     X, y = (tensor.to("meta") for tensor in estimator.to_tensors(X, y))
     with isolated(0, torch.device("cpu")):
-        elbo(program, X, y, 80)  # fills caches
+        elbo = ELBO()
+        elbo.bound(program.model, program.guide, X, y, 80)  # fills caches
         with HostCopies() as copies:
-            bound = elbo(program, X, y, 80)
-            bound.loss().backward()
-            program.natural_step(bound.returned, 1.0, False)
-    assert bound.loss().is_meta
-    assert all(parameter.grad.is_meta for group in program.relative_rates().values() for parameter in group)
+            loss = elbo.loss_and_grads(program.model, program.guide, X, y, 80)
+            for q in elbo.collapsed:
+                q.natural_step(0.25)
+    assert loss.is_meta
+    assert len(elbo.collapsed) == program._has_sites
+    assert all(parameter.grad.is_meta for group in program._relative_rates().values() for parameter in group)
     assert not copies.found
 
 
@@ -100,7 +102,7 @@ def test_a_minibatch_step_never_waits_for_the_device(model, data):
         pytest.skip("a factorisation's flag or a solver's residual is read back")
     X, y = model.to_tensors(*data)
     with isolated(0, X.device):
-        step = Step(model.model_, len(X))
+        step = SVI(model.model_, len(X)).step
         step(X, y)  # fills caches
         torch.cuda.set_sync_debug_mode("error")
         try:

@@ -21,7 +21,7 @@ class Killed(BaseException):
 
 
 @contextmanager
-def raising(error, at=math.inf, function="_generate"):
+def raising(error, at=math.inf, function="generate"):
     """Raise on entering the function for the `at`th time. Yields a list with an entry for each call."""
     calls = []
 

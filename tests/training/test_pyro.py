@@ -10,6 +10,7 @@ import numpy as np
 import pyro
 import pytest
 import torch
+from conftest import elbo
 from pyro import poutine
 from pyro.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO, TraceMeanField_ELBO
 from sklearn.base import clone
@@ -17,7 +18,6 @@ from torch.distributions import Distribution, Gamma, LogNormal
 
 import bayeskern as bk
 from bayeskern.kernels import RBF
-from bayeskern.training.elbo import elbo
 from bayeskern.training.isolation import isolated
 
 
@@ -44,8 +44,10 @@ def test_stock_svi_trains_the_model_and_disturbs_nothing(model, data, loss):
 
 
 @pytest.mark.filterwarnings("ignore:Failed to verify mean field")
-def test_the_fit_maximises_pyros_elbo(model, data):
+def test_the_fit_maximises_pyros_elbo(model, data, monkeypatch):
     program = model.fit(*data).model_
+    # Then both draw the same numbers, and give the sites a gradient. test_fast_paths checks the shortcut.
+    monkeypatch.delattr("bayeskern.engines.sites.SitePosterior.collapse")
     arguments = (*model.to_tensors(*data), 80)
     ours = seeded(elbo, program, *arguments).loss()
     pyros = seeded(TraceMeanField_ELBO().differentiable_loss, program.model, program.guide, *arguments)

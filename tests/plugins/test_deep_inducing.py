@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from conftest import elbo
 from pyro import poutine
 from scipy import linalg, stats
 from sklearn.datasets import load_diabetes, make_moons
@@ -10,11 +11,10 @@ from sklearn.utils.estimator_checks import check_estimator
 from torch.distributions import LogNormal, MultivariateNormal, kl_divergence
 
 import bayeskern as bk
-from bayeskern.engines import deep_inducing
-from bayeskern.engines.evidence import StandardNormal
-from bayeskern.engines.shared_root import SharedRootNormal
+from bayeskern.engines import StandardNormal
 from bayeskern.kernels import RBF, ArcCosine, Categorical, Linear, Matern, Polynomial
-from bayeskern.training.elbo import elbo
+from bayeskern_engines.inducing import model as inducing
+from bayeskern_engines.inducing.shared_root import SharedRootNormal
 
 GIVEN = {"noise_variance": 0.05, "mean": "zero", "max_steps": 0, "dtype": "float64", "random_state": 0}
 
@@ -44,8 +44,8 @@ def test_one_layer_has_the_sparse_gps_bound_at_any_q(wave):
     sparse = bk.GPClassifier(2 * RBF(1.5), max_steps=0, **settings).fit(X, y)
     layer = deep(2 * RBF(1.5), estimator=bk.DeepGPClassifier, hidden=(), max_steps=0, **settings).fit(X, y)
     with torch.no_grad():
-        sparse.model_.evidence.shift.normal_()
-    for part in ("evidence", "basis"):
+        sparse.model_.sites.shift.normal_()
+    for part in ("sites", "basis"):
         getattr(layer.model_, part).load_state_dict(getattr(sparse.model_, part).state_dict())
     assert bound(layer, X, y) == pytest.approx(bound(sparse, X, y), rel=1e-9)
 
@@ -62,7 +62,8 @@ def test_the_bound_and_the_predictions_are_the_papers(hidden, wave, rng):
     h = standardised = stats.zscore(inputs)
     divergence = 0
     for depth, (kernel, anchor) in enumerate(zip(kernels, program.anchors(), strict=True)):
-        q, Z = sites[f"whitened_values.{depth}"]["fn"].base_dist, anchor.points.numpy()
+        q, Z = sites[f"whitened_values.{depth}"]["fn"], anchor.points.numpy()
+        q = q if depth < len(hidden) else q._normal
         roots = q.root * q.scale[:, None] if depth < len(hidden) else q.scale_tril
         K = kernel.gram(Z) + 1e-6 * kernel.gram(Z).diagonal().mean() * np.eye(8)
         L = linalg.cholesky(K, lower=True)
@@ -91,10 +92,9 @@ def test_a_shared_root_is_a_multivariate_normal():
     q, p = SharedRootNormal(loc, log_scale, root), StandardNormal(0 * loc)
     dense = MultivariateNormal(loc, scale_tril=root * log_scale.exp()[:, None])
     samples = q.rsample((20_000,))
-    torch.testing.assert_close(q.log_prob(samples[:4]), dense.log_prob(samples[:4]))
-    torch.testing.assert_close(
-        kl_divergence(q, p), kl_divergence(dense, MultivariateNormal(0 * loc, p.scale_tril))
-    )
+    torch.testing.assert_close(q.log_prob(samples[:4]), dense.log_prob(samples[:4]).sum(-1))
+    standard = MultivariateNormal(0 * loc, torch.eye(5, dtype=torch.float64))
+    torch.testing.assert_close(kl_divergence(q, p), kl_divergence(dense, standard).sum())
     torch.testing.assert_close(-dense.log_prob(samples).mean(0), dense.entropy(), atol=0.05, rtol=0)
 
 
@@ -159,7 +159,7 @@ def test_a_classifier_learns_a_curved_boundary():
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 @pytest.mark.slow
 def test_scikit_learns_checks(estimator, monkeypatch):
-    monkeypatch.setattr(deep_inducing, "PREDICTION_DRAWS", 4)  # for speed: the checks predict very often
-    monkeypatch.setattr(deep_inducing, "START_ROWS", 256)
+    monkeypatch.setattr(inducing.InducingDeepGP, "most_draws", 4)  # for speed: the checks predict often
+    monkeypatch.setattr(inducing, "CLOSING_ROWS", 512)
     results = check_estimator(deep(RBF(), estimator=estimator, hidden=(2,), n_inducing=12, max_steps=1))
     assert {r["check_name"] for r in results if r["status"] != "passed"} <= {"check_array_api_input"}
