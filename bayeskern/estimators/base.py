@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from bayeskern import saving
 from bayeskern.data.schema import Schema
 from bayeskern.estimators import settings
+from bayeskern.estimators.fingerprint import restore_fingerprints, without_fingerprints
 from bayeskern.kernels.reading import device_of
 
 
@@ -58,7 +59,7 @@ class Estimator(BaseEstimator):
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fitted model to one file, which `bayeskern.load` opens in this or any later version."""
         check_is_fitted(self)
-        saving.dump(self, path)
+        saving.dump(without_fingerprints(self), path)
 
     def __sklearn_clone__(self) -> Self:
         # One copy of all the arguments keeps shared parameters shared.
@@ -99,6 +100,7 @@ def load(path: str | PathLike[str], modules: Any = None) -> Any:
     Parameters
     ----------
     path : str or Path
+        The file.
     modules : torch.nn.Module, function, list or dict, optional
         The networks and functions that were given to `.warp`, as `mean` or as an activation, built again, in
         any order. They are copied, take the saved weights, and must then reproduce saved outputs.
@@ -108,4 +110,6 @@ def load(path: str | PathLike[str], modules: Any = None) -> Any:
         raise ValueError(
             f"{path} is a checkpoint. To finish that fit, run it again with checkpoint={str(path)!r}."
         )
+    with saving.file.making_sense():
+        restore_fingerprints(estimator)
     return estimator

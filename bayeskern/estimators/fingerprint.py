@@ -1,8 +1,10 @@
 """Text that tells whether two arguments are the same, in any process."""
 
+import copy
 import inspect
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Real
 from types import FunctionType
 from typing import Any
@@ -26,6 +28,22 @@ def fingerprint(argument: Any) -> str:
     tensors = [*argument.parameters(), *argument.buffers()]
     flat = [t.reshape(-1) for t in tensors if not nn.parameter.is_lazy(t) and not t.is_sparse]
     return spelling([argument, code_of(argument), [t[:: 1 + len(t) // 8].tolist() for t in flat]])
+
+
+def without_fingerprints(estimator: Any) -> Any:
+    """A twin to save. Fingerprints change with the code; those that its arguments still give are `None`."""
+    twin = copy.copy(estimator)
+    if structure := getattr(estimator, "_structure", None):
+        pairs = structure.arguments.items()
+        stale = {name: None if text == fingerprint(getattr(twin, name)) else text for name, text in pairs}
+        twin._structure = replace(structure, arguments=stale)
+    return twin
+
+
+def restore_fingerprints(estimator: Any) -> None:
+    if structure := getattr(estimator, "_structure", None):
+        for name, text in structure.arguments.items():
+            structure.arguments[name] = text or fingerprint(getattr(estimator, name))
 
 
 def code_of(module: nn.Module) -> list[Any]:

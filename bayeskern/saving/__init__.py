@@ -1,10 +1,10 @@
 """Objects in one safetensors file, from which loading runs no code. `docs/saving.md` gives the format."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from os import PathLike
 from typing import Any
 
-from bayeskern.saving import file, graph, networks
+from bayeskern.saving import file, graph, migrations, networks
 
 
 def dump(value: Any, path: str | PathLike[str]) -> None:
@@ -14,15 +14,17 @@ def dump(value: Any, path: str | PathLike[str]) -> None:
 
 
 def load(path: str | PathLike[str], modules: Any = None) -> Any:
-    return graph.rebuilt(*file.read(path), _listed(modules))
+    supplied, content = _listed(modules), file.read(path)
+    with file.making_sense():
+        return graph.rebuilt(*migrations.upgraded(*content), supplied)
 
 
-def _listed(modules: Any) -> list[Callable[..., Any]]:
+def _listed(modules: Any) -> list[networks.Network]:
     if modules is None:
         return []
     if isinstance(modules, Mapping):
         modules = modules.values()
     listed = list(modules) if isinstance(modules, Iterable) and not callable(modules) else [modules]
-    if any(isinstance(module, type) or not callable(module) for module in listed):
+    if not all(map(networks.is_code, listed)):
         raise TypeError(f"modules takes torch modules or functions: one, a list or a dict. Got {modules!r}.")
     return listed

@@ -1,8 +1,10 @@
-"""The classes that a file may name: registered ones, others from their packages, and `torch.nn`'s.
+"""The classes that a file may name, and what it calls their attributes.
 
-Nothing is imported on a file's word.
+They are the records, registered classes, others from their packages, and `torch.nn`'s. Nothing is imported on
+a file's word.
 """
 
+import functools
 import importlib
 import sys
 from typing import Any
@@ -10,64 +12,96 @@ from typing import Any
 from torch import nn
 
 from bayeskern import registry
-from bayeskern.kernels.base import Kernel
-from bayeskern.mkl.hyperkernel import Hyperkernel
-from bayeskern.mkl.strategy import Strategy
+from bayeskern.saving.records import RECORDS
 
-BASES = {"kernels": Kernel, "strategies": Strategy, "hyperkernels": Hyperkernel}
-
-for _operation in ("composition", "product", "warp"):  # the algebra imports these only on use
-    importlib.import_module(f"bayeskern.kernels.{_operation}")
+BASES = {
+    "kernels": "Kernel",
+    "likelihoods": "Likelihood",
+    "engines": "Engine",
+    "strategies": "Strategy",
+    "hyperkernels": "Hyperkernel",
+}
 
 
 def name_of(cls: type) -> str | None:
-    """`KIND:MODULE:NAME`. A kernel that is not registered yet must be by the time that it is loaded."""
-    module, name = cls.__module__, cls.__name__
+    """A record's name, or `KIND:NAME:PACKAGE`. A class that is not registered must be before loading."""
+    name, package = cls.__name__, _package(cls.__module__)
     if getattr(nn, name, None) is cls and issubclass(cls, nn.Module):
-        return f"torch:torch.nn:{name}"
-    kind = next((kind for kind, base in BASES.items() if issubclass(cls, base)), None)
+        return f"torch:{name}:torch"
+    kind = next((kind for kind, base in BASES.items() if issubclass(cls, _own(base))), None)
     listed = registry.lookup(kind, name) if kind and name in registry.available(kind) else None
-    if listed and (listed.__module__, listed.__qualname__) == (module, cls.__qualname__):
-        return f"{kind}:{module}:{name}"
-    if _helper(module, name) is cls:
-        return f"helper:{module}:{name}"
+    if listed and (listed.__module__, listed.__qualname__) == (cls.__module__, cls.__qualname__):
+        return f"{kind}:{name}:{package}"
+    if package == "bayeskern":
+        if cls not in _record_names():
+            raise TypeError(f"The format has no place for a {name}, so it cannot be saved. Use pickle.")
+        return _record_names()[cls]
+    # A model or a feature map is no network of the user's, even while its plugin is not registered.
+    is_part = kind is None and issubclass(cls, nn.Module) and _record_names().keys() & set(cls.__mro__)
+    if (is_part or package in _plugins()) and cls in (found := _helpers(package, _saved_name(cls))):
+        return f"helper:{_saved_name(cls)}:{package if len(found) == 1 else cls.__module__}"
     if listed:
-        raise TypeError(
-            f"{module}.{name} has the name of a registered class, so it cannot be saved. Rename it."
-        )
-    return kind and f"{kind}:{module}:{name}"
+        raise TypeError(f"{cls} has the name of a registered class, so it cannot be saved. Rename it.")
+    return kind and f"{kind}:{name}:{package}"
 
 
 def named(full_name: str) -> Any:
-    kind, module, name = full_name.split(":")
+    if ":" not in full_name:
+        return _own(RECORDS[full_name][0])
+    kind, name, place = full_name.split(":")
     if kind == "torch" and issubclass(cls := getattr(nn, name), nn.Module):
         return cls
-    if kind == "helper" and (cls := _helper(module, name)):
-        return cls
+    if kind == "helper" and _package(place) in _plugins():
+        found = _helpers(_package(place), name)
+        if len(found := [cls for cls in found if cls.__module__ == place] or found) == 1:
+            return found[0]
     for listing in BASES:
         if kind in (listing, "helper") and name in registry.available(listing):
             return registry.lookup(listing, name)
+    cure = "register the class that uses it" if kind == "helper" else f"call bayeskern.register({name})"
     raise ValueError(
-        f"The model needs the class {name!r} from the plugin {_package(module)!r}, which is missing. Install "
-        f"that plugin; or, if the class is your own, define it and call bayeskern.register({name})."
+        f"The model needs the class {name!r} from the plugin {_package(place)!r}, which is missing. Install "
+        f"that plugin; or, if the class is your own, define it and {cure}."
     )
 
 
-def _helper(module: str, name: str) -> type | None:
-    """The class in this module; or the only one of that name in its package, since classes may move."""
-    package = _package(module)
-    providers = (registry.lookup(kind, each) for kind in BASES for each in registry.available(kind))
-    if package not in {_package(cls.__module__) for cls in providers}:
-        return None
-    found = {
-        place: cls
-        for place, loaded in list(sys.modules.items())
+def fields_of(cls: type) -> dict[str, str]:
+    """Field → attribute, from the table for our classes and from `saved_fields` for a plugin's."""
+    entries = [vars(base).get("saved_fields", "") for base in cls.__mro__]
+    entries += [RECORDS[_record_names()[base]][1] for base in cls.__mro__ if base in _record_names()]
+    return {word.partition("=")[0]: word.rpartition("=")[2] for entry in entries for word in entry.split()}
+
+
+@functools.cache
+def _own(place: str) -> type:
+    module, _, name = f"bayeskern.{place}".rpartition(".")
+    return getattr(importlib.import_module(module), name)
+
+
+@functools.cache
+def _record_names() -> dict[type, str]:
+    return {_own(place): name for name, (place, _) in RECORDS.items()}
+
+
+def _plugins() -> set[str]:
+    classes = (registry.lookup(kind, name) for kind in BASES for name in registry.available(kind))
+    return {_package(cls.__module__) for cls in classes} - {"bayeskern"}
+
+
+def _helpers(package: str, name: str) -> list[type]:
+    """The classes of this name in the package's imported modules. Within it, a class may move."""
+    found = (
+        cls
+        for place, module in list(sys.modules.items())
         if _package(place) == package
-        and isinstance(cls := vars(loaded).get(name), type)
-        and cls.__module__ == place
-        and _is_inert(cls)
-    }
-    return found.get(module) or (found.popitem()[1] if len(found) == 1 else None)
+        for cls in list(vars(module).values())
+        if isinstance(cls, type) and cls.__module__ == place and _saved_name(cls) == name and _is_inert(cls)
+    )
+    return list(dict.fromkeys(found))
+
+
+def _saved_name(cls: type) -> str:
+    return vars(cls).get("saved_as", cls.__name__)
 
 
 def _is_inert(cls: type) -> bool:

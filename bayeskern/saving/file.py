@@ -4,21 +4,25 @@ import hashlib
 import json
 import os
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 from torch import Tensor
 
-FORMAT = 1
+FORMAT = 2
 KEY = "bayeskern"
 BLANK = "0" * 64  # stands in for the checksum while that is worked out
 
 
-def write(path: str | os.PathLike[str], nodes: list[Any], tensors: dict[str, Tensor]) -> None:
+def write(
+    path: str | os.PathLike[str], nodes: list[Any], tensors: dict[str, Tensor], version: int = FORMAT
+) -> None:
     """Whatever happens, `path` holds either its old content or all of the new."""
     path = Path(path).expanduser().resolve()
-    description = json.dumps({"format": FORMAT, "sha256": BLANK, "nodes": nodes}, separators=(",", ":"))
+    description = json.dumps({"format": version, "sha256": BLANK, "nodes": nodes}, separators=(",", ":"))
     content = safetensors.torch.save(tensors, {KEY: description})
     content = content.replace(BLANK.encode(), hashlib.sha256(content).hexdigest().encode(), 1)
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
@@ -34,7 +38,8 @@ def write(path: str | os.PathLike[str], nodes: list[Any], tensors: dict[str, Ten
         draft.unlink(missing_ok=True)
 
 
-def read(path: str | os.PathLike[str]) -> tuple[list[Any], dict[str, Tensor]]:
+def read(path: str | os.PathLike[str]) -> tuple[list[Any], dict[str, Tensor], int]:
+    """The nodes, the tensors and the format's version."""
     content = Path(path).expanduser().read_bytes()
     try:
         header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")].decode())
@@ -53,6 +58,15 @@ def read(path: str | os.PathLike[str]) -> tuple[list[Any], dict[str, Tensor]]:
     if hashlib.sha256(content.replace(checksum, BLANK.encode(), 1)).hexdigest().encode() != checksum:
         raise ValueError(f"{path} is damaged (cut short or altered): its checksum fails. Use another copy.")
     try:
-        return description["nodes"], safetensors.torch.load(content)
+        return description["nodes"], safetensors.torch.load(content), version
     except (safetensors.SafetensorError, KeyError) as error:
         raise ValueError(f"{path} is damaged: {error}. Use another copy.") from None
+
+
+@contextmanager
+def making_sense() -> Iterator[None]:
+    """Nodes can be nonsense under a correct checksum. That too is a `ValueError`."""
+    try:
+        yield
+    except (TypeError, LookupError, AttributeError, RuntimeError, ArithmeticError, AssertionError) as error:
+        raise ValueError(f"The file is damaged: its nodes make no sense ({error!r}).") from error

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from pyro.nn import PyroModule
 from torch import Tensor, nn
 
 from bayeskern.kernels.reading import device_of
@@ -12,6 +13,12 @@ from bayeskern.kernels.warp import apply_to_rows
 from bayeskern.parameters import Parameter
 
 Network = Callable[[Tensor], Tensor]
+ANY_ROWS = torch.linspace(-8, 8, 24, dtype=torch.float64).view(6, 4)
+
+
+def is_code(value: Any) -> bool:
+    """A network or function. A class is one only if it makes a guide."""
+    return issubclass(value, PyroModule) if isinstance(value, type) else callable(value)
 
 
 def probes_in(value: Any) -> list[Tensor]:
@@ -19,7 +26,7 @@ def probes_in(value: Any) -> list[Tensor]:
     holders = [part for part in getattr(value, "__dict__", {}).values() if isinstance(part, nn.Module)]
     seen = [vars(module).get("_probe") for holder in holders for module in holder.modules()]
     distinct = {rows.numpy().tobytes(): rows for rows in seen if rows is not None}
-    return [*distinct.values(), torch.linspace(-8, 8, 24, dtype=torch.float64).view(6, 4)]
+    return [*distinct.values(), ANY_ROWS]
 
 
 def split(network: Network, probes: list[Tensor]) -> list[Any]:
@@ -47,6 +54,8 @@ def join(
             "load(path, modules=[network]); its weights come from the file."
         )
     tolerance = 1e-9 if all(t.dtype == torch.float64 for t in state.values()) else 1e-4
+    if layers is None and not checks:  # a guide, say, is told from another lambda by taking no rows
+        supplied = sorted(supplied, key=lambda function: _outputs(function, ANY_ROWS) is not None)
     for candidate in sorted(supplied, key=lambda network: _label(network) != label):
         if _layers(candidate) != layers or not (checks or _label(candidate) == label):
             continue

@@ -136,6 +136,7 @@ class _Units(FeatureMap):
     """φ = g(Wx + b)/√M."""
 
     frequencies: Tensor
+    saved_as = "ExpectationFeatures"
 
     def __init__(self, kernel: Expectation, frequencies: Tensor) -> None:
         super().__init__()

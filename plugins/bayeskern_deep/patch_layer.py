@@ -16,6 +16,7 @@ class PatchLayer(nn.Module):
     """
 
     filters: Tensor | None
+    saved_as = "PatchLayer"
 
     def __init__(self, count: int, size: int, pooling: int, bandwidth: float, *, ridge: float) -> None:
         super().__init__()

@@ -128,6 +128,7 @@ class _Waves(FeatureMap):
 
     origin: Tensor
     frequencies: Tensor
+    saved_as = "SpectralFeatures"
 
     def __init__(self, kernel: SpectralMixture, origin: Tensor, draws: Tensor) -> None:
         super().__init__()

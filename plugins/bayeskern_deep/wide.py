@@ -50,6 +50,7 @@ class WideArcCosine(Pretrainable):
     low: Tensor | None
     span: Tensor
     factor: Tensor
+    saved_fields = "plain=_plain"
 
     def __init__(
         self,
@@ -148,6 +149,8 @@ class WideArcCosine(Pretrainable):
 
 
 class _HiddenUnits(FeatureMap):
+    saved_as, saved_fields = "WideFeatures", "plain=_plain"
+
     def __init__(self, kernel: WideArcCosine, plain: FeatureMap) -> None:
         super().__init__()
         self.kernel, self._plain = kernel, plain

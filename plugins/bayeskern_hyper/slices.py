@@ -14,6 +14,7 @@ class Slices(bk.Kernel):
     """k(x, x2) = Σᵣ βᵣ h((x, x2), (zᵣ, z2ᵣ)). As β ≥ 0, it is positive semi-definite everywhere."""
 
     standardize = False  # the pairs are in the units of the fit that chose them
+    saved_as = "Slices"
 
     def __init__(self, hyperkernel: bk.Hyperkernel, z: Any, z2: Any, beta: Any) -> None:
         super().__init__()

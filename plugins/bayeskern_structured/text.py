@@ -96,6 +96,7 @@ class Phrase(bk.Kernel):
     """
 
     discrete = True
+    saved_fields = "phrase=_phrase"
 
     def __init__(self, phrase: str = "the", weighting: str = "count") -> None:
         super().__init__()

@@ -24,6 +24,7 @@ class Powers:
     """(1 + xx')^q = Σⱼ C(q, j)(xx')ʲ."""
 
     degree: int
+    saved_as = "Powers"
 
     def root(self, x: Tensor) -> Tensor:
         return x.new_ones(*x.shape[:-1], 1)
@@ -34,6 +35,8 @@ class Powers:
 
 class Hermite:
     """exp(−b(x − x')²) = Σⱼ φⱼ(x)φⱼ(x'). The last piece holds every φⱼ from `degree` on."""
+
+    saved_as = "Hermite"
 
     def __init__(self, degree: int, b: float) -> None:
         self.degree, a = degree, 1 / 4
@@ -96,6 +99,8 @@ class GridNode(bk.Kernel):
         gamma: b of the Gauss-Hermite decomposition, or `None` for the polynomial one.
         low, high: each column's training range.
     """
+
+    saved_as = "GridNode"
 
     standardize = False  # the fit that chose this node has done so already
     limits: Tensor
