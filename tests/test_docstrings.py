@@ -9,6 +9,7 @@ import types
 
 import numpy as np
 import pandas as pd
+import pyro
 import pytest
 import torch
 from sklearn.base import BaseEstimator, is_classifier
@@ -81,7 +82,7 @@ def test_the_example_runs(thing, tmp_path, monkeypatch):
     assert ">>> " in section(thing, "Examples")
     session = types.ModuleType("example")  # a module, so that an example's classes can be pickled
     monkeypatch.setitem(sys.modules, "example", session)
-    vars(session).update(bk=bk, np=np, torch=torch)
+    vars(session).update(bk=bk, np=np, pyro=pyro, torch=torch)
     test = doctest.DocTestParser().get_doctest(thing.__doc__, {}, thing.__name__, None, 0)
     test.globs = vars(session)
     runner, report = doctest.DocTestRunner(verbose=False, optionflags=FLAGS), []

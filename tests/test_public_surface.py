@@ -14,7 +14,7 @@ from bayeskern.mkl.coordinates import Coordinates
 from bayeskern.mkl.machine import Dual
 
 RECORD = Path(__file__).with_name("public_surface.txt")
-KINDS = "kernels", "strategies", "hyperkernels"
+KINDS = "kernels", "likelihoods", "engines", "strategies", "hyperkernels"
 RETURNED = "Comparison", "Problem", "Sum", "Dual", "Coordinates"  # users never build these
 
 

@@ -77,7 +77,7 @@ class _Uniform(Estimator):
     """Goes before a GP or Bayesian MKL class, whose kernels, likelihood and inference it keeps."""
 
     def _family(self) -> Family:
-        return _UniformSum(super()._family())  # type: ignore[misc]
+        return _UniformSum(super()._family())
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle cannot find a generated class by its name."""

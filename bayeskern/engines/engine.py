@@ -37,7 +37,7 @@ class Engine(BaseEstimator):
         What it fits: `"shallow"` for GPs and Bayesian MKL, and `"deep"` for deep GPs.
     streams : bool
         Whether it sees a batch at a time and keeps no rows. Then `x` is a view of the table, in its dtype.
-    guide, optimizer, loss
+    guide, optimizer, loss : object
         Pyro objects that take the place of the model's guide, fused Adam and the ELBO, if not `None`.
 
     Examples

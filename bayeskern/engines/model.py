@@ -48,7 +48,7 @@ class Model(nn.Module):
 
     Attributes
     ----------
-    kernel, likelihood, mean
+    kernel, likelihood, mean : torch.nn.Module
         The modules that are fitted. `mean(x)` has the shape (rows, outputs).
     schedule : Schedule
         The learning rate and the test of convergence.
@@ -107,7 +107,7 @@ class Model(nn.Module):
     def observe(self, x: Tensor, y: Targets, rows: int, mean: Tensor, variance: Tensor) -> None:
         """The site `y`, for an f that has this `mean` around the prior's and this `variance` at `x`."""
         variance = variance.clamp_min(torch.finfo(variance.dtype).tiny)
-        with pyro.plate("rows", rows, subsample=x):
+        with pyro.plate("rows", rows, subsample=x, device=x.device):
             pyro.sample("y", Observed(self.likelihood, self.mean(x) + mean, variance, y.known), obs=y.values)
 
     def begin(self, x: Tensor, y: Targets, run: Run) -> None:

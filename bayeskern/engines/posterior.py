@@ -23,6 +23,7 @@ from bayeskern.parameters import Parameter
 # Each draw holds matrices. The larger the table, the less the draws differ, and the fewer are needed.
 WEIGHT_BUDGET, FEWEST_DRAWS = 2**25, 8  # values in all, which take about 400 MB
 HIERARCHY_BUDGET, MOST_PAIRS = 2**22, 8  # where each draw evaluates the kernels afresh
+LATENT_FACTOR = 4
 
 
 class Posterior:
@@ -75,8 +76,8 @@ class Posterior:
         """The same posterior, for a new table whose objects its kernels have yet to encode."""
         if all(column.cells is None for column in columns) or including(self.model, columns) is self.model:
             return self
-        models, processes = zip(*self.parts, strict=True)
-        twin, processes = copy.copy(self), including(nn.ModuleList(processes), columns)
+        twin, models = copy.copy(self), [model for model, _ in self.parts]
+        processes = including(nn.ModuleList(process for _, process in self.parts), columns)
         for process in processes:
             process.__dict__ = without_caches(process)
         vars(twin)["parts"] = list(zip(models, processes, strict=True))
@@ -93,9 +94,11 @@ class Posterior:
 
     def components(self, x: Tensor) -> list[Moments]:
         """The same for each term of the kernel, without the prior mean."""
-        terms = (
-            zip(*term, strict=True) for term in zip(*(f.components(x) for _, f in self.parts), strict=True)
-        )
+        by_part = [process.components(x) for _, process in self.parts]
+        if len(by_part[0]) != len(self.model.kernel.parts) and not self.model.is_deep:
+            name = type(self.parts[0][1]).__name__
+            raise NotImplementedError(f"{name} must define components(x), with an entry for each term.")
+        terms = (zip(*term, strict=True) for term in zip(*by_part, strict=True))
         return [(self.calibration.mean(_joined(means)), _joined(variances)) for means, variances in terms]
 
     def joint(self, x: Tensor) -> Iterator[Moments]:
@@ -112,7 +115,8 @@ def _bound_draws(model: Model, rows: int) -> list[Model]:
     outputs, size = model.likelihood._outputs, model.size(rows)
     count = min(max(WEIGHT_BUDGET // ((1 + outputs) * size**2), FEWEST_DRAWS), model.most_draws)
     if model.samples:
-        return model._at_samples(count)
+        # A sample of f's own values has no variance left, so the mean needs more of them.
+        return model._at_samples(count * (LATENT_FACTOR if model._has_sites or model.is_deep else 1))
     if model.weight_posterior is None:
         return [model]
     if (hierarchy := model.hierarchy) is None:

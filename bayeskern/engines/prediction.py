@@ -110,8 +110,8 @@ class Prediction(TorchDistribution):
 
     def marginals(self) -> Distribution:
         """The distribution of each row alone."""
-        moments = self.in_chunks(lambda x, _: [part.transpose(0, 1) for part in self.posterior.marginals(x)])
-        rows = self._of_latent(*(part.transpose(0, 1) for part in moments), self.known)
+        by_row = self.in_chunks(lambda x, _: [part.transpose(0, 1) for part in self.posterior.marginals(x)])
+        rows = self._of_latent(by_row[0].transpose(0, 1), by_row[1].transpose(0, 1), self.known)
         return rows.simplified() if isinstance(rows, Mixture) else rows
 
     def each_row(self, function: Callable[..., list[Tensor]], *values: Tensor) -> list[Tensor]:

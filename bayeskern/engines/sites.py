@@ -67,7 +67,8 @@ class Sites(nn.Module):
     @torch.no_grad()
     def fit(self, Kuu: Tensor, batches: Iterable[Batch], rate: float) -> None:
         """One natural step on all of these batches."""
-        q, total = self.whitened(Kuu, torch.float64), []
+        q = self.whitened(Kuu, torch.float64)
+        total: list[Tensor] = []
         for Kfu, prior_variance, log_likelihood in batches:
             projection, _, *moments = q.marginals(Kfu, prior_variance)
             gradient = natural_gradient(projection, *(-slope for slope in slopes(log_likelihood, *moments)))

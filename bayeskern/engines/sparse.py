@@ -33,6 +33,7 @@ class SparseGP(ShallowModel):
     Parameters
     ----------
     task : Task
+        What `Engine.build` was given.
     basis : torch.nn.Module
         The inducing variables u, as `task.inducing_points` gives them.
 

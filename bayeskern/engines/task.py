@@ -23,17 +23,17 @@ class Task:
 
     Parameters
     ----------
-    x, y
+    x, y : Tensor and Targets
         A float64 sample of the table and its `Targets`, or all of a small table.
     rows : int
         The size of the whole table.
-    kernel, likelihood, mean
+    kernel, likelihood, mean : torch.nn.Module
         With their starting values. In a deep GP, `layers` gives the kernels theirs.
     variance : float
         The starting variance of f.
     sampler : Sampler
         The source of random choices. Its `generator` is NumPy's.
-    n_inducing, n_features, frequencies, dtype, batch_size
+    n_inducing, n_features, frequencies, dtype, batch_size : object
         The engine's setting of each name, or else the estimator's, or else the usual value.
     exact_rows : int
         The most rows for which `"auto"` is exact.

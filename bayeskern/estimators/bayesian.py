@@ -56,7 +56,7 @@ class BayesianEstimator(Estimator):
 
     def _kernels(self, columns: tuple[Column, ...]) -> list[Kernel]:
         """The kernel, and then those of any later layers."""
-        return [self._kernel(columns)]  # type: ignore[attr-defined]
+        return [self._kernel(columns)]
 
     def _training_targets(self, y: Any, rows: int, **known: Any) -> Targets:
         raise NotImplementedError
@@ -87,7 +87,7 @@ class BayesianEstimator(Estimator):
         attributes["log_marginal_likelihood"] = posterior.model.at_weights(weights).log_marginal_likelihood(
             fitted.x, fitted.y
         )
-        vars(self).update(
+        self.__dict__.update(
             {f"{name}_": _plain(value) for name, value in attributes.items() if value is not None}
         )
         count = min(max(KEPT_VALUES // sample.shape[1], FEWEST_KEPT_ROWS), KEPT_ROWS)

@@ -23,7 +23,7 @@ class _DeepGP(OneKernel):
     Parameters
     ----------
     kernel : Kernel, str or list
-        Each layer gets its own copy; by default `ArcCosine(degree=1)`. A list gives each layer its own kernel.
+        Each layer gets its own copy; by default `ArcCosine(degree=1)`. A list gives a kernel for each layer.
         A later layer reads the last one's outputs, and then the table's numeric columns, standardised.
     inference : str or Engine
         `'features'` (Cutajar et al. 2017), which reads `n_features` and `frequencies`; `'inducing'`

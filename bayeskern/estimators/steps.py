@@ -28,7 +28,7 @@ from bayeskern.kernels.sum import Sum
 from bayeskern.linalg.factors import cholesky
 from bayeskern.training.checkpoint import Checkpoint
 from bayeskern.training.isolation import isolated
-from bayeskern.training.run import FitReport, Run
+from bayeskern.training.run import NO_REASON, FitReport, Run
 from bayeskern.workers import team, together
 
 MAX_STEPS = 50_000
@@ -151,6 +151,7 @@ def posterior_of(fitted: Fitted, family: Family, run: Run) -> Posterior:
 
 def check(fitted: Fitted, run: Run) -> FitReport:
     """Step 5. The estimator warns of a report that is not `converged`."""
+    run.stopped_by = run.stopped_by or NO_REASON
     run.details = {"held_out_rows": 0, "excess_variance": 0.0} | run.details
     report = run.report(inference=fitted.engine.name, noise_floor=fitted.model.likelihood._floor_reached())
     fitted.engine.review(report)

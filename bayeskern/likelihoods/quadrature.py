@@ -19,6 +19,7 @@ def normal_nodes(count: int, dimension: int, device: torch.device) -> tuple[Tens
 
     In one dimension they are Gauss-Hermite's. In more they are quasi-random, in opposite pairs.
     """
+    nodes: np.ndarray
     if dimension == 1:
         nodes, weights = np.polynomial.hermite_e.hermegauss(count)
     else:

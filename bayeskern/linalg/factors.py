@@ -12,7 +12,13 @@ RIDGE = 1e-6
 
 
 def cholesky(matrix: Tensor) -> tuple[Tensor, float]:
-    """The lower factor, and the jitter that it needed on the diagonal. Reads the lower triangle only."""
+    """The lower factor, and the jitter that it needed on the diagonal.
+
+    Parameters
+    ----------
+    matrix : Tensor
+        A covariance matrix, of which only the lower triangle is read.
+    """
     factor, failed = torch.linalg.cholesky_ex(matrix)
     if not failed and factor.diagonal().isfinite().all():
         return factor, 0.0
@@ -30,6 +36,13 @@ def cholesky(matrix: Tensor) -> tuple[Tensor, float]:
 
 
 def require_finite(values: Tensor) -> None:
+    """Raise the error that names a kernel's overflow, if there is one.
+
+    Parameters
+    ----------
+    values : Tensor
+        Entries of a kernel's matrix.
+    """
     if not values.isfinite().all():
         raise torch.linalg.LinAlgError(
             "The kernel gave NaN or infinite values. Test it with bayeskern.testing.check_kernel; "
@@ -38,7 +51,15 @@ def require_finite(values: Tensor) -> None:
 
 
 def ridged_cholesky(matrix: Tensor, ridge: float = RIDGE) -> Tensor:
-    """The lower factor after a fixed relative jitter. It never waits for the device: failure gives NaN."""
+    """The lower factor after a fixed relative jitter. It never waits for the device: failure gives NaN.
+
+    Parameters
+    ----------
+    matrix : Tensor
+        One covariance matrix, or a batch.
+    ridge : float, default=1e-6
+        The jitter, over the mean of the diagonal.
+    """
     if ridge:
         scale = matrix.diagonal(dim1=-2, dim2=-1).mean(-1, keepdim=True)
         matrix = _add_to_diagonal(matrix, torch.where(scale == 0, 1.0, ridge * scale))
@@ -47,6 +68,13 @@ def ridged_cholesky(matrix: Tensor, ridge: float = RIDGE) -> Tensor:
 
 
 def solve_lower(factor: Tensor, right: Tensor) -> Tensor:
+    """L⁻¹B.
+
+    Parameters
+    ----------
+    factor, right : Tensor
+        The lower triangular L, and B.
+    """
     return torch.linalg.solve_triangular(factor, right, upper=False)
 
 

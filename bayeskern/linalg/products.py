@@ -15,7 +15,15 @@ from bayeskern.workers import Team, team
 
 @torch.no_grad()
 def product(kernel: Any, x: Tensor, vectors: Tensor) -> Tensor:
-    """k(x, x) @ vectors, without gradients, from the tiles of one triangle. Processes share the tiles."""
+    """k(x, x) @ vectors, without gradients, from the tiles of one triangle. Processes share the tiles.
+
+    Parameters
+    ----------
+    kernel : Kernel
+        A part of a model, which reads rows as tensors.
+    x, vectors : Tensor
+        The rows, and a matrix with a row for each.
+    """
     members, terms = team(), list(kernel._terms(x, x))
     rows_first = vectors.mT.contiguous()  # BLAS is twice as fast with the short side first
     total = torch.zeros_like(rows_first)
@@ -44,7 +52,15 @@ def cross_product(terms: Iterable[Term], vectors: Tensor) -> Tensor:
 
 
 def bilinear(kernel: Any, x: Tensor, left: Tensor, right: Tensor) -> Tensor:
-    """Σⱼ leftⱼᵀ k(x, x) rightⱼ over the columns j. Its gradient reaches the kernel's parameters alone."""
+    """Σⱼ leftⱼᵀ k(x, x) rightⱼ over the columns j. Its gradient reaches the kernel's parameters alone.
+
+    Parameters
+    ----------
+    kernel : Kernel
+        A part of a model, which reads rows as tensors.
+    x, left, right : Tensor
+        The rows, and two matrices with a row for each.
+    """
     return _Bilinear.apply(kernel, x.detach(), left.detach(), right.detach(), *differentiable_tensors(kernel))
 
 

@@ -28,7 +28,8 @@ def available(kind: str) -> list[str]:
 
     Parameters
     ----------
-    kind : {"kernels", "likelihoods", "engines", "strategies", "hyperkernels"}
+    kind : str
+        `"kernels"`, `"likelihoods"`, `"engines"`, `"strategies"` or `"hyperkernels"`.
     """
     return _catalogue.available(kind)
 

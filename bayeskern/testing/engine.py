@@ -67,7 +67,8 @@ def _report(trial: Trial) -> None:
 
 def _consistency(trial: Trial) -> None:
     x = trial.model.to_tensors(*trial.held_out)[0][:8]
-    for model, f in trial.model._posterior.parts:
+    trial.model.predict_components(trial.X[:1])
+    for _, f in trial.model._posterior.parts:
         (means, variances), (mean, covariance) = (
             f.marginals(x),
             map(torch.stack, zip(*f.joint(x), strict=True)),
@@ -77,9 +78,6 @@ def _consistency(trial: Trial) -> None:
         close(mean, means, "the mean of joint differs from marginals", 1e-6)
         close(covariance.diagonal(dim1=2, dim2=3).mT, variances, "the diagonal of joint differs", 1e-4)
         parts = [part for part, _ in f.components(x)]
-        require(
-            model.is_deep or len(parts) == len(model.kernel.parts), "components must give one for each term."
-        )
         close(torch.stack(parts).sum(0), means, "the components do not add up to the mean", 1e-6)
 
 

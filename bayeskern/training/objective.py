@@ -17,7 +17,7 @@ class Objective:
 
     Parameters
     ----------
-    model, X, y, run
+    model, X, y, run : object
         The arguments of an engine's `train`. A checkpoint keeps each evaluation.
 
     Examples

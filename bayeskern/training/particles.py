@@ -67,7 +67,11 @@ class _Stacked(TorchDistribution):
         return self.parts[0].support
 
     def by_particle(self, value: Tensor) -> Tensor:
-        return value.expand(self.shape()).reshape(len(self.parts), *self.event_shape)
+        """`Predictive` may pad a guide's draws with fewer dimensions than the model's plates have."""
+        is_shared = value.numel() < self.shape().numel()
+        return (value.expand(self.shape()) if is_shared else value).reshape(
+            len(self.parts), *self.event_shape
+        )
 
     def rsample(self, sample_shape: Any = ()) -> Tensor:
         draws = [part(torch.Size(sample_shape)) for part in self.parts]

@@ -12,7 +12,7 @@ from bayeskern import progress
 from bayeskern.training.checkpoint import Checkpoint
 from bayeskern.workers import team
 
-INTERRUPT = "an interrupt"
+INTERRUPT, NO_REASON = "an interrupt", "an engine that gave no reason"
 SHOWN_DIGITS = {"objective": 6, "duality_gap": 3, "residual": 3, "iterations": 6, "r_hat": 3}
 SHOWN_DIGITS |= {"divergences": 6, "jitter": 3, "noise_floor": 3, "rollbacks": 3}
 
@@ -34,14 +34,14 @@ class Run:
 
     Parameters
     ----------
-    max_steps, max_time, verbose, batch_size
+    max_steps, max_time, verbose, batch_size : object
         The estimator's arguments.
     checkpoint : Checkpoint, optional
         Where the optimisers keep their progress.
 
     Attributes
     ----------
-    steps, losses, rollbacks, details
+    steps, losses, rollbacks, details : object
         What `fit_report_` will show. `details` is a dict of further entries.
     stopped_by : str or None
         `"convergence"`, or any other reason to stop. The user is warned of one that was not asked for.

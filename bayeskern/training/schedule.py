@@ -14,7 +14,7 @@ class Schedule:
 
     Parameters
     ----------
-    rate, betas
+    rate, betas : float, and pair of floats
         Adam's learning rate at the start, and its decay rates.
     window : int
         The fewest steps over which the loss is averaged.

@@ -24,7 +24,7 @@ def test_a_new_plugin_installs_passes_its_tests_and_is_listed(tmp_path):
     offline = "--no-deps", "--no-build-isolation", "--no-index"
     run(sys.executable, "-m", "pip", "install", *offline, "--target", "site", "./bayeskern-my_idea")
     installed = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path / "site"), *sys.path])}
-    assert "4 passed" in run(sys.executable, "-m", "pytest", "bayeskern-my_idea", env=installed)
+    assert "5 passed" in run(sys.executable, "-m", "pytest", "bayeskern-my_idea", env=installed)
     listing = run(Path(sys.executable).with_name("bayeskern"), "plugins", env=installed)
     assert (
         "package bayeskern-my_idea 0.1.0\n  kernels: MyIdeaKernel\n  strategies: MyIdeaStrategy\n" in listing

@@ -29,8 +29,10 @@ class Inducing(bk.engines.Sparse):
 
     Parameters
     ----------
-    n_inducing, dtype, guide, optimizer, loss
-        As for `Sparse`. By default each layer has 128 points.
+    n_inducing, dtype : optional
+        As in the estimator, which by default gives each layer 128 points and float32.
+    guide, optimizer, loss : optional
+        Pyro objects, as for `Sparse`.
 
     Examples
     --------
@@ -47,6 +49,7 @@ class Inducing(bk.engines.Sparse):
 class InducingDeepGP(bk.engines.SparseGP):
     """Its last layer is the sparse GP, on rows and inducing points that the hidden layers have moved."""
 
+    basis: Any
     batch_size, is_deep = 512, True
     saved_as = "InducingDeepGP"
 

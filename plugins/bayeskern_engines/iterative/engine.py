@@ -58,7 +58,7 @@ class Iterative(bk.engines.Exact):
 
     Parameters
     ----------
-    guide, optimizer, loss
+    guide, optimizer, loss : optional
         Pyro objects, as for `Exact`. With any of them, the steps on all the rows are those of SVI.
 
     Examples

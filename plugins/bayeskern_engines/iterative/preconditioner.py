@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from bayeskern.linalg import cholesky, invert_lower, require_finite, solve_lower
+from bayeskern.linalg import cholesky, require_finite, solve_lower
 from bayeskern_engines.iterative.neighbours import clusters
 
 CPU_ENTRIES = 2**27  # 1 GB
@@ -73,7 +73,8 @@ class Preconditioner:
         for rows, factor, whitening in zip(groups, self.factor.split(size, 1), self.whitening, strict=True):
             block = kernel.forward(x[rows], x[rows]).addmm(factor.mT, factor, alpha=-1)
             block.diagonal().add_(noise.expand(len(x))[rows] + rounding)
-            whitening[: len(rows), : len(rows)] = inverse = invert_lower(cholesky(block)[0])
+            inverse = solve_lower(cholesky(block)[0], torch.diag(torch.ones_like(block[0])))
+            whitening[: len(rows), : len(rows)] = inverse
             factor.copy_(factor @ inverse.mT)
         capacitance = self.factor @ self.factor.mT
         capacitance.diagonal().add_(1)

@@ -28,7 +28,8 @@ class Solution(NamedTuple):
     @classmethod
     def of(cls, model: Any, x: Tensor, y: bk.engines.Targets) -> "Solution":
         solves = [
-            MarginalSolve(model.kernel, x, *column, model.seed, TOLERANCE) for column in model.columns(x, y)
+            MarginalSolve(model.kernel, x, noise, residual, model.seed, TOLERANCE)
+            for noise, residual in model.columns(x, y)
         ]
         return cls(
             torch.stack([solve.alpha for solve in solves], 1),

@@ -59,7 +59,7 @@ class Subspace:
         halves = []  # of VᵀAV − VᵀC − CᵀV
         for rows, (shared, own, neighbours, _) in blocks:
             weights = (shared @ self.directions.mT).scatter_add_(1, neighbours, own).mT.contiguous()
-            image = product(kernel, self.x, weights) + self.noise[:, None] * weights
+            image = _Product.apply(kernel, self.x, weights) + self.noise[:, None] * weights
             gap = image / 2 - kernel.forward(rows, self.x).mT
             along = self.directions.mT @ gap
             halves.append(
@@ -93,3 +93,16 @@ class Subspace:
         own = torch.cholesky_solve(cross[..., None], root)[..., 0].masked_fill(failed[:, None] != 0, 0)
         explained = vecdot(shared, shared) + vecdot(own, cross + self._ridge * own)
         return Predictors(shared - (own[:, None] @ images)[:, 0], own, neighbours, explained)
+
+
+class _Product(torch.autograd.Function):
+    """k(x, x) @ vectors, with a gradient in the vectors. The matrix is symmetric."""
+
+    @staticmethod
+    def forward(ctx: Any, kernel: Any, x: Tensor, vectors: Tensor) -> Tensor:
+        ctx.kernel, ctx.x = kernel, x
+        return product(kernel, x, vectors)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[None, None, Tensor]:
+        return None, None, product(ctx.kernel, ctx.x, upstream)
