@@ -46,6 +46,7 @@ speed: .venv/installed-bench
 	$(BIN)/python benchmarks/sparse_step.py
 	$(BIN)/python benchmarks/sparse_race.py --data "$(DATA)"
 	$(BIN)/python benchmarks/deep_step.py
+	$(BIN)/python benchmarks/against_commit.py
 	$(BIN)/python benchmarks/prediction.py
 	$(BIN)/python benchmarks/iterative.py --data "$(DATA)"
 	$(BIN)/python benchmarks/streaming.py tables --data "$(DATA)"

@@ -14,7 +14,7 @@ import bayeskern as bk
 import common
 import peers
 from bayeskern.training.isolation import isolated
-from bayeskern.training.step import Step
+from bayeskern.training.svi import SVI
 
 ROWS, COLUMNS, FEATURES, WIDTH, BATCH, SAMPLES = 10_000, 8, 100, 3, 200, 10
 TURN = 10  # steps in a row, which keep the caches warm as training does
@@ -82,7 +82,7 @@ class Bare(nn.Module):
 def ours(kernel, x, y):
     settings = {"hidden": (WIDTH,), "n_features": FEATURES, "dtype": "float32", "device": x.device}
     model = bk.DeepGPRegressor(getattr(bk.kernels, kernel)(), max_steps=0, **settings).fit(x, y).model_
-    return Step(model, ROWS)
+    return SVI(model, ROWS).step
 
 
 def floor(kernel, device):

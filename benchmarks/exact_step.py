@@ -6,7 +6,7 @@ import torch
 import bayeskern as bk
 import common
 import peers
-from bayeskern.training.elbo import elbo
+from bayeskern.training.elbo import ELBO
 from bayeskern.training.isolation import isolated
 
 COLUMNS, NOISE = 8, 0.1
@@ -24,7 +24,7 @@ def ours(x, y, lengthscales, inference="exact"):
     model = bk.GPRegressor(kernel, max_steps=0, **settings).fit(x[:100], y[:100]).model_
 
     def step():
-        loss = elbo(model, x, y, len(x)).loss()
+        loss = ELBO().differentiable_loss(model.model, model.guide, x, y)
         loss.backward()
         return loss.item()
 

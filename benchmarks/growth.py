@@ -11,7 +11,7 @@ import common
 import exact_step
 import peers
 from bayeskern.training.isolation import isolated
-from bayeskern.training.step import Step
+from bayeskern.training.svi import SVI
 
 INDUCING, BATCH = 256, 1024
 
@@ -19,7 +19,7 @@ INDUCING, BATCH = 256, 1024
 def our_epoch(x, y):
     settings = {"inference": "sparse", "n_inducing": INDUCING, "max_steps": 0, "device": x.device}
     model = bk.GPRegressor(bk.kernels.RBF(), **settings).fit(x[:2000], y[:2000]).model_
-    return epoch(Step(model, len(x)), x, y)
+    return epoch(SVI(model, len(x)).step, x, y)
 
 
 def their_epoch(x, y):

@@ -32,7 +32,7 @@ def gpytorch_exact(ours, X, y):
 
 def gpytorch_sparse(ours, X, y):
     points = ours.model_.basis.positions
-    q = ours.model_.predictor(ours.model_.kernel.weights).conditional
+    q = ours.model_.conditional()
     peer = peers.Sparse(points, peers.matern(COLUMNS), len(points))
     strategy = peer.variational_strategy
     strategy.jitter_val = q.jitter

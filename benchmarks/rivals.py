@@ -19,6 +19,7 @@ from sklearn.svm import SVC, SVR
 
 import bayeskern as bk
 import peers
+from bayeskern.estimators.default_model import DefaultModel
 from bayeskern.parameters import fixed
 
 CATBOOST = {"verbose": 0, "random_seed": 0, "thread_count": 1, "allow_writing_files": False}
@@ -56,16 +57,23 @@ class GPyTorchRegressor(RegressorMixin, BaseEstimator):
         return (mean, deviation) if return_std else mean
 
 
-class PointEstimate(bk.BayesianMKLRegressor):
-    """The default model at its posterior's mode. The priors' spreads are fixed, or they would collapse."""
+class AtTheMode(DefaultModel):
+    """The priors' spreads are fixed, or they would collapse."""
 
-    def _cold_start(self, task):
-        kernel, posterior = super()._cold_start(task)
+    def weight_posterior(self, kernel, task):
+        posterior = super().weight_posterior(kernel, task)
         for part in (posterior, posterior.hierarchy):
             part.log_scale.requires_grad_(False).fill_(-10.0)
         posterior.coupling.requires_grad_(False)
         posterior.hierarchy.spreads = fixed(posterior.hierarchy.spreads.value)
-        return kernel, posterior
+        return posterior
+
+
+class PointEstimate(bk.BayesianMKLRegressor):
+    """The default model at its posterior's mode."""
+
+    def _family(self):
+        return AtTheMode(self.prior)
 
 
 def regressors(columns):

@@ -9,7 +9,7 @@ import bayeskern as bk
 import common
 import peers
 from bayeskern.training.isolation import isolated
-from bayeskern.training.step import Step
+from bayeskern.training.svi import SVI
 
 ROWS, COLUMNS, INDUCING, BATCH = 20_000, 8, 256, 1024
 TURN = 10  # steps in a row, which keep the caches warm as training does
@@ -28,7 +28,7 @@ def updates(name, dtype, device):
     y = x[:, 0].sin() + 0.3 * torch.randn_like(x[:, 0])
     our_kernel, their_kernel = KERNELS[name]
     settings = {"inference": "sparse", "n_inducing": INDUCING, "dtype": dtype, "device": device}
-    ours = Step(bk.GPRegressor(our_kernel(), max_steps=1, **settings).fit(x, y).model_, ROWS)
+    ours = SVI(bk.GPRegressor(our_kernel(), max_steps=1, **settings).fit(x, y).model_, ROWS).step
     theirs, natural = (
         peers.stepper(peers.Sparse(x.to(dtype), their_kernel(COLUMNS), INDUCING, natural=natural), ROWS)
         for natural in (False, True)

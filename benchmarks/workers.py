@@ -15,7 +15,7 @@ import bayeskern as bk
 import common
 from bayeskern.training.batches import Minibatches
 from bayeskern.training.isolation import isolated
-from bayeskern.training.step import Step
+from bayeskern.training.svi import SVI
 from bayeskern.workers import together
 
 ROWS, COLUMNS, BATCHES = 65_536, 8, (1024, 8192)
@@ -33,7 +33,7 @@ def stepper(estimator, x, y, batch, is_shared):
     model = estimator.fit(x[:4096], y[:4096]).model_
     context = nullcontext if is_shared else partial(together, False)
     with context():
-        step, batches = Step(model, ROWS), Minibatches(x, y, batch)
+        step, batches = SVI(model, ROWS).step, Minibatches(x, y, batch)
 
     def turn():
         with isolated(0, x.device), context():
