@@ -5,7 +5,7 @@ import re
 
 import bayeskern as bk
 
-MODULES = "plot", "testing", "kernels", "mkl", "geometry", "checks"
+MODULES = "plot", "testing", "kernels", "likelihoods", "engines", "mkl", "geometry", "linalg", "checks"
 KINDS = "kernels", "strategies", "hyperkernels"  # docs/catalogue lists these, so the reference does not
 LISTS = "Parameters", "Attributes", "Returns", "Yields", "Raises", "See Also"  # sections of a docstring
 
@@ -90,7 +90,8 @@ def page():
     catalogued, sections = {cls for kind in KINDS for cls in registered(kind).values()}, []
     for module in [bk, *(getattr(bk, name) for name in MODULES)]:
         sections.append(f"## {module.__name__}\n\n{prose(module)}\n")
-        for name in module.__all__:
+        is_open = module in (bk.likelihoods, bk.engines)  # plugins add to them
+        for name in dir(module) if is_open else module.__all__:
             thing = getattr(module, name)
             if (inspect.isclass(thing) or inspect.isfunction(thing)) and thing not in catalogued:
                 catalogued.add(thing)
