@@ -34,6 +34,8 @@ def spoiled(values, value):
     ],
 )
 def test_bad_tables(estimator, X, target, message):
+    if estimator is bk.GPClassifier and target is y:
+        target = y > 0  # so that the table is the only fault
     with pytest.raises(ValueError, match=message):
         estimator().fit(X, target)
 
@@ -55,7 +57,7 @@ class Indefinite(Stationary):
         (bk.GPRegressor((shared := RBF()).on("age") + shared.on("city")), "cannot be shared"),
         (bk.GPRegressor(Indefinite()), "not positive semi-definite"),
         (bk.DeepGPRegressor(Indefinite()), "not positive semi-definite"),
-        (bk.GPRegressor(inference="fast"), "Unknown inference 'fast'"),
+        (bk.GPRegressor(inference="fast"), "Unknown engine 'fast'.*Exact.*Sparse"),
         (bk.GPRegressor(noise_variance=-1), "noise_variance must be nonnegative"),
         (bk.GPRegressor(noise_variance=0, inference="sparse"), "noise_variance=0"),
         (bk.DeepGPRegressor(noise_variance=0), "noise_variance=0"),

@@ -6,7 +6,8 @@ from scipy import stats
 
 import bayeskern as bk
 from bayeskern.comparison.uniform import uniform_sum
-from bayeskern.engines.recalibration import best_gain, best_noise_curve
+from bayeskern.engines import Targets
+from bayeskern.engines.calibration import best_gain, best_noise_curve
 from bayeskern.kernels import RBF, Linear
 from bayeskern.kernels.adaptive import Adaptive, ColumnWarps
 from bayeskern.likelihoods import Bernoulli
@@ -75,8 +76,9 @@ def test_left_out_moments_match_refitting_without_the_row(inference, wave):
     X, y = (part[:25] for part in wave)
     kernel = bk.fixed(1.0) * RBF(bk.fixed(1.5))
     gp = bk.GPRegressor(kernel, inference=inference, noise_variance=bk.fixed(0.1), mean="zero").fit(X, y)
+    x, targets = gp.to_tensors(X, y)
     with torch.no_grad():
-        mean, variance = (moment[:, 0] for moment in gp.model_.leave_one_out(*gp.to_tensors(X, y)))
+        mean, variance = (moment[:, 0] for moment in gp.model_.leave_one_out(x, Targets(targets)))
     K = kernel.gram(X)
     for row in (0, 7, 24):
         rest = np.arange(25) != row
@@ -88,9 +90,11 @@ def test_left_out_moments_match_refitting_without_the_row(inference, wave):
 @pytest.mark.parametrize("gain", [0.7, 2.0])
 def test_the_gain_that_made_the_labels_is_found(gain, rng):
     mean = rng.normal(size=50_000)
-    y = torch.tensor(rng.random(50_000) < stats.norm.cdf(gain * mean / 2**0.5)).double()
+    y = torch.tensor(rng.random(50_000) < stats.norm.cdf(gain * mean / 2**0.5)).long()
     moments = torch.tensor(mean)[None, :, None], torch.ones(1, 50_000, 1).double()
-    assert best_gain(Bernoulli(y), y, moments) == pytest.approx(gain, rel=0.08)
+    likelihood = Bernoulli()
+    likelihood.n_classes = 2
+    assert best_gain(likelihood, Targets(y), moments) == pytest.approx(gain, rel=0.08)
 
 
 def test_the_noise_curve_leaves_out_the_latent_variance(rng):

@@ -12,7 +12,8 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import check_estimator
 
 import bayeskern as bk
-from bayeskern.estimators import bayesian, prediction
+from bayeskern.engines import prediction
+from bayeskern.estimators import steps
 from bayeskern.kernels import RBF, Categorical, Linear, Precomputed
 
 
@@ -161,7 +162,7 @@ def test_the_report_says_what_stopped_the_fit(model, data):
 
 
 def test_a_limit_that_the_user_did_not_set_warns(wave, monkeypatch):
-    monkeypatch.setattr(bayesian, "MAX_STEPS", 2)
+    monkeypatch.setattr(steps, "MAX_STEPS", 2)
     with pytest.warns(ConvergenceWarning, match="max_steps"):
         bk.GPRegressor().fit(*wave)
 

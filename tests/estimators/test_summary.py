@@ -17,7 +17,7 @@ from bayeskern.kernels import RBF, Categorical, Linear, Spectrum
 class Known(Posterior):
     """A function, plus an error whose covariance is `spread`² x·z."""
 
-    device, draws = torch.device("cpu"), (None,)
+    device, draws, width = torch.device("cpu"), 1, 1024
 
     def __init__(self, function, spread=0.0):
         self.function, self.spread = function, spread
@@ -25,6 +25,9 @@ class Known(Posterior):
     def marginals(self, x):
         mean = torch.tensor(self.function(x.numpy().T)).reshape(-1, len(x)).T[None]
         return mean, (self.spread * x).square().sum(1, keepdim=True).expand_as(mean)
+
+    def means(self, x):
+        return self.marginals(x)[0]
 
     def joint(self, x):
         mean = self.means(x)[0]

@@ -45,7 +45,7 @@ def test_no_steps_keep_what_was_learned_even_after_a_pickle(model, data):
     second = pickle.loads(pickle.dumps(first)).set_params(max_steps=0).fit(X, y)
     assert_allclose(second.kernel_.gram(X), first.kernel_.gram(X), atol=1e-12)
     if is_regressor(model):  # the default model's `noise_variance_` is then corrected on the new rows
-        assert second.model_.likelihood.usual_noise == first.model_.likelihood.usual_noise
+        assert second.model_.likelihood.noise() == first.model_.likelihood.noise()
     third = second.set_params(max_steps=3).fit(X, y)
     assert not np.allclose(third.kernel_.gram(X), first.kernel_.gram(X))
 
