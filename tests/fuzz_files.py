@@ -17,10 +17,12 @@ from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
+import saved_plugin
 from saved_models import FOLDER, modules
 
 import bayeskern as bk
 from bayeskern.saving import file
+from bayeskern.saving.records import RECORDS
 from bayeskern.saving.values import CODECS
 
 PATIENCE = 20  # seconds for one load
@@ -42,7 +44,8 @@ ODDITIES = [
     [],
     {},
 ]
-ODDITIES += [*CODECS, "object", "stored", "network", "helper:os:system", "torch:torch.nn:Module"]
+ODDITIES += [*CODECS, *RECORDS, "object", "stored", "network", "pyro", "guide", "loss", "optimizer", "torch"]
+ODDITIES += ["helper:os:system", "helper:system:os", "torch:torch.nn:Module", "torch:Module:torch"]
 events = None
 
 
@@ -101,8 +104,8 @@ def fuzz(sources, folder, seconds=math.inf, trials=math.inf, seed=0):
     while time.monotonic() < end and counts.total() < trials:
         source, kind = rng.choice(sources), rng.choice(["damaged", "damaged", "forged"])
         if kind == "forged":
-            nodes, tensors = file.read(source)
-            file.write(path, forged(nodes, rng), tensors)
+            nodes, tensors, version = file.read(source)
+            file.write(path, forged(nodes, rng), tensors, version)
         elif (content := damaged(source.read_bytes(), rng)) != source.read_bytes():
             path.write_bytes(content)
         else:
@@ -121,5 +124,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=600)
     parser.add_argument("--seed", type=int, default=0)
+    bk.register(saved_plugin)
     with tempfile.TemporaryDirectory() as scratch:
         print(dict(fuzz(sorted(FOLDER.glob("*/*.safetensors")), scratch, **vars(parser.parse_args()))))

@@ -1,23 +1,28 @@
 """Small models that use every estimator, kernel, strategy and hyperkernel, and what they predict.
 
-Run as a script, it adds to `saved/FORMAT` those that are not there yet. Never rewrite or delete a file there:
-each stands for the models that users have saved.
+Run as a script, it adds to `saved/FORMAT` those that no format has yet, and those with a class or a field
+that the folder lacks. Never rewrite or delete a file there: each stands for the models that users have saved.
 """
 
 import json
+import shutil
+import tempfile
 import warnings
 from pathlib import Path
 
 import networkx as nx
 import numpy as np
 import pandas as pd
+import pyro
+import saved_plugin
 import torch
 from conftest import MODELS, small
+from pyro.infer.autoguide import AutoNormal
 from sklearn.base import is_classifier
 
 import bayeskern as bk
 from bayeskern import kernels as k
-from bayeskern.saving.file import FORMAT
+from bayeskern.saving import file
 
 FOLDER = Path(__file__).parent / "saved"
 ROWS, TRAINING = 24, 20
@@ -103,6 +108,18 @@ def with_own_code():
     return bk.GPRegressor(kernel, mean=Network(1), **BRIEF)
 
 
+def with_pyro_objects():
+    optimizer, loss = pyro.optim.ClippedAdam({"lr": 0.05}), pyro.infer.Trace_ELBO(num_particles=2)
+    engine = bk.engines.Sparse(4, guide=AutoNormal, optimizer=optimizer, loss=loss)
+    prior, likelihood = torch.distributions.Gamma(0.5, 1.0), bk.likelihoods.Gaussian(bk.fixed(0.1))
+    return bk.BayesianMKLRegressor([k.RBF()], prior=prior, inference=engine, likelihood=likelihood, **BRIEF)
+
+
+def with_a_plugin():
+    kernel = saved_plugin.Blend([k.RBF().on("a")], {"city": saved_plugin.Overlap().on("city")})
+    return bk.GPRegressor(kernel, likelihood=saved_plugin.Laplace(), n_inducing=4, **BRIEF)
+
+
 def cases():
     """Name → an unfitted estimator, its table and its target."""
     sizes = {"n_inducing": 4, "n_features": 8, "max_steps": 3, "hidden": (2,)}
@@ -126,6 +143,14 @@ def cases():
         "own-code": with_own_code(),
         "student": bk.GPRegressor(likelihood="student_t", n_inducing=4, **BRIEF),
         "known-noise": bk.GPRegressor(noise_variance=np.linspace(0.01, 0.1, TRAINING), **BRIEF),
+        "pyro-objects": with_pyro_objects(),
+        "nuts": bk.GPRegressor(
+            inference=bk.engines.NUTS(8, 2, max_tree_depth=2), max_steps=12, random_state=0
+        ),
+        "deep-layers": bk.DeepGPRegressor(
+            [k.RBF(), k.Linear() * k.ArcCosine()], hidden=(2,), n_features=4, **BRIEF
+        ),
+        "plugin-engine": bk.GPRegressor(inference=saved_plugin.Dense(), **BRIEF),
     }
     counts = (3 * TARGET**2).round()
     return {name: (m, NUMBERS, LABELS if is_classifier(m) else TARGET) for name, m in plain.items()} | {
@@ -134,6 +159,7 @@ def cases():
         "gaps": (bk.BayesianMKLRegressor(**BRIEF), MIXED.mask(scatter(ROWS, 5) > 0.9), TARGET),
         "basic": (bk.GPRegressor(basic(), **BRIEF), MIXED, TARGET),
         "basic-deep": (bk.DeepGPRegressor(basic(), hidden=(2,), n_features=16, **BRIEF), MIXED, TARGET),
+        "plugin": (with_a_plugin(), MIXED, TARGET),
         "objects": (bk.BayesianMKLRegressor(on_objects(), **BRIEF), OBJECTS, TARGET),
         "objects-svm": (bk.MKLClassifier(on_objects()), OBJECTS, LABELS),
     }
@@ -155,10 +181,34 @@ def outputs(model, X):
     return results | {"weights": np.ravel(getattr(model, "kernel_weights_", [])).tolist()}
 
 
-if __name__ == "__main__":
-    folder = FOLDER / str(FORMAT)
-    folder.mkdir(parents=True, exist_ok=True)
+def fields_in(path):
+    """Pairs of a class's name and each of its fields, and of the name and nothing. Torch's are left out."""
+    nodes, pairs = file.read(path)[0], set()
+    for _, name, _, (fields,), *_ in (node for node in nodes if node[0] == "object"):
+        if not name.startswith("torch:"):
+            pairs |= {(name, field) for field in ["", *nodes[fields][1::2]]}
+    return pairs
+
+
+def keep(folder, scratch):
+    """Few files should cover it all. A registered class with no fields needs a file in one format only."""
+    needs = {}
     for name, (model, X, y) in cases().items():
-        if not (path := folder / f"{name}.safetensors").exists():
-            fitted(model, X, y).save(path)
+        if not (folder / f"{name}.safetensors").exists():
+            fitted(model, X, y).save(path := scratch / f"{name}.safetensors")
             path.with_suffix(".json").write_text(json.dumps(outputs(model, X)) + "\n")
+            needs[path] = {(cls, field) for cls, field in fields_in(path) if field or ":" not in cls}
+            needs[path] |= set() if any(FOLDER.glob(f"*/{path.name}")) else {name}
+    kept = {pair for path in folder.glob("*.safetensors") for pair in fields_in(path)}
+    while needs := {path: own - kept for path, own in needs.items() if own - kept}:
+        best = max(needs, key=lambda path: len(needs[path]))
+        kept |= needs[best]
+        for path in (best, best.with_suffix(".json")):
+            shutil.copy(path, folder)
+
+
+if __name__ == "__main__":
+    bk.register(saved_plugin)
+    (folder := FOLDER / str(file.FORMAT)).mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        keep(folder, Path(scratch))

@@ -62,7 +62,8 @@ def indexed(kernel: Kernel, columns: Sequence[Column]) -> Kernel:
     """A `discrete` kernel, ready for these columns. Numbers are indices already."""
     passed_on = [_as_indices(column) if column.has_text else column for column in columns]
     kernel = kernel._as_it_is(columns)._with_resolved_children(passed_on)
-    return Indexed(kernel, columns) if any(column.has_text for column in columns) else kernel
+    described = [column.described for column in columns]  # its arguments must not keep the table
+    return Indexed(kernel, described) if any(column.has_text for column in columns) else kernel
 
 
 def _sorted_levels(column: Column) -> list[float]:

@@ -1,3 +1,4 @@
+import functools
 import json
 import os
 import pickle
@@ -5,22 +6,33 @@ import subprocess
 import sys
 
 import numpy as np
+import pyro
 import pytest
 import safetensors
+import saved_plugin
 import torch
 from fuzz_files import fuzz
+from pyro.infer import autoguide
 from saved_models import FOLDER, NUMBERS, TARGET, Network, cases, fitted, modules, outputs, softsign
 from sklearn.exceptions import NotFittedError
 
 import bayeskern as bk
-from bayeskern import registry
+from bayeskern import registry, saving
 from bayeskern.kernels import RBF, Linear
 from bayeskern.registry.catalogue import Catalogue
 from bayeskern.saving import file
+from bayeskern.saving.classes import named
+from bayeskern.saving.migrations import upgraded
 
 CASES = cases()
 FILES = sorted(FOLDER.glob("*/*.safetensors"))
 EXACT = FOLDER / "1/gp-exact.safetensors"
+
+
+@pytest.fixture(autouse=True)
+def plugin(monkeypatch):
+    monkeypatch.setattr(registry, "_catalogue", Catalogue())
+    bk.register(saved_plugin)
 
 
 @pytest.fixture
@@ -43,12 +55,12 @@ def test_models_from_every_release_open_whole(saved):
 
 
 def test_every_class_of_ours_is_in_a_kept_file():
-    kept = "".join(str(file.read(saved)[0]) for saved in FILES)
-    kinds = {"kernels": bk.kernels, "strategies": bk.strategies, "hyperkernels": bk.hyperkernels}
-    classes = [getattr(place, name) for kind, place in kinds.items() for name in bk.available(kind)]
+    names = (node[1] for saved in FILES for node in upgraded(*file.read(saved))[0] if node[0] == "object")
+    kept = set(map(named, set(names)))
+    kinds = ["kernels", "likelihoods", "strategies", "hyperkernels"]
+    classes = [registry.lookup(kind, name) for kind in kinds for name in bk.available(kind)]
     classes += [cls for name in bk.__all__ if hasattr(cls := getattr(bk, name), "save")]
-    ours = [cls.__name__ for cls in classes if cls.__module__.startswith("bayeskern")]
-    assert [name for name in ours if f":{name}'" not in kept] == []
+    assert [cls for cls in classes if cls.__module__.startswith("bayeskern") and cls not in kept] == []
 
 
 @pytest.mark.slow
@@ -59,6 +71,7 @@ def test_the_file_alone_gives_identical_predictions_in_a_new_process(tmp_path):
         expected[name] = outputs(model, X)
     code = (
         "import json, sys, torch, bayeskern, saved_models as s; torch.set_num_threads(int(sys.argv[2]))\n"
+        "bayeskern.register(s.saved_plugin)\n"
         "print(json.dumps({name: s.outputs(bayeskern.load(f'{sys.argv[1]}/{name}', s.modules()), X)"
         " for name, (_, X, _) in s.cases().items()}))"
     )
@@ -67,18 +80,15 @@ def test_the_file_alone_gives_identical_predictions_in_a_new_process(tmp_path):
     assert json.loads(printed) == expected
 
 
-def test_a_bare_import_brings_every_class_that_a_file_may_name():
+def test_a_bare_import_brings_every_class_that_a_file_may_name(tmp_path):
     code = (
         "import bayeskern as bk, pkgutil, sys; bk.available('kernels'); loaded = set(sys.modules)\n"
-        "roots = [sys.modules[name] for name in loaded if name.startswith('bayeskern') and '.' not in name]\n"
+        "roots = [sys.modules[name] for name in loaded if name[:10] == 'bayeskern_' and '.' not in name]\n"
         "found = [m.name for r in roots for m in pkgutil.walk_packages(r.__path__, r.__name__ + '.')]\n"
-        "print(*{name.removeprefix('bayeskern.').partition('.')[0] for name in set(found) - loaded})"
+        "bk.load(sys.argv[1]); print(*set(found) - loaded)"
     )
-    assert set(subprocess.check_output([sys.executable, "-c", code]).split()) == {
-        b"__main__",
-        b"cli",
-        b"demo",
-    }
+    command = [sys.executable, "-c", code, FOLDER / "1/basic.safetensors"]
+    assert subprocess.check_output(command, cwd=tmp_path).split() == []
 
 
 def test_a_loaded_model_goes_on_as_the_original_does(model, data, path):
@@ -98,9 +108,87 @@ def test_shared_parameters_and_priors_stay():
     assert "LogNormal" in repr(first)
 
 
-def test_it_is_a_safetensors_file():
-    with safetensors.safe_open(EXACT, "pt") as opened:
-        assert json.loads(opened.metadata()["bayeskern"])["format"] == 1
+def test_it_is_a_safetensors_file(path):
+    bk.load(EXACT).save(path)
+    with safetensors.safe_open(path, "pt") as opened:
+        assert json.loads(opened.metadata()["bayeskern"])["format"] == 2
+
+
+@pytest.mark.parametrize("name", ["gp-iterative", "mkl-exact", "known-noise", "deep-inducing", "own-code"])
+def test_a_migrated_model_is_saved_again(name, path):
+    (model := bk.load(FOLDER / f"1/{name}.safetensors", modules())).save(path)
+    assert outputs(bk.load(path, modules()), NUMBERS) == outputs(model, NUMBERS)
+    assert model.likelihood_ is not model.model_.likelihood
+
+
+def test_an_iterative_model_loads_with_its_solutions(path):
+    fitted(*cases()["gp-iterative"]).save(path)
+    for saved in (path, FOLDER / "1/gp-iterative.safetensors"):
+        assert list(bk.load(saved)._posterior.model.solutions) == [0]
+
+
+def test_a_warm_start_knows_what_changed_before_and_after_saving(path):
+    model = fitted(bk.GPRegressor(RBF(), max_steps=1, warm_start=True), NUMBERS, TARGET)
+    model.save(path)
+    changed_after = bk.load(path).set_params(kernel__lengthscale=2.0)
+    model.set_params(kernel=Linear()).save(path)
+    for loaded in (changed_after, bk.load(path)):
+        with pytest.raises(ValueError, match="'kernel' has changed"):
+            loaded.fit(NUMBERS, TARGET)
+
+
+def test_pyro_objects_come_back(path):
+    guide = functools.partial(autoguide.AutoNormal, init_loc_fn=autoguide.init_to_median)
+    optimizer, loss = pyro.optim.SGD({"lr": 0.1}, {"clip_norm": 2.0}), pyro.infer.RenyiELBO(0.5, 3)
+    saving.dump(
+        [bk.engines.Sparse(guide=guide, optimizer=optimizer, loss=loss), pyro.distributions.Gamma(2.0, 1.0)],
+        path,
+    )
+    engine, prior = saving.load(path)
+    assert (engine.guide.func, engine.guide.keywords) == (guide.func, guide.keywords)
+    assert vars(engine.optimizer) == vars(optimizer)
+    assert type(engine.loss) is type(loss) and vars(engine.loss) == vars(loss)
+    assert type(prior) is pyro.distributions.Gamma and prior.mean == 2
+
+
+class OwnGuide(autoguide.AutoDelta):
+    pass
+
+
+@pytest.mark.parametrize(
+    "guide", [lambda model: autoguide.AutoDelta(model), OwnGuide], ids=["lambda", "class"]
+)
+def test_a_guide_of_your_own_is_supplied_again(guide, path):
+    code = [lambda x: x.tanh(), guide]
+    engine = bk.engines.Sparse(4, guide=guide)
+    model = fitted(bk.GPRegressor(RBF().warp(code[0]), inference=engine, max_steps=1), NUMBERS, TARGET)
+    model.save(path)
+    with pytest.raises(ValueError, match="whose code is not in the file"):
+        bk.load(path)
+    assert bk.load(path, code).inference.guide is guide
+
+
+def test_a_plugin_keeps_attributes_of_any_name_and_role():
+    model = bk.load(FOLDER / "2/plugin.safetensors")
+    assert model.likelihood_.unit == "metres" and model.likelihood_._unit > 0
+    assert "gain" in dict(model.kernel.named_buffers()) and "gain" not in model.kernel.state_dict()
+
+
+def test_a_model_is_saved_before_its_engine_is_registered(path, monkeypatch):
+    monkeypatch.setattr(registry, "_catalogue", Catalogue())
+    fitted(*cases()["plugin-engine"]).save(path)
+    with pytest.raises(ValueError, match=r"'Dense' from the plugin 'saved_plugin'"):
+        bk.load(path)
+    bk.register(saved_plugin.Dense)
+    assert type(bk.load(path).model_) is saved_plugin.DenseGP
+
+
+def test_a_plugin_renames_its_helper_and_attributes_by_declaring_the_old_names(monkeypatch):
+    declarations = {"__module__": "saved_plugin", "saved_as": "DenseGP", "saved_fields": "sampler=_source"}
+    renamed = type("Renamed", (saved_plugin.DenseGP,), declarations)
+    monkeypatch.setattr(saved_plugin, "DenseGP", renamed)
+    model = bk.load(FOLDER / "2/plugin-engine.safetensors").model_
+    assert type(model) is renamed and hasattr(model, "_source")
 
 
 class Mine(bk.Kernel):
@@ -174,17 +262,32 @@ def test_a_bad_file_says_what_is_wrong(damage, message, path):
 
 
 @pytest.mark.parametrize(
-    "name", ["helper:subprocess:Popen", "helper:os:system", "torch:torch.nn:init", "kernels:antigravity:fly"]
+    ("version", "node"),
+    [
+        (1, ["object", "helper:subprocess:Popen", [0], True]),
+        (1, ["object", "helper:os:system", [0], True]),
+        (1, ["object", "torch:torch.nn:init", [0], True]),
+        (1, ["object", "kernels:antigravity:fly", [0], True]),
+        (1, ["object", "helper:bayeskern.training.checkpoint:Checkpoint", [0], True]),
+        (2, ["object", "helper:Popen:subprocess", [0], [0], "", None, True]),
+        (2, ["object", "helper:Checkpoint:bayeskern", [0], [0], "", None, True]),
+        (2, ["object", "torch:init:torch", [0], [0], "", None, True]),
+        (2, ["object", "kernels:fly:antigravity", [0], [0], "", None, True]),
+        (2, ["object", "training.checkpoint.Checkpoint", [0], [0], "", None, True]),
+        (2, ["pyro", "loss", "SVI", [0]]),
+        (2, ["pyro", "torch", "register_kl", [0]]),
+        (0, ["dict"]),
+    ],
 )
-def test_a_file_cannot_name_other_code(name, path):
-    file.write(path, [["dict"], ["object", name, [0], True]], {})
+def test_a_file_cannot_name_other_code(version, node, path):
+    file.write(path, [["dict"], node], {}, version)
     with pytest.raises(ValueError, match=r"missing|damaged"):
         bk.load(path)
     assert "antigravity" not in sys.modules
 
 
 def test_random_damage_is_always_refused(tmp_path):
-    counts = fuzz(FILES[:3], tmp_path, trials=120)
+    counts = fuzz([*FILES[:2], EXACT, FOLDER / "2/pyro-objects.safetensors"], tmp_path, trials=120)
     assert counts["damaged, refused"] > 40 and counts["forged, refused"] > 10
 
 
