@@ -27,7 +27,6 @@ from bayeskern.parameters import Parameter
 
 WEIGHT_DRAWS = 8192  # for their posterior mean
 KEPT_ROWS, FEWEST_KEPT_ROWS, KEPT_VALUES = 512, 64, 2**18  # for `summary`
-READ_FROM_DATA = ("classes_", "n_features_in_", "feature_names_in_")
 
 
 class BayesianEstimator(Estimator):
@@ -73,8 +72,9 @@ class BayesianEstimator(Estimator):
     @torch.no_grad()
     def _keep(self, fitted: steps.Fitted, posterior: Posterior, sample: Tensor) -> None:
         """Set the fitted attributes. Predictions come from the posterior alone, so users may change them."""
-        for name in [name for name in vars(self) if name.endswith("_") and name not in READ_FROM_DATA]:
-            delattr(self, name)
+        if hasattr(self, "_posterior"):  # the last fit may have had another likelihood or engine
+            for name in [*self._posterior.model.likelihood.attributes(), "log_marginal_likelihood"]:
+                self.__dict__.pop(f"{name}_", None)
         model, weights = fitted.model, fitted.model.weight_draws(WEIGHT_DRAWS).mean(0)
         self.model_, self._posterior = model, posterior
         self.kernel_, self.likelihood_ = copy.deepcopy((model.kernel, model.likelihood))

@@ -135,6 +135,18 @@ def test_shared_parameters_stay_shared_and_the_given_kernel_is_unchanged(wave):
     assert pickle.dumps(kernel) == before
 
 
+def test_a_refit_drops_the_last_fits_attributes_but_not_those_of_a_subclass(wave):
+    class Centred(bk.GPRegressor):
+        def fit(self, X, y):
+            self.offset_ = y.mean()
+            return super().fit(X, y - self.offset_)
+
+    model = Centred(likelihood="student_t", max_steps=0).fit(*wave)
+    model.set_params(likelihood="gaussian").fit(*wave)
+    assert model.offset_ == wave[1].mean()
+    assert not hasattr(model, "degrees_of_freedom_")
+
+
 def test_grid_search_reaches_the_kernel(wave):
     grid = {"kernel__lengthscale": [0.01, 1.0, 100.0]}
     search = GridSearchCV(bk.GPRegressor(max_steps=0), grid, cv=3).fit(*wave)
