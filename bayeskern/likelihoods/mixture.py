@@ -8,7 +8,7 @@ import pyro.distributions as dist
 import torch
 from pyro.distributions import TorchDistribution, constraints
 from torch import Tensor
-from torch.distributions import Distribution, Normal
+from torch.distributions import Distribution
 
 from bayeskern.data.targets import Targets
 from bayeskern.likelihoods.compound import Compound
@@ -83,13 +83,12 @@ class Mixture(TorchDistribution):
         return quantile.squeeze(-1)
 
     def simplified(self) -> Distribution:
-        """A single normal draw is a plain `Normal`."""
-        (first, *_), is_single = self.parts, self._draws == 1
-        if is_single and isinstance(first, Normal):
-            return dist.Normal(first.loc[0].squeeze(-1), first.scale[0].squeeze(-1)).to_event(
-                len(self.event_shape)
-            )
-        return self
+        """A single normal or log-normal draw is that plain distribution."""
+        first = self.parts[0]
+        if self._draws > 1 or type(first) not in (dist.Normal, dist.LogNormal):
+            return self
+        plain = type(first)(first.loc[0].squeeze(-1), first.scale[0].squeeze(-1))
+        return plain.to_event(len(self.event_shape))
 
     def _each(self, name: str, *value: Tensor) -> Tensor:
         """A property of every draw, or a method's result."""

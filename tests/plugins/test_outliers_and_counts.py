@@ -59,6 +59,13 @@ def test_one_rate_matches_quadrature():
     assert 0 < evidence + elbo(model.model_, *model.to_tensors(np.zeros((8, 1)), y), 8).loss() < 0.02
 
 
+def test_the_rates_of_one_gp_are_a_plain_log_normal():
+    model = bk.GPRegressor(likelihood="poisson", max_steps=0).fit(X, np.exp(1 + F).round())
+    rates = model.predict_dist(X, noise=False)
+    assert isinstance(rates, torch.distributions.LogNormal)
+    np.testing.assert_allclose([rates.mean, rates.stddev], model.predict(X, return_std=True, noise=False))
+
+
 @pytest.mark.parametrize(("log_rate", "error"), [(3 + F, 0.1), (14 + F, 0.005), (10 + 6 * F, 0.05)])
 def test_rates_are_found_for_counts_of_any_size(log_rate, error):
     y = np.random.default_rng(1).poisson(np.exp(log_rate))
