@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from pyro.nn import PyroModule
+from pyro.optim import PyroOptim
 from torch import Tensor, nn
 
 from bayeskern.kernels.reading import device_of
@@ -91,6 +92,8 @@ def _with_state(network: Network, state: dict[str, Tensor], modes: list[bool]) -
 @torch.no_grad()
 def _outputs(network: Network, rows: Tensor) -> Tensor | None:
     """None if it cannot take these rows, which may be another network's."""
+    if isinstance(network, PyroOptim):  # a scheduler would take the rows for parameters, and keep them
+        return None
     if isinstance(network, nn.Module):
         network, rows = copy.deepcopy(network).eval(), rows.to(device_of(network))
     try:

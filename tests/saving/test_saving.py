@@ -151,6 +151,12 @@ def test_pyro_objects_come_back(path):
     assert type(prior) is pyro.distributions.Gamma and prior.mean == 2
 
 
+def test_a_scheduler_is_supplied_again_and_left_as_it_was(path):
+    scheduler = pyro.optim.ExponentialLR({"optimizer": torch.optim.SGD, "optim_args": {}, "gamma": 0.9})
+    saving.dump([scheduler], path)
+    assert saving.load(path, scheduler) == [scheduler] and not scheduler.optim_objs
+
+
 class OwnGuide(autoguide.AutoDelta):
     pass
 

@@ -1,7 +1,8 @@
 """Predictions of the iterative GP: the exact mean, and variances that are never below the exact ones."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,7 +16,8 @@ TOLERANCE = 1e-4  # of the relative residual
 RANK = 1024
 
 
-class Solution(NamedTuple):
+@dataclass(frozen=True)
+class Solution:
     """α = (K + noise)⁻¹(y − mean), with a column for each target column, and how well it was found."""
 
     alpha: Tensor
@@ -23,7 +25,7 @@ class Solution(NamedTuple):
     residual: float
     iterations: int
 
-    saved_as = "IterativeSolution"  # type: ignore[misc]
+    saved_as = "IterativeSolution"
 
     @classmethod
     def of(cls, model: Any, x: Tensor, y: bk.engines.Targets) -> "Solution":
