@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any, Literal, Self
 
@@ -155,6 +156,11 @@ class Parameter(nn.Module):
         if unit is not None:
             self._move_to(self.value.detach())
             self.unit = _as_numbers(unit).to(self.start.device)
+
+    def assume(self, prior: Distribution) -> None:
+        """Take this `prior` for one fit, unless the value is fixed or has its own. It is for engines."""
+        if self.prior is None and not self.is_fixed:
+            self.prior = replace(Prior.of(prior), is_assumed=True)
 
     def freeze(self) -> Self:
         """Keep the present value from now on."""

@@ -18,6 +18,7 @@ class Prior:
     arguments: dict[str, Any]
     low: float = -np.inf
     high: float = np.inf
+    is_assumed: bool = False  # by an engine, for one fit
 
     @classmethod
     def of(cls, prior: "Distribution | Prior") -> "Prior":

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from sklearn.utils.validation import validate_data
 from torch import Tensor
 
@@ -81,6 +82,10 @@ class Schema:
         """Rows (..., n, d) of numbers and codes, with their gradient."""
         if X.ndim < 2 or X.shape[-1] not in (len(self.given), len(self.columns)):
             raise ValueError(f"X must have the shape (..., rows, {len(self.given)}); got {tuple(X.shape)}.")
+        if X.dtype != torch.float64 and any(column.has_text for column in self.columns):
+            raise ValueError(
+                f"The codes of text from to_tensors need float64, and X is {X.dtype}. Keep them so."
+            )
         rows, missing = X.flatten(0, -2), self.missing if X.shape[-1] == len(self.given) else None
         table = Table(rows, view_table(rows, missing is not None).columns)
         return (table if missing is None else missing.filled(table)).values.unflatten(0, X.shape[:-1])
@@ -106,7 +111,7 @@ def _in_training_order(X: Any, labels: list[str] | None, then: list[str] | None)
 def without_nan(predictions: Tensor) -> Tensor:
     if (missing := predictions.isnan()).any():
         raise ValueError(
-            f"The prediction for row {int(missing.nonzero()[0, 0])} is NaN: a kernel, warp or mean is "
-            "undefined there, or overflows. Check that row's values."
+            f"The prediction for row {int(missing.nonzero()[0, 0])} is NaN: a kernel, warp, mean or "
+            "likelihood is undefined there, or overflows. Check that row's values."
         )
     return predictions

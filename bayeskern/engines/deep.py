@@ -60,6 +60,10 @@ class DeepGP(Model):
             rate=0.03, window=250, tolerance=2e-3 * self.likelihood.slack, least_gain=size / 200, warm_up=500
         )
 
+    @property
+    def last_kernel(self) -> Any:
+        return self.layers[-1].kernel
+
     def generate(self, x: Tensor, y: Targets, rows: int) -> None:
         frequencies = None if self.frequencies is None else self.frequencies.model("frequencies")
         layers = self.layers_at(frequencies, self.weights.loc.dtype)

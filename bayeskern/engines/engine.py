@@ -1,7 +1,9 @@
 """`Engine`: a kind of inference."""
 
+import copy
 import re
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 import pyro
@@ -16,7 +18,7 @@ from bayeskern.engines.task import Task
 from bayeskern.training.batches import Minibatches
 from bayeskern.training.descent import descend
 from bayeskern.training.guides import UsersGuide
-from bayeskern.training.optimisers import learning_rate
+from bayeskern.training.optimisers import has_died_away, learning_rate
 from bayeskern.training.run import FitReport, Run
 from bayeskern.training.schedule import Schedule
 from bayeskern.training.svi import SVI
@@ -75,25 +77,28 @@ class Engine(BaseEstimator):
 
     def train(self, model: Model, x: Tensor, y: Targets, run: Run) -> None:
         """Fit the `model` to all the rows within the limits of the `run`, by one or two `optimise`s."""
+        self._check_settings(run)
         if self.guide is None:
-            with_restart(model, x, y, run, lambda: self.optimise(model, x, y, run))
-        else:
-            self.optimise(model, x, y, run)
+            return with_restart(model, x, y, run, lambda: self.optimise(model, x, y, run))
+        # A user's guide knows nothing of the data's units, so it starts where the model's own one ends.
+        usual = copy.copy(self)
+        usual.guide = usual.optimizer = usual.loss = None
+        usual.train(model, x, y, run.aside(run.max_steps, run.max_time / 2))
+        return self.optimise(model, x, y, run)
 
     def optimise(self, model: Model, x: Tensor, y: Targets, run: Run) -> None:
         """Run Pyro's SVI from the present values until the loss levels off."""
-        self._check_settings(run)
         size = len(x) if model.batch_size is None else run.batch_size or model.batch_size
-        batches, schedule = (
-            Minibatches(x, y, size, splits=model.batch_size is not None),
-            self._schedule(model, run),
-        )
-        guide = self.guide and UsersGuide(self.guide, model.model, float_copy(x[:size]), y[:size], len(x))
+        batches = Minibatches(x, y, size, splits=model.batch_size is not None)
+        schedule, steps_before = self._schedule(model, run), run.steps
+        guide = self.guide and UsersGuide(self.guide, model, float_copy(x[:size]), y[:size], len(x))
         if guide is None:
             model.begin(x, y, run)
         descend(
-            lambda: SVI(model, len(x), schedule, guide, self.optimizer, self.loss), batches, schedule, run
+            partial(SVI, model, len(x), schedule, guide, self.optimizer, self.loss), batches, schedule, run
         )
+        if run.stopped_by == "convergence" and has_died_away(self.optimizer, run.steps - steps_before):
+            run.stopped_by = "the decay of the optimizer's learning rate: leave lrd out"
         if guide is None:
             model.finish(x, y, run)
         else:
@@ -116,8 +121,14 @@ class Engine(BaseEstimator):
             raise TypeError(
                 f"optimizer must be Pyro's, such as pyro.optim.Adam({{}}); got {self.optimizer!r}."
             )
+        if isinstance(self.optimizer, pyro.optim.PyroLRScheduler):
+            raise TypeError(
+                "The fit lowers the learning rate itself. Give the optimizer without a scheduler."
+            )
         if not isinstance(self.loss, pyro.infer.ELBO | None):
             raise TypeError(f"loss must be a Pyro ELBO, such as pyro.infer.Trace_ELBO(); got {self.loss!r}.")
+        if type(self.loss).__name__.startswith("Jit"):
+            raise TypeError("torch's tracer cannot follow these models. Use the same loss without Jit.")
         if self.optimizer is not None and run.checkpoint.path is not None:
             raise ValueError(
                 "A checkpoint cannot keep the state of your own optimizer. Leave one of them out."

@@ -36,7 +36,10 @@ class Layers:
                 "kernels. Give one kernel, or one for each layer."
             )
         columns = [tuple(map(Column, range(width + len(self.passed_on.positions)))) for width in widths]
-        own = [kernel._resolved(read).eval() for kernel, read in zip(later, columns, strict=False)]
+        try:
+            own = [kernel._resolved(read).eval() for kernel, read in zip(later, columns, strict=False)]
+        except ValueError as error:
+            raise ValueError("A later layer's columns have no names. Choose them by position.") from error
         self._kernels: list[Any] = [first, *(own or (_later_kernel(first) for _ in widths))]
 
     def kernel(self, depth: int, inputs: Tensor, variance: float) -> Sum:

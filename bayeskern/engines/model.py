@@ -57,7 +57,7 @@ class Model(nn.Module):
     most_draws : int
         The most draws of the parameters over which predictions average.
     is_deep : bool
-        Whether it has layers. Only a shallow model tries other starts.
+        Whether it has layers. Then `kernel` is the first one's, and it must have a `last_kernel`.
     samples : dict of tensors
         Draws of each latent site, if they take the place of the guide. `keep` sets them.
     draw : Draw

@@ -58,11 +58,11 @@ class Prediction(TorchDistribution):
 
     def cdf(self, value: Any) -> Tensor:
         """Of each row alone."""
-        return self.each_row(lambda y, value: [y.cdf(value)], self._by_row(value))[0]
+        return self._entrywise("cdf", value)
 
     def icdf(self, value: Any) -> Tensor:
         """Each row's own quantile."""
-        return self.each_row(lambda y, p: [y.icdf(p)], self._by_row(value))[0]
+        return self._entrywise("icdf", value)
 
     @property
     def covariance_matrix(self) -> Tensor:
@@ -226,10 +226,13 @@ class Prediction(TorchDistribution):
         covariance = covariance.diagonal_scatter(variances, 0, -2, -1)
         return covariance.view(*self.batch_shape, *covariance.shape[1:]).squeeze(-3)
 
-    def _by_row(self, value: Any) -> Tensor:
-        return (
-            torch.as_tensor(value, dtype=torch.float64).expand(self.shape()).flatten(0, len(self.batch_shape))
-        )
+    def _entrywise(self, method: str, value: Any) -> Tensor:
+        """A method of each row's own distribution, at a value that may have leading dimensions."""
+        value = torch.as_tensor(value, dtype=torch.float64)
+        shape = torch.broadcast_shapes(value.shape, self.shape())
+        by_row = value.expand(shape).reshape(-1, len(self.rows), *self.event_shape[1:]).transpose(0, 1)
+        (found,) = self.each_row(lambda y, v: [getattr(y, method)(v.transpose(0, 1)).transpose(0, 1)], by_row)
+        return found.movedim(len(self.batch_shape) + 1, 0).reshape(shape)
 
     def _by_batch(self, rows: Tensor) -> Tensor:
         return rows.unflatten(0, (*self.batch_shape, -1))

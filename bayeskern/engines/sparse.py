@@ -70,7 +70,7 @@ class SparseGP(ShallowModel):
 
     def approximate(self, given: Callable[[], Self]) -> None:
         q = SitePosterior(self.sites, lambda: given().Kuu(), self.likelihood.is_log_concave)
-        pyro.sample(self.site, q).drawn_from = q
+        pyro.sample(self.site, q).drawn_from = q  # so that `marginals` can integrate v out, free of noise
 
     def Kuu(self) -> Tensor:
         """The prior covariance of u."""

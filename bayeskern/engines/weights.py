@@ -12,8 +12,7 @@ import pyro
 import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
-from torch.distributions import Distribution, register_kl
-from torch.nn.functional import logsigmoid
+from torch.distributions import Distribution, biject_to, register_kl
 
 from bayeskern import checks
 from bayeskern.data.table import thinned
@@ -73,12 +72,11 @@ class Independent(WeightPrior):
         return {"variances": dist.LogNormal(-math.log(len(ones)) * ones, 2 * ones).to_event(1)}
 
     def constrain(self, u: Tensor) -> dict[str, tuple[Tensor, Tensor]]:
-        low, high = (0.0, math.inf) if self.prior is None else (self.prior.low, self.prior.high)
-        u = u - math.log(u.shape[-1])
-        if math.isinf(high):
-            return {"variances": (low + u.exp(), u.sum(-1))}
-        log_jacobian = math.log(high - low) + logsigmoid(u) + logsigmoid(-u)
-        return {"variances": (low + (high - low) * u.sigmoid(), log_jacobian.sum(-1))}
+        u, ones = u - math.log(u.shape[-1]), u.new_ones(u.shape[-1])
+        if self.prior is None:
+            return {"variances": (u.exp(), u.sum(-1))}
+        onto_support = biject_to(self.prior.over(ones).support)
+        return {"variances": (v := onto_support(u), onto_support.log_abs_det_jacobian(u, v))}
 
     def variances(self, **sites: Tensor) -> Tensor:
         return sites["variances"]
@@ -112,7 +110,8 @@ PRIORS = {"dirichlet": Dirichlet, "lognormal": Independent, "horseshoe": Horsesh
 def checked_prior(prior: Any, n_kernels: int) -> str | Prior:
     if not isinstance(prior, Distribution):
         return checks.choice("prior (a torch distribution works too)", prior, PRIORS)
-    if Prior.of(prior).low < 0 or prior.batch_shape not in ((), (1,), (n_kernels,)):
+    lowest = torch.as_tensor(getattr(prior.support, "lower_bound", -math.inf)).min()
+    if lowest < 0 or prior.batch_shape not in ((), (1,), (n_kernels,)):
         raise ValueError(
             f"prior is on each kernel's variance over the target's, so it needs positive values, and one "
             f"batch entry or {n_kernels}; got {prior!r}. Try LogNormal(0, 1) or Gamma(0.5, 1)."

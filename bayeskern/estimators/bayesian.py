@@ -10,6 +10,7 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from bayeskern.data.schema import Schema
 from bayeskern.data.table import Column, float_copy
 from bayeskern.data.targets import Targets
 from bayeskern.engines.model import Model
@@ -47,8 +48,9 @@ class BayesianEstimator(Estimator):
             data = steps.read(self, family, X, y, known)
             task = steps.initialise(self, family, data, run)
             fitted = steps.train(engine, family, task, data, run)
-            run.complete(lambda: self._keep(fitted, steps.posterior_of(fitted, family, run), task.x))
-            self._schema, self.fit_report_ = data.schema, steps.check(fitted, run)
+            posterior = run.complete(steps.posterior_of, fitted, family, run)
+            run.complete(self._keep, data.schema, fitted, posterior, task.x)
+            self.fit_report_ = steps.check(fitted, run)
 
     def _family(self) -> Family:
         return Family()
@@ -70,13 +72,13 @@ class BayesianEstimator(Estimator):
         return {name: getattr(self, name) for name in self._get_param_names()}
 
     @torch.no_grad()
-    def _keep(self, fitted: steps.Fitted, posterior: Posterior, sample: Tensor) -> None:
+    def _keep(self, schema: Schema, fitted: steps.Fitted, posterior: Posterior, sample: Tensor) -> None:
         """Set the fitted attributes. Predictions come from the posterior alone, so users may change them."""
         if hasattr(self, "_posterior"):  # the last fit may have had another likelihood or engine
             for name in [*self._posterior.model.likelihood.attributes(), "log_marginal_likelihood"]:
                 self.__dict__.pop(f"{name}_", None)
         model, weights = fitted.model, fitted.model.weight_draws(WEIGHT_DRAWS).mean(0)
-        self.model_, self._posterior = model, posterior
+        self.model_, self._posterior, self._schema = model, posterior, schema
         self.kernel_, self.likelihood_ = copy.deepcopy((model.kernel, model.likelihood))
         if model.weight_posterior is not None:
             self.kernel_ = self.kernel_._with_weights(map(Parameter, weights))
@@ -103,8 +105,8 @@ class BayesianEstimator(Estimator):
         if any(name.startswith("inference__") for name in params):
             self.inference = settings.plugin("engines", params.pop("inference", self.inference))
         if any(name.startswith("likelihood__") for name in params):
-            given = params.pop("likelihood", self.likelihood)
-            self.likelihood = settings.plugin("likelihoods", "gaussian" if given == "auto" else given)
+            usual, task = ("softmax", "classification") if is_classifier(self) else ("gaussian", "regression")
+            self.likelihood = settings.likelihood(params.pop("likelihood", self.likelihood), usual, task)
         return super().set_params(**params)
 
     @torch.no_grad()
@@ -123,7 +125,7 @@ class BayesianEstimator(Estimator):
             return [in_units(moment).squeeze(1) for term in terms for moment in term]
 
         arrays = [part.numpy() for part in Prediction(posterior, rows, False, {}).in_chunks(parts)]
-        return dict(zip(self.kernel_names_, zip(arrays[::2], arrays[1::2], strict=True), strict=True))
+        return dict(zip(self._term_names(), zip(arrays[::2], arrays[1::2], strict=True), strict=True))
 
     @torch.no_grad()
     def summary(self, level: float = 0.95) -> pd.DataFrame:
@@ -135,9 +137,12 @@ class BayesianEstimator(Estimator):
         """
         check_is_fitted(self)
         level = settings.level(level)
-        f = shares.Latent(self._posterior, self._reference_rows, is_classifier(self))
+        f, names = (
+            shares.Latent(self._posterior, self._reference_rows, is_classifier(self)),
+            self._term_names(),
+        )
         return Summary.of(
-            kernel=(self.kernel_names_, shares.of_terms(f, len(self.kernel_names_)).columns(level)),
+            kernel=(names, shares.of_terms(f, len(names)).columns(level)),
             column=([column.name for column in self._schema.columns], shares.of_columns(f).columns(level)),
         )
 
@@ -153,15 +158,23 @@ class BayesianEstimator(Estimator):
         x = float_copy(table.values, self._posterior.device)
         return x, self._new_targets(y, len(x)).to(x.device)
 
-    def _read(self, X: Any, takes_batches: bool = False) -> tuple[Posterior, Tensor]:
+    def _term_names(self) -> list[str]:
+        """Of the terms whose sum is f."""
+        return self.kernel_names_
+
+    def _read(self, X: Any, as_tensor: bool = False) -> tuple[Posterior, Tensor]:
         """New rows, which may be a view in any dtype, and the posterior that knows their objects."""
         if not self.__sklearn_is_fitted__():  # scikit-learn's own test is slow beside a row's prediction
             check_is_fitted(self)
-        are_batches = takes_batches and getattr(X, "ndim", 0) > 2 and not self._schema.holds_objects
-        if are_batches or (isinstance(X, Tensor) and X.requires_grad and X.ndim == 2):
+        if (as_tensor or getattr(X, "requires_grad", False)) and not self._schema.holds_objects:
             return self._posterior, self._schema.read_tensor(torch.as_tensor(X))
         table = self._schema.read(self, X)
         return self._posterior.including(table.columns), table.values
+
+    def _read_batches(self, X: Any) -> tuple[Posterior, Tensor]:
+        """The rows are a copy, since a distribution reads them long after it is made."""
+        posterior, x = self._read(X, as_tensor=isinstance(X, Tensor) or getattr(X, "ndim", 0) > 2)
+        return posterior, x.clone()
 
 
 def _plain(values: Tensor) -> Any:

@@ -42,7 +42,7 @@ class BayesianClassifier(ClassifierMixin, BayesianEstimator):
             Whether it is of the labels instead, each as a one-hot vector. Their `mean` is the probabilities.
         """
         return ClassPrediction(
-            *self._read(X, True), checks.flag("noise", noise), {}, settings.device_of_result(X)
+            *self._read_batches(X), checks.flag("noise", noise), {}, settings.device_of_result(X)
         )
 
     def predict_dist(self, X: Any) -> Categorical:

@@ -38,6 +38,10 @@ class _DeepGP(OneKernel):
     def _family(self) -> Family:
         return Deep(self.hidden)
 
+    def _term_names(self) -> list[str]:
+        program: Any = self.model_
+        return (program.last_kernel if isinstance(self.kernel, list | tuple) else program.kernel).names
+
     def _kernel(self, columns: tuple[Column, ...]) -> Kernel:
         return self._kernels(columns)[0]
 

@@ -29,7 +29,7 @@ class Family:
     def usual_settings(self, rows: int) -> dict[str, Any]:
         return {"n_inducing": 128 if rows <= 1000 else 256}
 
-    def layers(self, kernels: list[Any], x: Tensor) -> Layers | None:
+    def layers(self, first: Any, later: list[Any], x: Tensor) -> Layers | None:
         return None
 
     def initialised(self, task: Task) -> Task:
@@ -72,11 +72,9 @@ class Deep(Family):
     def usual_settings(self, rows: int) -> dict[str, Any]:
         return {"n_inducing": 128, "n_features": 128, "dtype": "float32"}
 
-    def layers(self, kernels: list[Any], x: Tensor) -> Layers:
+    def layers(self, first: Any, later: list[Any], x: Tensor) -> Layers:
         given = self.hidden if np.iterable(self.hidden) else [self.hidden]
-        return Layers(
-            kernels[0], kernels[1:], [checks.count("Each width in hidden", w or 0) for w in given], x
-        )
+        return Layers(first, later, [checks.count("Each width in hidden", w or 0) for w in given], x)
 
     def initialised(self, task: Task) -> Task:
         return task

@@ -107,7 +107,7 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
         noise_variance : float or array, optional
             The known variance of the new rows: one number, or one for each row.
         """
-        return self._prediction(self._read(X, True), noise, noise_variance, settings.device_of_result(X))
+        return self._prediction(self._read_batches(X), noise, noise_variance, settings.device_of_result(X))
 
     @torch.no_grad()
     def predict(

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,31 +81,19 @@ def initialise(estimator: Any, family: Family, data: Data, run: Run) -> Task:
     """Step 2. Starting values come from a sample of the rows, or in a warm start from the last fit."""
     table, rows, seed = data.table, len(data.y), run.checkpoint.seed
     arguments = warm_start.fingerprints(estimator, family, data.y)
-    kernels, likelihood = (
-        [Sum._of(k) for k in estimator._kernels(table.columns)],
-        estimator._likelihood(data.y),
-    )
-    agree(estimator, [*kernels, estimator.mean, likelihood], data, run.checkpoint)
-    kernel = kernels[0]._resolved(table.columns).to(data.device).eval()
+    first, *later = map(Sum._of, estimator._kernels(table.columns))
+    likelihood = estimator._likelihood(data.y)
+    agree(estimator, [first, *later, estimator.mean, likelihood], data, run.checkpoint)
+    kernel = first._resolved(table.columns).to(data.device).eval()
     likelihood = likelihood.to(data.device).eval()._initialised(data.y).to(data.device)
 
     some = table.sample(np.random.default_rng(seed)) if rows > SAMPLE_ROWS else slice(None)
     x, y = float_copy(table.values[some], data.device), data.y[some]
     mean = make_mean(estimator.mean, likelihood, x, table.columns).to(data.device)
-    variance = likelihood._starting_variance(y, mean(x))
-    task = Task(
-        x,
-        y,
-        rows,
-        kernel,
-        likelihood,
-        mean,
-        variance,
-        Sampler(random_state=seed),
-        **family.usual_settings(rows),
-    )
-    task = replace(task, batch_size=run.batch_size, layers=family.layers([kernel, *kernels[1:]], x))
-    task = task.with_settings_of(estimator)
+    variance, sampler = likelihood._starting_variance(y, mean(x)), Sampler(random_state=seed)
+    usual = family.usual_settings(rows)
+    usual.update(batch_size=run.batch_size, layers=family.layers(kernel, later, x))
+    task = Task(x, y, rows, kernel, likelihood, mean, variance, sampler, **usual).with_settings_of(estimator)
 
     structure = warm_start.Structure.of(estimator, arguments, data.schema, task)
     if not warm_start.is_asked_for(estimator):

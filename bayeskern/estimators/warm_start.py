@@ -20,6 +20,7 @@ from bayeskern.estimators.fingerprint import fingerprint
 from bayeskern.kernels.encoded import readers
 from bayeskern.kernels.inputs import OneHot
 from bayeskern.linalg.geometry import varies
+from bayeskern.parameters import Parameter
 
 LIMITS = ("max_steps", "max_time", "batch_size")
 RUN_ARGUMENTS = (*LIMITS, "device", "random_state", "warm_start", "checkpoint", "distributed", "verbose")
@@ -64,6 +65,8 @@ def continued(last: Model, then: Structure, now: Structure, table: Table, task: 
     for module in list(model.modules()):
         if isinstance(module, Points):
             module.cover(task.x)
+        if isinstance(module, Parameter) and module.prior is not None and module.prior.is_assumed:
+            module.prior = None
     for kernel, cells in readers(model, table.columns):
         kernel.include(cells)
     parts = {name: getattr(model, name) for name in ("kernel", "likelihood", "mean", "weight_posterior")}

@@ -82,7 +82,13 @@ class Compound(TorchDistribution):
     def _expected(self, statistic: Callable[[Distribution], Tensor]) -> Tensor:
         dimension = self.loc.shape[-1]
         nodes, weights = normal_nodes(MOMENT_NODES if dimension == 1 else 256, dimension, self.loc.device)
-        values = in_blocks(lambda z: statistic(self._at(z)), nodes[:, None, None, None], self.loc.numel())
+        try:
+            values = in_blocks(lambda z: statistic(self._at(z)), nodes[:, None, None, None], self.loc.numel())
+        except NotImplementedError:
+            raise NotImplementedError(
+                f"The likelihood's {type(self.given(self.loc)).__name__} has no mean or no variance. Give it "
+                "those properties, or use predict_interval, log_density or sample_y."
+            ) from None
         return torch.tensordot(weights, torch.cat(values), 1)
 
 

@@ -83,8 +83,10 @@ class Mixture(TorchDistribution):
         return quantile.squeeze(-1)
 
     def simplified(self) -> Distribution:
-        """A single normal or log-normal draw is that plain distribution."""
+        """Torch's own class, where there is one."""
         first = self.parts[0]
+        if len(self.parts) == 1 < self._draws and type(first) is dist.Normal:
+            return NormalMixture(self)
         if self._draws > 1 or type(first) not in (dist.Normal, dist.LogNormal):
             return self
         plain = type(first)(first.loc[0].squeeze(-1), first.scale[0].squeeze(-1))
@@ -153,6 +155,18 @@ class Mixture(TorchDistribution):
         ordered = samples.flatten(0, 1).sort(0).values
         ranks = (p * len(ordered)).long().clamp_max(len(ordered) - 1)
         return ordered.gather(0, ranks.reshape(-1, *ordered.shape[1:])).view(p.shape)
+
+
+class NormalMixture(torch.distributions.MixtureSameFamily):
+    """With the quantiles that torch's lacks."""
+
+    def __init__(self, mixture: Mixture) -> None:
+        loc, scale = (
+            part.transpose(0, 1).squeeze(-1) for part in (mixture.parts[0].loc, mixture.parts[0].scale)
+        )
+        equal = dist.Categorical(logits=loc.new_zeros(loc.shape[:2]))
+        super().__init__(equal, dist.Normal(loc, scale).to_event(len(mixture.event_shape)))
+        self.cdf, self.icdf = mixture.cdf, mixture.icdf  # type: ignore[method-assign]
 
 
 def class_logits(groups: list[tuple[Any, Tensor, Tensor]]) -> Tensor:

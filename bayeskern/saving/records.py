@@ -50,7 +50,7 @@ RECORDS = {
         "Parameter",
         "start raw unit prior constraint floor relative is_set is_duration upper_guess",
     ),
-    "Prior": ("priors.Prior", "family arguments low high"),
+    "Prior": ("priors.Prior", "family arguments low high is_assumed"),
     # Kernels
     "Kernel": ("Kernel", "fitted_on=_fitted_on category_positions=_category_positions"),
     "Stationary": ("kernels.stationary.Stationary", "lengthscale"),

@@ -4,6 +4,7 @@ import math
 import traceback
 from typing import Any
 
+import numpy as np
 import pyro
 import torch
 from sklearn.base import clone
@@ -14,6 +15,7 @@ from bayeskern.estimators.deep_gp import DeepGPClassifier, DeepGPRegressor
 from bayeskern.estimators.gp import GPClassifier, GPRegressor
 from bayeskern.testing.trial import Trial, accuracy, copying, coverage, example_table, repeatability
 from bayeskern.testing.verdicts import checking, close, require
+from bayeskern.training.guides import latent_values
 from bayeskern.training.isolation import isolated
 from bayeskern.training.run import NO_REASON
 
@@ -50,7 +52,17 @@ def check_engine(engine: Engine) -> None:
                 if task == "classification" and "check" in _functions_in(refusal):
                     continue
                 raise
-        for check in (_report, accuracy, coverage, _consistency, _gradient, _program, repeatability, copying):
+        for check in (
+            _report,
+            accuracy,
+            coverage,
+            _consistency,
+            _gradient,
+            _program,
+            _known_noise,
+            repeatability,
+            copying,
+        ):
             with checking(name, f"{type(model).__name__} {check.__name__.strip('_')}"):
                 check(trial)
 
@@ -91,4 +103,15 @@ def _program(trial: Trial) -> None:
     program, (x, y) = trial.model.model_, trial.model.to_tensors(*trial.held_out)
     with isolated(0, x.device):
         loss = pyro.infer.Trace_ELBO().loss(program.model, program.guide, x, y)
+        lacking = latent_values(program.model, x, y).keys() - latent_values(program.guide, x, y).keys()
+    require(not lacking, f"approximate must sample the sites {sorted(lacking)} too.")
     require(math.isfinite(loss), f"Pyro's own ELBO of the model and guide is {-loss}.")
+
+
+def _known_noise(trial: Trial) -> None:
+    if isinstance(trial.model, GPRegressor):
+        is_noisy = np.arange(len(trial.y)) % 2 == 1
+        model = clone(trial.model).fit(
+            trial.X, trial.y + 100 * is_noisy, noise_variance=0.01 + 1e6 * is_noisy
+        )
+        require(model.score(trial.X, trial.y) > 0.7, "it ignores y.known. Use likelihood.noise(**y.known).")

@@ -7,7 +7,7 @@ from pyro.distributions.util import scale_and_mask
 from pyro.infer import TraceMeanField_ELBO
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
-from torch import Tensor
+from torch import Tensor, nn
 from torch.distributions import kl_divergence
 
 
@@ -62,6 +62,13 @@ class _Shortcuts(Messenger):
 
     def _pyro_expose(self, message: Any) -> None:
         message["done"] = True  # our optimisers hold the parameters themselves
+
+    def _pyro_post_param(self, message: Any) -> None:
+        if not isinstance(message["value"].unconstrained(), nn.Parameter):
+            raise TypeError(
+                f"pyro.param({message['name']!r}) would be neither trained nor saved. Make it an "
+                "attribute of the model: a torch.nn.Parameter or a bayeskern.Parameter."
+            )
 
     def _pyro_sample(self, message: Any) -> None:
         if hasattr(q := message["fn"], "collapse"):

@@ -9,7 +9,10 @@ from pyro.optim import PyroOptim
 from torch import Tensor
 from torch.optim.adam import adam
 
+from bayeskern import checks
 from bayeskern.training.schedule import Schedule
+
+LEAST_DECAY = 0.1
 
 
 class FusedAdam(PyroOptim):
@@ -59,4 +62,10 @@ def learning_rate(optimizer: PyroOptim) -> float:
     """The one that it starts with; or Adam's usual one, if its settings do not tell."""
     settings = optimizer.pt_optim_args if isinstance(optimizer.pt_optim_args, dict) else {}
     default = inspect.signature(optimizer.pt_optim_constructor).parameters.get("lr")
-    return settings.get("lr", default.default if default else 1e-3)
+    return checks.number("The optimizer's lr", settings.get("lr", default.default if default else 1e-3))
+
+
+def has_died_away(optimizer: PyroOptim | None, steps: int) -> bool:
+    """With a decay such as `ClippedAdam`'s, the loss levels off wherever the steps run out."""
+    settings = getattr(optimizer, "pt_optim_args", None)
+    return isinstance(settings, dict) and settings.get("lrd", 1.0) ** steps < LEAST_DECAY

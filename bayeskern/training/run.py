@@ -107,11 +107,11 @@ class Run:
                 raise
             self.stopped_by = main.stopped_by = INTERRUPT
 
-    def complete(self, work: Callable[[], None]) -> None:
+    def complete(self, work: Callable[..., Any], *arguments: Any) -> Any:
         """Do what a usable model needs. After a first Ctrl-C it starts again."""
         with self.interruptible():
-            return work()
-        work()
+            return work(*arguments)
+        return work(*arguments)
 
     def goes_on(self) -> bool:
         """Whether another step may be taken. At a limit, it sets `stopped_by`."""

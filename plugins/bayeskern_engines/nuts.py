@@ -68,8 +68,12 @@ class NUTS(bk.Engine):
         has_hierarchy = task.weight_posterior is not None and task.weight_posterior.hierarchy is not None
         for part in [task.likelihood, task.mean, *([] if has_hierarchy else [task.kernel])]:
             for parameter in part.modules():
-                if isinstance(parameter, bk.Parameter) and not parameter.is_fixed and parameter.prior is None:
-                    parameter.prior = bk.Parameter(prior=_weak_prior(parameter)).prior
+                if (
+                    isinstance(parameter, bk.Parameter)
+                    and not parameter.is_fixed
+                    and (prior := _weak_prior(parameter))
+                ):
+                    parameter.assume(prior)
         return self.base.build(task.with_settings_of(self.base))
 
     def train(self, model: Model, x: Tensor, y: Targets, run: Run) -> None:

@@ -149,6 +149,13 @@ def test_an_autoguide_takes_the_place_of_the_models_own(model, rng):
         (Sparse(guide=lambda model: lambda *data: None), ValueError, "lacks .'whitened_values'"),
         (Sparse(optimizer=torch.optim.Adam), TypeError, "optimizer must be Pyro's"),
         (Sparse(loss="elbo"), TypeError, "loss must be a Pyro ELBO"),
+        (Sparse(loss=pyro.infer.JitTrace_ELBO()), TypeError, "without Jit"),
+        (Sparse(optimizer=pyro.optim.Adam({"lr": 0})), ValueError, "lr must be a number above 0"),
+        (
+            Sparse(optimizer=pyro.optim.StepLR({"optimizer": torch.optim.SGD, "optim_args": {}})),
+            TypeError,
+            "scheduler",
+        ),
         (Sparse, TypeError, r"Call it: Sparse\(\)"),
     ],
 )
@@ -206,3 +213,37 @@ def test_a_kernel_with_a_network_works_in_a_deep_gp_given_a_kernel_for_each_laye
     with pytest.raises(ValueError, match="makes 2 layers, but there are 3 kernels"):
         model.set_params(kernel=[Embedding(3), "RBF", "RBF"]).fit(*wave)
     assert model.set_params(kernel=[Embedding(3), Embedding(5)]).fit(*wave).score(*wave) > 0.8
+
+
+@pytest.mark.parametrize("inference", ["features", "inducing"])
+def test_the_terms_of_a_deep_gp_are_named_after_its_last_kernel(inference, wave):
+    model = bk.DeepGPRegressor(["RBF", bk.kernels.Matern() + Linear()], inference=inference, max_steps=2)
+    assert list(model.fit(*wave).predict_components(wave[0])) == ["Matern", "Linear"]
+
+
+def test_an_autoguide_starts_from_the_models_own_fit(rng):
+    X = rng.uniform(-3, 3, size=(100, 1))
+    f, noise = 1e4 * np.sin(8 * X[:, 0]), bk.Parameter(1e6, prior=dist.LogNormal(13.8, 1.0))
+    model = bk.GPRegressor(RBF(), noise_variance=noise, inference=Exact(guide=AutoNormal), random_state=0)
+    model.fit(X, f + 1e3 * rng.normal(size=100))
+    assert model.noise_variance_ == pytest.approx(1e6, rel=0.4)
+    assert np.abs(model.predict(X) - f).mean() < 1e3
+
+
+def test_a_learning_rate_that_has_died_away_is_not_convergence(wave):
+    with pytest.warns(ConvergenceWarning, match="leave lrd out"):
+        bk.GPRegressor(inference=Exact(optimizer=pyro.optim.ClippedAdam({"lr": 0.05, "lrd": 0.9}))).fit(*wave)
+
+
+def test_each_kernel_keeps_to_its_own_range_of_a_batched_prior(wave):
+    (X, y), low, high = wave, torch.tensor([2.0, 0.0]), torch.tensor([3.0, 0.01])
+    model = bk.BayesianMKLRegressor([RBF(), RBF()], prior=dist.Uniform(low, high), max_steps=30).fit(X, y)
+    assert (low.numpy() < model.kernel_weights_ / y.var()).all()
+    assert (model.kernel_weights_ / y.var() < high.numpy()).all()
+
+
+def test_the_priors_that_nuts_assumes_do_not_reach_a_warm_start(few):
+    model = bk.GPRegressor(RBF(), inference="nuts", max_steps=20, warm_start=True, random_state=0).fit(*few)
+    model.set_params(inference="exact", max_steps=None).fit(*few)
+    fresh = bk.GPRegressor(RBF()).fit(*few)
+    assert model.log_marginal_likelihood_ == pytest.approx(fresh.log_marginal_likelihood_, abs=1e-3)

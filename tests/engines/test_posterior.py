@@ -50,6 +50,8 @@ def test_each_batch_is_predicted_as_if_alone(model, data):
     for name in ("mean", "variance", "covariance_matrix"):
         torch.testing.assert_close(getattr(batches, name)[1, 2], getattr(alone, name))
     torch.testing.assert_close(batches.icdf(0.2)[1, 2], alone.icdf(0.2))
+    samples = batches.sample((4,))
+    torch.testing.assert_close(batches.cdf(samples)[3, 1, 2], alone.cdf(samples[3, 1, 2]))
     torch.testing.assert_close(batches.log_prob(batches.mean)[1, 2], alone.log_prob(alone.mean))
 
 
@@ -105,6 +107,9 @@ def test_a_table_with_text_and_missing_values_takes_tensors_of_its_codes(rng):
     model = bk.BayesianMKLRegressor(max_steps=10, random_state=0).fit(frame, y)
     x = model.to_tensors(frame, y)[0].requires_grad_()
     torch.testing.assert_close(model.posterior(x).mean, model.posterior(frame).mean)
+    torch.testing.assert_close(model.posterior(x.detach()).mean, model.posterior(frame).mean)
+    with pytest.raises(ValueError, match="need float64"):
+        model.posterior(x.float())
     assert torch.autograd.grad(model.posterior(x).mean.sum(), x)[0][:, 0].mean() > 0.5
 
 
@@ -119,3 +124,17 @@ def test_what_it_cannot_give_is_explained(wave):
         model.posterior(X).icdf(95)
     with pytest.raises(ValueError, match="NaN"):
         model.posterior(torch.full((2, 4, 3), torch.nan))
+
+
+@pytest.mark.parametrize("container", [np.array, torch.tensor])
+def test_it_does_not_follow_later_changes_to_x(container, wave):
+    model, x = small("gp-exact").fit(*wave), container(wave[0][:2])
+    posterior = model.posterior(x)
+    x += 1
+    np.testing.assert_allclose(posterior.mean, model.predict(wave[0][:2]))
+
+
+def test_a_mixture_of_normals_is_torchs_own(wave):
+    rows = small("mkl-exact").fit(*wave).predict_dist(wave[0][:3])
+    assert isinstance(rows, torch.distributions.MixtureSameFamily)
+    assert rows.component_distribution.loc.shape[0] == 3

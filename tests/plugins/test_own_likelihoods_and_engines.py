@@ -39,20 +39,21 @@ class DenseGP(bk.engines.Model):
 
     batch_size = None
 
-    def covariance(self, x):
-        return self.kernel(x, x) + self.likelihood.noise() * torch.eye(len(x))
+    def covariance(self, x, y):
+        return self.kernel(x, x) + self.likelihood.noise(**y.known) * torch.eye(len(x))
 
     def generate(self, x, y, rows):
-        pyro.sample("y", dist.MultivariateNormal(self.mean(x)[:, 0], self.covariance(x)), obs=y.values)
+        pyro.sample("y", dist.MultivariateNormal(self.mean(x)[:, 0], self.covariance(x, y)), obs=y.values)
 
     def process(self, x, y):
-        return DenseProcess(self, x, y.columns - self.mean(x))
+        return DenseProcess(self, x, y)
 
 
 class DenseProcess(bk.engines.Process):
-    def __init__(self, model, x, residual):
+    def __init__(self, model, x, y):
         super().__init__()
-        self.kernel, self.x, (factor, _) = model.kernel, x, bk.linalg.cholesky(model.covariance(x))
+        residual = y.columns - model.mean(x)
+        self.kernel, self.x, (factor, _) = model.kernel, x, bk.linalg.cholesky(model.covariance(x, y))
         self.conditional = bk.engines.Conditional(factor, bk.linalg.solve_lower(factor, residual).mT)
 
     def joint(self, x):
@@ -196,3 +197,43 @@ def test_names_are_listed_and_settings_are_reached_through_them():
 def test_a_class_of_no_known_kind_is_refused(cls):
     with pytest.raises(TypeError, match="is not a kernel, a likelihood, an engine"):
         bk.register(cls)
+
+
+class WithoutKnownNoise(DenseGP):
+    def covariance(self, x, y):
+        return super().covariance(x, bk.engines.Targets(y.values))
+
+
+class WithoutGuide(DenseGP):
+    def generate(self, x, y, rows):
+        pyro.sample("unguided", dist.Normal(0.0, 1.0))
+        super().generate(x, y, rows)
+
+
+class WithStoredParameter(DenseGP):
+    def approximate(self, given):
+        pyro.param("loc", torch.zeros(()))
+
+
+@pytest.mark.parametrize(
+    ("faulty", "message"),
+    [
+        (WithoutKnownNoise, "ignores y.known"),
+        (WithoutGuide, "unguided"),
+        (WithStoredParameter, "neither trained"),
+    ],
+)
+def test_an_engine_that_would_be_silently_wrong_is_caught(faulty, message, monkeypatch):
+    monkeypatch.setattr(Dense, "build", lambda self, task: faulty(task))
+    with pytest.raises(AssertionError, match=message):
+        bk.testing.check_engine(Dense())
+
+
+def test_a_distribution_without_a_mean_says_so(waits):
+    class Skewed(bk.Likelihood):
+        def distribution(self, f):
+            return dist.TransformedDistribution(dist.Normal(f, 1.0), dist.transforms.ExpTransform())
+
+    model = bk.GPRegressor(likelihood=Skewed(), max_steps=2, n_inducing=4).fit(*waits[:2])
+    with pytest.raises(NotImplementedError, match="TransformedDistribution has no mean"):
+        model.predict([[0.0]])

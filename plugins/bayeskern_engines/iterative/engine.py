@@ -82,7 +82,9 @@ class Iterative(bk.engines.Exact):
         if len(x) <= size:
             super().train(exact, x, y, run)
             model.samples = exact.samples
-        elif run.goes_on() and (run.is_guarded or model.can_overfit(size) or self.guide):
+        elif self.guide is not None:
+            super().train(model, x, y, run)
+        elif run.goes_on() and (run.is_guarded or model.can_overfit(size)):
             bk.Engine.optimise(self, model, x, y, run)
         elif run.goes_on():
             self._train_from_sample(model, exact, x, y, size, run)
