@@ -40,7 +40,7 @@ class NUTS(bk.Engine):
     Examples
     --------
     >>> X = np.linspace(0, 6, 20)[:, None]
-    >>> model = bk.GPRegressor(inference=bk.engines.NUTS(10, 10), max_steps=20, random_state=0)
+    >>> model = bk.GPRegressor(inference=bk.engines.NUTS(20, 10), max_steps=15, random_state=0)
     >>> model.fit(X, np.sin(X[:, 0]) + 0.1 * np.cos(9 * X[:, 0])).model_.samples["mean.constant"].shape
     torch.Size([10, 1])
     """

@@ -27,7 +27,8 @@ def test_a_new_plugin_installs_passes_its_tests_and_is_listed(tmp_path):
     assert "5 passed" in run(sys.executable, "-m", "pytest", "bayeskern-my_idea", env=installed)
     listing = run(Path(sys.executable).with_name("bayeskern"), "plugins", env=installed)
     assert (
-        "package bayeskern-my_idea 0.1.0\n  kernels: MyIdeaKernel\n  likelihoods: MyIdeaLikelihood\n  strategies: MyIdeaStrategy\n" in listing
+        "package bayeskern-my_idea 0.1.0\n  kernels: MyIdeaKernel\n  likelihoods: MyIdeaLikelihood\n  strategies: MyIdeaStrategy\n"
+        in listing
     )
     assert "package example-plugin 1.0\n  kernels: BandLimited\n" in listing
 

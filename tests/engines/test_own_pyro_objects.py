@@ -62,6 +62,7 @@ def test_sampled_parameters_and_predictions_are_those_of_quadrature(engine, few)
     )
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*has not mixed")
 def test_nuts_needs_no_priors_and_is_saved(wave, tmp_path):
     X, y = wave
@@ -82,7 +83,9 @@ def test_a_chain_that_has_not_mixed_does_not_say_converged(wave):
 
 
 def test_nuts_keeps_to_its_limits(wave):
-    model = bk.GPRegressor(inference="nuts", max_steps=20, random_state=0).fit(*wave)
+    model = bk.GPRegressor(inference=bk.engines.NUTS(max_tree_depth=3), max_steps=20, random_state=0).fit(
+        *wave
+    )
     assert (model.fit_report_.steps, model.fit_report_.stopped_by) == (20, "max_steps")
     with pytest.warns(ConvergenceWarning, match="before NUTS had drawn samples"):
         assert model.set_params(max_steps=5).fit(*wave).score(*wave) > 0.5
@@ -93,7 +96,7 @@ def test_nuts_keeps_to_its_limits(wave):
     [
         {"optimizer": pyro.optim.ClippedAdam({"lr": 0.05})},
         {"loss": TraceMeanField_ELBO()},
-        {"loss": Trace_ELBO(num_particles=2)},
+        pytest.param({"loss": Trace_ELBO(num_particles=2)}, marks=pytest.mark.slow),
     ],
     ids=["optimizer", "mean-field", "particles"],
 )
@@ -127,7 +130,10 @@ def test_the_steps_are_those_of_pyros_svi_with_the_given_optimiser(wave, monkeyp
         bk.DeepGPRegressor(
             RBF(), inference=Features(16, guide=AutoNormal, frequencies="prior-fixed"), hidden=()
         ),
-        bk.DeepGPRegressor(RBF(), inference=bk.engines.Inducing(8, guide=AutoNormal), hidden=(1,)),
+        pytest.param(
+            bk.DeepGPRegressor(RBF(), inference=bk.engines.Inducing(8, guide=AutoNormal), hidden=(1,)),
+            marks=pytest.mark.slow,
+        ),
     ],
     ids=["sparse", "deep", "inducing"],
 )
@@ -161,7 +167,7 @@ def test_an_autoguide_takes_the_place_of_the_models_own(model, rng):
 )
 def test_a_wrong_setting_is_explained(engine, error, message, wave):
     with pytest.raises(error, match=message):
-        bk.GPRegressor(inference=engine).fit(*wave)
+        bk.GPRegressor(inference=engine, max_steps=2).fit(*wave)
 
 
 @pytest.mark.parametrize(
@@ -169,7 +175,9 @@ def test_a_wrong_setting_is_explained(engine, error, message, wave):
 )
 def test_a_weight_prior_is_on_each_kernels_share_of_the_targets_variance(prior, wave):
     X, y = wave[0], 1000 * wave[1]
-    model = bk.BayesianMKLRegressor([RBF().on(0), RBF().on(2)], prior=prior, random_state=0).fit(X, y)
+    model = bk.BayesianMKLRegressor(
+        [RBF().on(0), RBF().on(2)], prior=prior, max_steps=100, random_state=0
+    ).fit(X, y)
     np.testing.assert_allclose(model.kernel_weights_ / y.var(), 0.5, rtol=0.1)
     with pytest.raises(ValueError, match="needs positive values"):
         model.set_params(prior=dist.Normal(0.0, 1.0)).fit(X, y)

@@ -4,13 +4,21 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from conftest import small
+from conftest import MODELS, small, with_slow
 from scipy import stats
 from sklearn.base import is_classifier
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 import bayeskern as bk
 from bayeskern.kernels import RBF
+
+# One of each kind of process, and of each kind of target.
+QUICK = {"gp-exact", "gp-iterative", "gp-softmax", "mkl-sparse", "deep", "deep-inducing", "gp-binary"}
+
+
+@pytest.fixture(params=with_slow(MODELS, MODELS.keys() - QUICK))
+def model(request):
+    return small(request.param)
 
 
 def test_it_is_scikit_learns_posterior(wave):

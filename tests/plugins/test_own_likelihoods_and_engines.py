@@ -178,6 +178,7 @@ def test_an_engine_reaches_the_exact_gp_and_is_saved(wave, tmp_path):
     np.testing.assert_allclose(bk.load(tmp_path / "model").predict_interval(X), dense.predict_interval(X))
 
 
+@pytest.mark.slow
 def test_that_engine_passes_the_kit_and_fits_the_default_model(wave):
     bk.testing.check_engine(Dense())
     assert (

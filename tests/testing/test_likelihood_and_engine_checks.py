@@ -19,7 +19,7 @@ def test_every_likelihood_passes(name):
     check_likelihood(getattr(bk.likelihoods, name)())
 
 
-@pytest.mark.parametrize("name", with_slow(shipped("engines"), {"Auto", "Features", "Inducing", "NUTS"}))
+@pytest.mark.parametrize("name", with_slow(shipped("engines"), set(shipped("engines")) - {"Exact"}))
 def test_every_engine_passes(name):
     check_engine(bk.engines.NUTS(30, 30, max_tree_depth=4) if name == "NUTS" else getattr(bk.engines, name)())
 
