@@ -26,10 +26,8 @@ def test_a_new_plugin_installs_passes_its_tests_and_is_listed(tmp_path):
     installed = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path / "site"), *sys.path])}
     assert "5 passed" in run(sys.executable, "-m", "pytest", "bayeskern-my_idea", env=installed)
     listing = run(Path(sys.executable).with_name("bayeskern"), "plugins", env=installed)
-    assert (
-        "package bayeskern-my_idea 0.1.0\n  kernels: MyIdeaKernel\n  likelihoods: MyIdeaLikelihood\n  strategies: MyIdeaStrategy\n"
-        in listing
-    )
+    classes = "  kernels: MyIdeaKernel\n  likelihoods: MyIdeaLikelihood\n  strategies: MyIdeaStrategy\n"
+    assert "package bayeskern-my_idea 0.1.0\n" + classes in listing
     assert "package example-plugin 1.0\n  kernels: BandLimited\n" in listing
 
 
