@@ -84,6 +84,7 @@ def with_slow(cases, slow):
 
 # Each combines parts that the other models already exercise.
 COMBINATIONS = {"mkl-iterative", "mkl-features", "mkl-softmax", "deep-prior-fixed", "deep-inducing-softmax"}
+COMBINATIONS |= {"gp-features", "gp-binary", "deep-var-fixed", "deep-binary"}
 
 
 @pytest.fixture(params=with_slow(MODELS, COMBINATIONS))

@@ -110,7 +110,9 @@ class LargestTensor(TorchDispatchMode):
         return result
 
 
-@pytest.mark.parametrize("name", ["gp-features", "mkl-binary", "deep", "deep-inducing"])
+@pytest.mark.parametrize(
+    "name", ["gp-features", pytest.param("mkl-binary", marks=pytest.mark.slow), "deep", "deep-inducing"]
+)
 def test_a_large_map_is_neither_copied_nor_kept(name, rng, mapped, monkeypatch):
     monkeypatch.setattr("bayeskern.training.batches.SAMPLE_ROWS", 1000)  # a quick closing pass
     X = mapped(rng.standard_normal((12 * SAMPLE_ROWS, 16), dtype="f4"))

@@ -5,7 +5,7 @@ import pyro
 import pyro.distributions as dist
 import pytest
 import torch
-from conftest import small
+from conftest import small, with_slow
 from pyro.infer import Predictive, Trace_ELBO, TraceMeanField_ELBO
 from pyro.infer.autoguide import AutoMultivariateNormal, AutoNormal
 from scipy import stats
@@ -100,7 +100,7 @@ def test_nuts_keeps_to_its_limits(wave):
     ],
     ids=["optimizer", "mean-field", "particles"],
 )
-@pytest.mark.parametrize("engine", [Exact, Sparse])
+@pytest.mark.parametrize("engine", with_slow([Exact, Sparse], {Exact}))
 def test_another_optimiser_or_loss_finds_the_same_fit(engine, settings, wave):
     X, y = wave[0][:, :2], wave[1]
     ours, theirs = (
@@ -184,7 +184,11 @@ def test_a_weight_prior_is_on_each_kernels_share_of_the_targets_variance(prior, 
 
 
 @pytest.mark.parametrize(
-    "name", ["gp-exact", "gp-sparse", "mkl-exact", "mkl-binary", "deep", "deep-inducing"]
+    "name",
+    with_slow(
+        ["gp-exact", "gp-sparse", "mkl-exact", "mkl-binary", "deep", "deep-inducing"],
+        {"mkl-exact", "mkl-binary", "deep-inducing"},
+    ),
 )
 def test_particles_may_be_vectorised(name, wave):
     model, (X, y) = small(name), wave

@@ -13,7 +13,7 @@ import bayeskern as bk
 from bayeskern.kernels import RBF
 
 # One of each kind of process, and of each kind of target.
-QUICK = {"gp-exact", "gp-iterative", "gp-softmax", "mkl-sparse", "deep", "deep-inducing", "gp-binary"}
+QUICK = {"gp-exact", "gp-iterative", "gp-softmax", "mkl-sparse", "deep", "deep-inducing"}
 
 
 @pytest.fixture(params=with_slow(MODELS, MODELS.keys() - QUICK))

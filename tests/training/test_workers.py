@@ -149,6 +149,7 @@ def test_a_worker_that_dies_ends_the_job_with_an_error(tmp_path):
         assert (first.returncode, second.wait()) == (1, 7)
 
 
+@pytest.mark.slow
 def test_a_silent_worker_ends_the_job_with_an_error(tmp_path):
     with unsupervised("silent", tmp_path, BAYESKERN_WORKER_TIMEOUT="2") as (first, second):
         assert "silent for 2 s" in first.communicate(timeout=120)[1]
