@@ -80,11 +80,11 @@ def test_every_value_that_a_kernel_learns_is_listed(thing):
 def test_the_example_runs(thing, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert ">>> " in section(thing, "Examples")
-    session = types.ModuleType("example")  # a module, so that an example's classes can be pickled
-    monkeypatch.setitem(sys.modules, "example", session)
-    vars(session).update(bk=bk, np=np, pyro=pyro, torch=torch)
+    namespace = types.ModuleType("example")  # a module, so that an example's classes can be pickled
+    monkeypatch.setitem(sys.modules, "example", namespace)
+    vars(namespace).update(bk=bk, np=np, pyro=pyro, torch=torch)
     test = doctest.DocTestParser().get_doctest(thing.__doc__, {}, thing.__name__, None, 0)
-    test.globs = vars(session)
+    test.globs = vars(namespace)
     runner, report = doctest.DocTestRunner(verbose=False, optionflags=FLAGS), []
     assert not runner.run(test, out=report.append).failed, "".join(report)
 

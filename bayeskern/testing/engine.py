@@ -111,7 +111,6 @@ def _program(trial: Trial) -> None:
 def _known_noise(trial: Trial) -> None:
     if isinstance(trial.model, GPRegressor):
         is_noisy = np.arange(len(trial.y)) % 2 == 1
-        model = clone(trial.model).fit(
-            trial.X, trial.y + 100 * is_noisy, noise_variance=0.01 + 1e6 * is_noisy
-        )
+        y, variances = trial.y + 100 * is_noisy, 0.01 + 1e6 * is_noisy
+        model = Trial.of(trial.model, trial.X, y, noise_variance=variances).model
         require(model.score(trial.X, trial.y) > 0.7, "it ignores y.known. Use likelihood.noise(**y.known).")

@@ -23,11 +23,12 @@ class Trial(NamedTuple):
     y: np.ndarray
 
     @classmethod
-    def of(cls, model: Any, X: pd.DataFrame, y: np.ndarray) -> "Trial":
+    def of(cls, model: Any, X: pd.DataFrame, y: np.ndarray, **known: np.ndarray) -> "Trial":
         model = clone(model).set_params(device="cpu", random_state=0, verbose=False)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # a small budget is no fault
-            return cls(model.fit(X[:TRAINING_ROWS], y[:TRAINING_ROWS]), X, y)
+            of_rows = {name: values[:TRAINING_ROWS] for name, values in known.items()}
+            return cls(model.fit(X[:TRAINING_ROWS], y[:TRAINING_ROWS], **of_rows), X, y)
 
     @property
     def held_out(self) -> tuple[pd.DataFrame, np.ndarray]:
