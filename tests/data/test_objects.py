@@ -44,6 +44,7 @@ def target(frame):
     return frame.dose + frame.dna.str.count("A") / 2 + frame.graph.map(nx.number_of_edges) / 3
 
 
+@pytest.mark.slow
 def test_every_model_takes_objects_beside_numbers(model, frame):
     y = target(frame) if is_regressor(model) else target(frame) > target(frame).median()
     model.set_params(**{"kernel" if hasattr(model, "kernel") else "kernels": mixed(), "max_steps": 5})

@@ -64,7 +64,13 @@ def quadrature(prior):
 
 @pytest.mark.parametrize(
     ("prior", "inference"),
-    [*((prior, "exact") for prior in PRIORS), pytest.param("dirichlet", "sparse", marks=pytest.mark.slow)],
+    [
+        *(
+            pytest.param(prior, "exact", marks=[pytest.mark.slow] * (prior != "dirichlet"))
+            for prior in PRIORS
+        ),
+        pytest.param("dirichlet", "sparse", marks=pytest.mark.slow),
+    ],
 )
 def test_posterior_and_evidence_match_quadrature(prior, inference):
     weights, mass, log_evidence = quadrature(prior)

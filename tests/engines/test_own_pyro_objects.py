@@ -137,6 +137,7 @@ def test_the_steps_are_those_of_pyros_svi_with_the_given_optimiser(wave, monkeyp
     ],
     ids=["sparse", "deep", "inducing"],
 )
+@pytest.mark.slow
 def test_an_autoguide_takes_the_place_of_the_models_own(model, rng):
     X = rng.uniform(-2, 2, size=(200, 1))
     y = np.sin(X[:, 0]) + 0.2 * rng.normal(size=200)

@@ -50,6 +50,7 @@ def test_it_is_no_outer_kernel():
             action()
 
 
+@pytest.mark.slow
 def test_every_bayesian_model_learns_with_it_in_any_units(model, data):
     X, y = 1000 * data[0], data[1]
     name = "kernel" if "kernel" in model.get_params() else "kernels"

@@ -22,6 +22,7 @@ def test_conformance(name):
 
 
 @pytest.mark.parametrize("name", [name for name, task in CASES if task == "classification"])
+@pytest.mark.slow
 def test_three_classes_with_text_labels(name):
     iris = load_iris(as_frame=True)
     X, y = iris.data, iris.target_names[iris.target]
@@ -33,6 +34,7 @@ def test_three_classes_with_text_labels(name):
 
 
 @pytest.mark.parametrize(("name", "task"), CASES)
+@pytest.mark.slow
 def test_degenerate_tables_give_finite_predictions(name, task, rng):
     x = rng.normal(size=12)
     tables = [
@@ -49,6 +51,7 @@ def test_degenerate_tables_give_finite_predictions(name, task, rng):
 
 
 @pytest.mark.parametrize(("name", "task"), CASES)
+@pytest.mark.slow
 def test_a_gp_takes_the_learned_kernel_unless_it_is_signed(name, task, wave):
     X, y = wave[0][:40], wave[1][:40]
     model = ESTIMATORS[task](strategy=name).fit(X, y if task == "regression" else y > 0)

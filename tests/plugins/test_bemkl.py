@@ -21,6 +21,7 @@ MODELS = {
 
 @pytest.mark.parametrize("sparse", [False, True])
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.slow
 def test_no_sweep_lowers_the_elbo(name, sparse, wave):
     estimator, settings, target = MODELS[name]
     report = estimator(KERNELS, BEMKL(sparse), **settings).fit(wave[0], target(wave[1])).fit_report_

@@ -22,6 +22,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceW
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.slow
 def test_every_model_runs_the_same_in_any_units(name, wave):
     kernel, (X, y) = getattr(bk.kernels, name)(), wave
     X, y = np.c_[X, np.ones(len(X))][:30], y[:30]

@@ -140,6 +140,7 @@ bk.DeepGPRegressor(n_features=8, max_steps=200, checkpoint=sys.argv[1]).fit(X, n
 """
 
 
+@pytest.mark.slow
 def test_an_unseeded_fit_resumes_after_a_real_kill(checkpoint):
     assert subprocess.run([sys.executable, "-c", SCRIPT, checkpoint]).returncode == -9
     X, progress = np.linspace(0, 3, 50)[:, None], checkpoint.read_bytes()

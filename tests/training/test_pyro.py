@@ -113,6 +113,7 @@ def test_a_fit_leaves_the_callers_state_alone(model, data):
     assert not outer.trace.nodes
 
 
+@pytest.mark.slow
 def test_the_callers_state_does_not_reach_a_fit(model, data):
     plain = clone(model).fit(*data).log_density(*data)
     with poutine.scale(scale=7.0), torch.inference_mode():

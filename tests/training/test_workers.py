@@ -143,6 +143,7 @@ def test_an_error_in_one_process_fails_the_fit_in_all_and_leaves_them_usable(ran
     assert_same(ranks[0]["afterwards"], ranks[0]["sparse"])
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_ends_the_job_with_an_error(tmp_path):
     with unsupervised("dying", tmp_path) as (first, second):
         assert LOST in first.communicate(timeout=120)[1]
