@@ -73,7 +73,8 @@ class Prediction(TorchDistribution):
                 return self._sampled_covariance()
             means.append(moments[0])
             total = total + moments[1]
-        deviations = (torch.stack(means) - torch.stack(means).mean(0)).permute(1, 3, 2, 0)
+        by_draw = torch.stack(means)
+        deviations = (by_draw - by_draw.mean(0)).permute(1, 3, 2, 0)
         return self._with_own_variances((total + deviations @ deviations.mT) / len(means))
 
     def rsample(self, sample_shape: Any = ()) -> Tensor:
@@ -121,7 +122,7 @@ class Prediction(TorchDistribution):
             rows = self._of_latent(*self.posterior.marginals(x), {k: v[chunk] for k, v in self.known.items()})
             return function(rows, *(value[chunk].to(x.device) for value in values))
 
-        return [part.unflatten(0, (*self.batch_shape, -1)) for part in self.in_chunks(of_chunk)]
+        return [self._by_batch(part) for part in self.in_chunks(of_chunk)]
 
     def in_chunks(self, function: Callable[[Tensor, slice], list[Tensor]]) -> list[Tensor]:
         """`function` of some rows and their slice, in bounded memory. Its results are joined."""
@@ -148,10 +149,10 @@ class Prediction(TorchDistribution):
             if (own := np.flatnonzero(owners == draw)).size:
                 white = torch.from_numpy(normals[own]).to(f.device).unflatten(1, (-1, rows))
                 f[own] = (mean + torch.einsum("bcij,sbjc->sbic", root(covariance), white)).flatten(1, 2)
-        outcomes = f.new_empty(count, len(self.rows), self._columns)
+        by_draw, outcomes = torch.stack(means), f.new_empty(count, len(self.rows), self._columns)
         for likelihood, draws in posterior.likelihoods:
             if (own := np.flatnonzero((owners >= draws.start) & (owners < draws.stop))).size:
-                known = self._known_at(torch.stack(means)[owners[own]], self.known)
+                known = self._known_at(by_draw[owners[own]], self.known)
                 outcomes[own] = self._outcome(likelihood, f[own], generator, known)
         return without_nan(outcomes.transpose(0, 1)).transpose(0, 1).to(self.device)
 

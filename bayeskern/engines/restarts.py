@@ -4,13 +4,13 @@ import copy
 import math
 from collections.abc import Callable
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from bayeskern.data.table import float_copy, spread_positions
 from bayeskern.data.targets import Targets
 from bayeskern.engines.model import Model
+from bayeskern.engines.observed import torch_seeded_generator
 from bayeskern.parameters import Parameter
 from bayeskern.training.descent import restore, snapshot
 from bayeskern.training.elbo import ELBO
@@ -87,5 +87,5 @@ def _trial_loss(model: Model, x: Tensor, y: Targets) -> float:
 
 
 def _trial_rows(x: Tensor, y: Targets) -> tuple[Tensor, Targets]:
-    some = spread_positions(len(x), TRIAL_ROWS, np.random.default_rng(int(torch.randint(2**62, ()))))
+    some = spread_positions(len(x), TRIAL_ROWS, torch_seeded_generator())
     return float_copy(x[some]), y[some]

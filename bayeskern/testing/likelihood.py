@@ -44,24 +44,19 @@ def check_likelihood(likelihood: Likelihood) -> None:
         require(
             np.isfinite(trial.model.log_density(*trial.held_out)).all(), "a new row has no finite density."
         )
-        fitted, (means, variances) = (
-            trial.model.likelihood_,
-            trial.model._posterior.marginals(_rows(trial)[0]),
-        )
+        x, new_y = trial.model.to_tensors(*trial.held_out)
+        fitted = trial.model.likelihood_
+        means, variances = fitted._latent(*trial.model._posterior.marginals(x))
     for title, formula in (
         ("expectation", _expectation),
         ("prediction", _prediction),
         ("sampling", _sampling),
     ):
         with checking(name, title):
-            formula(fitted, _rows(trial)[1][:, None], *fitted._latent(means, variances))
+            formula(fitted, new_y[:, None], means, variances)
     for check in (coverage, repeatability, copying):
         with checking(name, check.__name__):
             check(trial)
-
-
-def _rows(trial: Trial) -> tuple[Tensor, Tensor]:
-    return trial.model.to_tensors(*trial.held_out)
 
 
 def _simulated(likelihood: Likelihood, signal: np.ndarray) -> np.ndarray:
