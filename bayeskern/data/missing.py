@@ -38,6 +38,9 @@ class MissingValues:
     def covers(self, other: "MissingValues") -> bool:
         return len(self.fillers) == len(other.fillers) and set(other.marked) <= set(self.marked)
 
+    def of_new_rows(self, table: Table) -> Table:
+        return self.filled(table)
+
     def filled(self, table: Table) -> Table:
         """A table without missing values or marks stays a view."""
         has_missing = _has_missing(table)

@@ -29,18 +29,21 @@ class Schema:
 
     @classmethod
     def of(
-        cls, estimator: Any, X: Any, takes_missing: bool = False, last: "Schema | None" = None
+        cls, estimator: Any, X: Any, missing_values: Any = None, last: "Schema | None" = None
     ) -> tuple["Schema", Table]:
-        """With the training table. In a warm start, the `last` fit's fillers stay if they are enough."""
+        """With the training table. `missing_values(table)` says what fills it, if the model takes them.
+
+        In a warm start, the `last` fit's fillers stay if they are enough.
+        """
         given, X = X, as_frame_or_array(X)
-        table = view_table(X, takes_missing)
+        table = view_table(X, missing_values is not None)
         validate_data(estimator, X, skip_check_array=True)
         columns = tuple(replace(c, refusal=c.refusal or false_categories(c)) for c in table.columns)
         for column in columns:
             warn_of_respellings(column, column)
         table, missing = Table(table.values, columns), None
-        if takes_missing:
-            missing = MissingValues.of(table)
+        if missing_values is not None:
+            missing = missing_values(table)
             missing = last.missing if last and last.missing and last.missing.covers(missing) else missing
             table = missing.filled(table)
         return cls(table.described, _labels(given, X), missing), table
@@ -76,7 +79,7 @@ class Schema:
                     f"Column {old.name!r} held {old.content} at the fit, but holds {now} now. Convert it."
                 )
             warn_of_respellings(old, new)
-        return table if self.missing is None else self.missing.filled(table)
+        return table if self.missing is None else self.missing.of_new_rows(table)
 
     def read_tensor(self, X: Tensor) -> Tensor:
         """Rows (..., n, d) of numbers and codes, with their gradient."""
@@ -88,7 +91,7 @@ class Schema:
             )
         rows, missing = X.flatten(0, -2), self.missing if X.shape[-1] == len(self.given) else None
         table = Table(rows, view_table(rows, missing is not None).columns)
-        return (table if missing is None else missing.filled(table)).values.unflatten(0, X.shape[:-1])
+        return (table if missing is None else missing.of_new_rows(table)).values.unflatten(0, X.shape[:-1])
 
 
 def _labels(given: Any, X: Any) -> list[str] | None:

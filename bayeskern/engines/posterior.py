@@ -9,21 +9,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bayeskern.binding import bind, shallow_copy, without_caches
+from bayeskern.binding import shallow_copy, without_caches
 from bayeskern.data.table import Column
 from bayeskern.data.targets import Targets
 from bayeskern.engines.calibration import Calibration
+from bayeskern.engines.draws import bound_draws
 from bayeskern.engines.model import Model
 from bayeskern.engines.process import Process
 from bayeskern.kernels.encoded import including
 from bayeskern.kernels.reading import device_of
 from bayeskern.likelihoods.base import Likelihood, Moments
 from bayeskern.parameters import Parameter
-
-# Each draw holds matrices. The larger the table, the less the draws differ, and the fewer are needed.
-WEIGHT_BUDGET, FEWEST_DRAWS = 2**25, 8  # values in all, which take about 400 MB
-HIERARCHY_BUDGET, MOST_PAIRS = 2**22, 8  # where each draw evaluates the kernels afresh
-LATENT_FACTOR = 4
 
 
 class Posterior:
@@ -43,7 +39,7 @@ class Posterior:
     @torch.no_grad()
     def parts(self) -> list[tuple[Model, Process]]:
         """Large, and so rebuilt from the model instead of being saved."""
-        draws = [shallow_copy(model) for model in _bound_draws(self.model, len(self.x))]
+        draws = [shallow_copy(model) for model in bound_draws(self.model, len(self.x))]
         for number, model in enumerate(draws):
             model.draw = model.draw._replace(number=number, out_of=len(draws))
         return self.model._processes(draws, self.x, self.y)
@@ -109,21 +105,6 @@ class Posterior:
 
     def __getstate__(self) -> dict[str, Any]:
         return without_caches(self)
-
-
-def _bound_draws(model: Model, rows: int) -> list[Model]:
-    outputs, size = model.likelihood._outputs, model.size(rows)
-    count = min(max(WEIGHT_BUDGET // ((1 + outputs) * size**2), FEWEST_DRAWS), model.most_draws)
-    if model.samples:
-        # A sample of f's own values has no variance left, so the mean needs more of them.
-        return model._at_samples(count * (LATENT_FACTOR if model._has_sites or model.is_deep else 1))
-    if model.weight_posterior is None:
-        return [model]
-    if (hierarchy := model.hierarchy) is None:
-        return [model.at_weights(weights) for weights in model.weight_draws(count)]
-    count = 2 * min(max(HIERARCHY_BUDGET // (outputs * size**2), 1), MOST_PAIRS)
-    models = [bind(model, bindings) for bindings in hierarchy.draws(model.kernel, count)]
-    return [each.at_weights(each.weight_draws(count)[number]) for number, each in enumerate(models)]
 
 
 def _joined(parts: Sequence[Tensor]) -> Tensor:

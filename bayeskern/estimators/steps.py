@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from bayeskern import checks
+from bayeskern.data.missing import MissingValues
 from bayeskern.data.schema import Schema
 from bayeskern.data.table import SAMPLE_ROWS, Table, float_copy, moved, thinned
 from bayeskern.data.targets import Targets
@@ -71,7 +72,7 @@ def running(estimator: Any, seed: int) -> Iterator[Run]:
 def read(estimator: Any, family: Family, X: Any, y: Any, known: dict[str, Any]) -> Data:
     """Step 1. A classifier learns its `classes_` here."""
     last = estimator._schema if warm_start.is_asked_for(estimator) else None
-    schema, table = Schema.of(estimator, X, family.takes_missing, last)
+    schema, table = Schema.of(estimator, X, MissingValues.of if family.takes_missing else None, last)
     device = settings.device(estimator.device)
     return Data(schema, table, estimator._training_targets(y, len(table.values), **known).to(device), device)
 
