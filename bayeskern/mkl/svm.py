@@ -108,6 +108,7 @@ class SVM(Machine):
         if abs(y.sum()) == len(y):  # a fold that misses a rare class
             return c, y[0], 1.0, True
         options = {"kernel": "precomputed", "max_iter": MAX_ITERATIONS, "tol": self.tolerance}
+        options["random_state"] = 0  # it has no effect, but None would draw from NumPy's global generator
         if nu is None:
             svm = SVC(C=self.C if self.loss == "hinge" else HARD, **options).fit(gram, y, weights)
         else:

@@ -212,3 +212,10 @@ def test_no_gap_is_claimed_when_libsvm_stops_early(wave, monkeypatch):
     with pytest.warns(UserWarning, match="lower C"):
         model = bk.MKLClassifier(C=10).fit(wave[0], wave[1] > 0)
     assert model.fit_report_.duality_gap is None
+
+
+@pytest.mark.parametrize("nu", [None, 0.3])
+def test_a_classifier_leaves_the_global_generator_alone(nu, wave):
+    before = np.random.get_state()
+    bk.MKLClassifier(["RBF", "Linear"], nu=nu).fit(wave[0], wave[1] > 0)
+    np.testing.assert_equal(np.random.get_state(), before)
