@@ -5,6 +5,9 @@ skips ahead, so every later draw and decision is the one that an unbroken fit wo
 """
 
 import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +22,7 @@ class Checkpoint:
     def __init__(self, path: Path | None = None, seed: int = 0) -> None:
         self.path, self._position, self._due = path, 0, time.monotonic() + LEAST_PAUSE
         self.skipped = 0.0  # the seconds that the replayed work took at first; they count towards `max_time`
+        self._has_warned = False
         self._content: dict[str, Any] = {"seed": seed, "entries": []}
         if path is not None and not path.parent.is_dir():
             raise ValueError(f"checkpoint={str(path)!r} is in a folder that does not exist. Create it.")
@@ -61,10 +65,26 @@ class Checkpoint:
 
     def finish(self) -> None:
         if self.path is not None:
-            self.path.unlink(missing_ok=True)
+            with self._warning_of_failure("deleted", "Delete it yourself, or the next fit resumes from it."):
+                self.path.unlink(missing_ok=True)
 
     def _write(self) -> None:
         if self.path is not None:
             now = time.monotonic()
-            saving.dump(self._content, self.path)
+            cure = "The fit goes on, and will try again. Make room there, or give checkpoint another path."
+            with self._warning_of_failure("written", cure):
+                saving.dump(self._content, self.path)
             self._due = time.monotonic() + max(LEAST_PAUSE, PAUSE_RATIO * (time.monotonic() - now))
+
+    @contextmanager
+    def _warning_of_failure(self, action: str, cure: str) -> Iterator[None]:
+        """A checkpoint is there to protect a fit, so a full disk must not end one."""
+        try:
+            yield
+        except OSError as error:
+            if not self._has_warned:
+                cause = error.strerror or error
+                warnings.warn(
+                    f"The checkpoint {self.path} could not be {action}: {cause}. {cure}", stacklevel=1
+                )
+            self._has_warned = True

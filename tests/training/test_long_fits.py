@@ -201,3 +201,19 @@ def test_a_loss_that_is_not_finite_is_undone_and_reported(name, at, wave):
     assert "rollbacks 1" in str(model.fit_report_)
     assert np.isfinite(model.fit_report_.losses).all()
     assert model.score(*wave) > 0.6
+
+
+def test_a_checkpoint_that_cannot_be_written_warns_once_and_the_fit_goes_on(wave, checkpoint, monkeypatch):
+    attempts = []
+
+    def full_disk(descriptor):
+        attempts.append(descriptor)
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", full_disk)
+    with pytest.warns(UserWarning, match="could not be written: No space left") as caught:
+        model = bk.GPRegressor(max_steps=5, checkpoint=checkpoint).fit(*wave)
+    assert len(caught) == 1 < len(attempts)
+    np.testing.assert_array_equal(
+        model.predict(wave[0]), bk.GPRegressor(max_steps=5).fit(*wave).predict(wave[0])
+    )
