@@ -13,11 +13,14 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern import saving
+from bayeskern import registry, saving
 from bayeskern.data.schema import Schema
 from bayeskern.estimators import settings
 from bayeskern.estimators.fingerprint import restore_fingerprints, without_fingerprints
 from bayeskern.kernels.reading import device_of
+
+REQUESTS = "metadata_requests"  # what `set_fit_request` and its like have set, as a file or pickle holds it
+CONFIGURATION = (REQUESTS, "_sklearn_output_config")  # what a clone keeps besides the arguments
 
 
 class Estimator(BaseEstimator):
@@ -59,20 +62,35 @@ class Estimator(BaseEstimator):
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fitted model to one file, which `bayeskern.load` opens in this or any later version."""
         check_is_fitted(self)
-        saving.dump(without_fingerprints(self), path)
+        twin = without_fingerprints(self)
+        twin.__dict__ = _with_plain_requests(vars(twin))
+        saving.dump(twin, path)
 
     def __sklearn_clone__(self) -> Self:
         # One copy of all the arguments keeps shared parameters shared.
-        return type(self)(**copy.deepcopy(self.get_params(deep=False)))
+        twin = type(self)(**copy.deepcopy(self.get_params(deep=False)))
+        state = _with_plain_requests(vars(self))
+        vars(twin).update(copy.deepcopy({name: state[name] for name in CONFIGURATION if name in state}))
+        twin._restore_requests()
+        return twin
+
+    def _restore_requests(self) -> None:
+        if (plain := vars(self).pop(REQUESTS, None)) is not None:
+            self._metadata_request = self._get_metadata_request()
+            for method, requests in plain.items():
+                getattr(self._metadata_request, method).requests.update(requests)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "kernel_" in vars(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A plain pickle of GPU tensors could not be opened without that GPU."""
-        state = super().__getstate__()
-        if "kernel_" not in state or (device := device_of(state["kernel_"])).type != "cuda":
+        state = _with_plain_requests(super().__getstate__())
+        if "kernel_" not in state:
+            # It may be on its way to a worker, where a search can give it any registered name.
+            return state | ({"_registered": classes} if (classes := registry.packed()) else {})
+        if (device := device_of(state["kernel_"])).type != "cuda":
             return state
+        # A plain pickle of GPU tensors could not be opened without that GPU.
         torch.save(state, packed := io.BytesIO())
         return {"_packed": packed.getvalue(), "_gpu": device.index}
 
@@ -80,7 +98,9 @@ class Estimator(BaseEstimator):
         if "_packed" in state:
             where = None if state["_gpu"] < torch.cuda.device_count() else "cpu"
             state = torch.load(io.BytesIO(state["_packed"]), where, weights_only=False)
+        registry.receive(state.pop("_registered", {}))
         super().__setstate__(state)
+        self._restore_requests()
 
     # Copies need no packing.
     def __copy__(self) -> Self:
@@ -92,6 +112,14 @@ class Estimator(BaseEstimator):
         twin = memo[id(self)] = object.__new__(type(self))
         twin.__dict__.update(copy.deepcopy(vars(self), memo))
         return twin
+
+
+def _with_plain_requests(state: dict[str, Any]) -> dict[str, Any]:
+    """A copy with metadata requests as dicts, since scikit-learn's object refers back to its owner."""
+    state = dict(state)
+    if (requests := state.pop("_metadata_request", None)) is not None:
+        state[REQUESTS] = requests._serialize()
+    return state
 
 
 def load(path: str | PathLike[str], modules: Any = None) -> Any:
@@ -112,4 +140,5 @@ def load(path: str | PathLike[str], modules: Any = None) -> Any:
         )
     with saving.file.making_sense():
         restore_fingerprints(estimator)
+        estimator._restore_requests()
     return estimator

@@ -2,10 +2,20 @@
 
 from typing import Any, TypeVar
 
-from bayeskern.registry.catalogue import Catalogue, Provider
+from bayeskern.registry.catalogue import Catalogue, Packed, Provider
 from bayeskern.registry.hookspecs import hookimpl
 
-__all__ = ["attribute", "available", "hookimpl", "lookup", "names", "providers", "register"]
+__all__ = [
+    "attribute",
+    "available",
+    "hookimpl",
+    "lookup",
+    "names",
+    "packed",
+    "providers",
+    "receive",
+    "register",
+]
 
 PluginT = TypeVar("PluginT")
 _catalogue = Catalogue()
@@ -41,6 +51,14 @@ def names(kind: str, others: list[str]) -> list[str]:
 
 def providers() -> list[Provider]:
     return _catalogue.providers()
+
+
+def packed() -> Packed:
+    return _catalogue.packed()
+
+
+def receive(classes: Packed) -> None:
+    _catalogue.receive(classes)
 
 
 def lookup(kind: str, name: str) -> Any:

@@ -2,15 +2,18 @@
 
 import difflib
 import inspect
+import pickle
 import re
 import threading
 import warnings
 from collections import deque
+from contextlib import suppress
 from importlib.metadata import EntryPoint, distribution, entry_points
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import pluggy
+from joblib import wrap_non_picklable_objects
 
 from bayeskern.registry import hookspecs
 
@@ -31,6 +34,8 @@ KINDS = {
     "hyperkernels": Kind("hyperkernel", "bayeskern_hyperkernels", "forward", "Harmonic"),
 }
 BUILT_IN = [EntryPoint("bayeskern", "bayeskern.builtin", "bayeskern")]
+
+Packed = dict[tuple[str, str], bytes]  # pickled classes, by kind and name
 
 
 class Entry(NamedTuple):
@@ -56,6 +61,8 @@ class Catalogue:
         self._entries: dict[str, dict[str, Entry]] = {kind: {} for kind in KINDS}
         self._providers: list[Provider] = []
         self._unloaded: deque[EntryPoint] | None = None
+        self._by_hand: set[tuple[str, str]] = set()  # those that no entry point would give another process
+        self._received: Packed = {}
         self._lock = threading.RLock()  # re-entrant, as a plugin may look names up while it is imported
 
     def available(self, kind: str) -> list[str]:
@@ -70,15 +77,10 @@ class Catalogue:
 
     def lookup(self, kind: str, name: str, error: type[Exception] = ValueError) -> Any:
         names = self.available(kind)
-        if KINDS[kind].is_lenient and error is ValueError and name not in names:
-            entries = self._entries[kind].items()
-            aliases = {
-                _letters(alias): known
-                for known, entry in entries
-                for alias in getattr(entry.cls, "aliases", ())
-            }
-            name = (aliases | {_letters(known): known for known in names}).get(_letters(name), name)
-        if name not in names:
+        is_lenient = KINDS[kind].is_lenient and error is ValueError
+        own = {known: entry.cls for known, entry in self._entries[kind].copy().items()}
+        cls = _match(name, own, is_lenient) or _match(name, self._unpacked(kind), is_lenient)
+        if cls is None:
             spellings = {known.lower(): known for known in names}
             close = difflib.get_close_matches(name.lower(), spellings, n=1)
             hint = f" Did you mean {spellings[close[0]]!r}?" if close else ""
@@ -86,7 +88,7 @@ class Catalogue:
                 f"Unknown {KINDS[kind].noun} {name!r}.{hint} Registered: {', '.join(names) or 'none'}. "
                 "Install the plugin that provides it, or call bayeskern.register."
             )
-        return self._entries[kind][name].cls
+        return cls
 
     def register(self, plugin: Any) -> None:
         self._load()
@@ -100,6 +102,30 @@ class Catalogue:
                 raise ValueError(" ".join(clashes) + " Rename the class.")
             for (kind, name), entry in provided.items():
                 self._entries[kind][name] = entry
+            self._by_hand.update(provided)
+
+    def packed(self) -> Packed:
+        """The classes registered by hand, for another process. A script's own go with their code."""
+        with self._lock:
+            packed = dict(self._received)
+            classes = {(kind, name): self._entries[kind][name].cls for kind, name in sorted(self._by_hand)}
+        for key, cls in classes.items():
+            with suppress(Exception):  # it matters only if it is asked for, and then `lookup` says so
+                packed[key] = pickle.dumps(wrap_non_picklable_objects([cls], keep_wrapper=False))
+        return packed
+
+    def receive(self, packed: Packed) -> None:
+        """They stay packed until a name is missing here, so a class that nobody asks for does no harm."""
+        with self._lock:
+            self._received = self._received | {k: v for k, v in packed.items() if k not in self._by_hand}
+
+    def _unpacked(self, kind: str) -> dict[str, type]:
+        classes = {}
+        for (its_kind, name), content in self._received.items():
+            if its_kind == kind and name not in self._entries[kind]:
+                with suppress(Exception):  # its module may be missing here
+                    [classes[name]] = pickle.loads(content)
+        return classes
 
     def _load(self) -> None:
         with self._lock:
@@ -166,6 +192,13 @@ def _plugin_for(cls: type) -> SimpleNamespace:
             "bk.Kernel, bk.Likelihood, bk.Engine, bk.Strategy or bk.Hyperkernel."
         )
     return SimpleNamespace(**{kind.hook: hookspecs.hookimpl(lambda: [cls])})
+
+
+def _match(name: str, classes: dict[str, type], is_lenient: bool) -> type | None:
+    if name in classes or not is_lenient:
+        return classes.get(name)
+    aliases = {_letters(alias): cls for cls in classes.values() for alias in getattr(cls, "aliases", ())}
+    return (aliases | {_letters(known): cls for known, cls in classes.items()}).get(_letters(name))
 
 
 def _letters(name: str) -> str:

@@ -3,18 +3,23 @@
 import hashlib
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+import torch
 from torch import Tensor
 
 FORMAT = 2
 KEY = "bayeskern"
 BLANK = "0" * 64  # stands in for the checksum while that is worked out
+MAX_HEADER = 100_000_000  # bytes; safetensors reads no longer one
+TENSOR_ENTRY = 200  # bytes that the header allows for each tensor's name, shape and place
+NODES = "nodes"  # the tensor that holds them as text, if the header cannot
 
 
 def write(
@@ -22,12 +27,13 @@ def write(
 ) -> None:
     """Whatever happens, `path` holds either its old content or all of the new."""
     path = Path(path).expanduser().resolve()
-    description = json.dumps({"format": version, "sha256": BLANK, "nodes": nodes}, separators=(",", ":"))
-    content = safetensors.torch.save(tensors, {KEY: description})
+    content = _serialised(nodes, tensors, version)
     content = content.replace(BLANK.encode(), hashlib.sha256(content).hexdigest().encode(), 1)
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("xb") as stream:
+            with suppress(FileNotFoundError, PermissionError):  # a new file, or a disk without modes
+                shutil.copymode(path, draft)
             stream.write(content)
             stream.flush()
             os.fsync(stream.fileno())
@@ -36,6 +42,25 @@ def write(
         raise OSError(error.errno, error.strerror or str(error), str(path)) from None
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _serialised(nodes: list[Any], tensors: dict[str, Tensor], version: int) -> bytes:
+    """With a blank checksum."""
+    if (room := MAX_HEADER - TENSOR_ENTRY * len(tensors)) < 0:
+        raise ValueError(
+            f"The model holds {len(tensors):,} separate arrays, and a file lists at most "
+            f"{MAX_HEADER // TENSOR_ENTRY:,}. Use pickle."
+        )
+    outline = {"format": version, "sha256": BLANK}
+    description = _json(outline | {"nodes": nodes})
+    if len(_json(description)) > room:  # the header escapes it once more
+        text = torch.frombuffer(bytearray(_json(nodes).encode()), dtype=torch.uint8)
+        description, tensors = _json(outline), tensors | {NODES: text}
+    return safetensors.torch.save(tensors, {KEY: description})
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"))
 
 
 def read(path: str | os.PathLike[str]) -> tuple[list[Any], dict[str, Tensor], int]:
@@ -58,8 +83,11 @@ def read(path: str | os.PathLike[str]) -> tuple[list[Any], dict[str, Tensor], in
     if hashlib.sha256(content.replace(checksum, BLANK.encode(), 1)).hexdigest().encode() != checksum:
         raise ValueError(f"{path} is damaged (cut short or altered): its checksum fails. Use another copy.")
     try:
-        return description["nodes"], safetensors.torch.load(content), version
-    except (safetensors.SafetensorError, KeyError) as error:
+        tensors = safetensors.torch.load(content)
+        if "nodes" not in description:
+            description["nodes"] = json.loads(tensors.pop(NODES).numpy().tobytes())
+        return description["nodes"], tensors, version
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RecursionError) as error:
         raise ValueError(f"{path} is damaged: {error}. Use another copy.") from None
 
 
