@@ -16,6 +16,7 @@ from bayeskern import (
     testing,
 )
 from bayeskern.comparison import Comparison, compare
+from bayeskern.diagnosis import Diagnosis, PoorFitWarning
 from bayeskern.engines import Engine
 from bayeskern.estimators.base import load
 from bayeskern.estimators.bayesian_mkl import BayesianMKLClassifier, BayesianMKLRegressor
@@ -41,6 +42,7 @@ __all__ = [
     "Comparison",
     "DeepGPClassifier",
     "DeepGPRegressor",
+    "Diagnosis",
     "Engine",
     "GPClassifier",
     "GPRegressor",
@@ -53,6 +55,7 @@ __all__ = [
     "MKLClassifier",
     "MKLRegressor",
     "Parameter",
+    "PoorFitWarning",
     "Problem",
     "RVMClassifier",
     "RVMRegressor",

@@ -44,6 +44,8 @@ class Likelihood(Configurable):
         Whether E[y | f] is f, and whether `expected_log_prob` falls as any variance rises. Each saves work.
     slack : float
         A factor on the tolerance of a stochastic fit.
+    cures : dict of str
+        Its own advice on a sign of a poor fit, by the sign's name, such as `"overdispersed"`.
 
     Examples
     --------
@@ -55,6 +57,7 @@ class Likelihood(Configurable):
 
     tasks: ClassVar[tuple[str, ...]] = ("regression",)
     aliases: ClassVar[tuple[str, ...]] = ()
+    cures: ClassVar[dict[str, str]] = {}
     n_latent, n_classes = 1, 0
     is_linear = is_log_concave = False
     slack = 1.0

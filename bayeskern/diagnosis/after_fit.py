@@ -1,0 +1,68 @@
+"""The cheap part of a diagnosis, which ends every fit."""
+
+import warnings
+from contextlib import suppress
+
+import torch
+from torch import Tensor
+
+from bayeskern.data.targets import Targets
+from bayeskern.diagnosis import baselines
+from bayeskern.diagnosis.examination import Examination, without_refits
+from bayeskern.diagnosis.fit import Fit
+from bayeskern.diagnosis.rows import KeptRows
+from bayeskern.diagnosis.signs import AFTER_EVERY_FIT, Sign, collected
+from bayeskern.training.run import Run
+from bayeskern.workers import team
+
+DRAWS, MOST_FACTORISED_ROWS = 4, 2048
+# The check costs a few steps. A fit that the user stops sooner than this is a trial, or has no time for it.
+FEWEST_STEPS = 100
+OVERTIME = 1.1  # of `max_time`, after which it does not begin
+TOLERATED: tuple[type[Exception], ...] = (
+    Exception,
+)  # a plugin may fail in any way, and the model still be sound
+
+
+class PoorFitWarning(UserWarning):
+    """A fit has shown a sign of predicting poorly. The message names its cure, and `diagnose()` tells more.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="ignore", category=bk.PoorFitWarning):
+    ...     model = bk.GPRegressor("Linear").fit(X := np.linspace(-3, 3, 40)[:, None], X[:, 0] ** 2)
+    >>> model.fit_report_.signs
+    ('loses_to_baseline',)
+    """
+
+    def __init__(self, *message: object) -> None:
+        super().__init__(*message)
+
+
+@torch.no_grad()
+def self_check(fit: Fit, x: Tensor, y: Targets, run: Run) -> tuple[KeptRows | None, list[Sign]]:
+    """The rows that `diagnose` needs if the model keeps none, and the signs to warn of. It fills in the report."""
+    rows, signs, method = run.complete(KeptRows.of, x, y, fit.likelihood._outputs), [], None
+    if _is_wanted(fit, rows, run):
+        with run.interruptible(), suppress(*TOLERATED):
+            rows = rows._replace(losses=baselines.left_out(fit, x, y.values, rows.positions))
+            how, outcomes = without_refits(fit, rows, DRAWS, MOST_FACTORISED_ROWS, with_density=False)
+            examination = Examination(fit, how, rows.x, outcomes, rows.losses, rows.total)
+            signs, method = collected(examination, (test(examination) for test in AFTER_EVERY_FIT)), how
+    signs, method = team().agreed((signs, method))  # where warnings are errors, all the processes must fail
+    fit.report.update(signs=tuple(sign.name for sign in signs), checked_by=method)
+    news = [sign for sign in signs if not (sign.is_unfinished and fit.is_cut_short)]
+    return None if fit.keeps_rows else rows, news
+
+
+def warn_of(signs: list[Sign]) -> None:
+    """At the user's call of `fit`, before the estimator changes: as an error, this is a failed fit."""
+    if signs:
+        message = " ".join(map(str, signs))
+        warnings.warn(f"{message} See diagnose() for more.", PoorFitWarning, stacklevel=4)
+
+
+def _is_wanted(fit: Fit, rows: KeptRows, run: Run) -> bool:
+    is_trial = not run.max_steps or (fit.is_cut_short and run.steps < FEWEST_STEPS)
+    return rows.total > 1 and not (is_trial or run.is_interrupted or run.seconds > OVERTIME * run.max_time)

@@ -1,0 +1,61 @@
+"""What to do about each sign. The likeliest cause depends on how the model was fitted."""
+
+from bayeskern.diagnosis.examination import HELD_OUT, Examination
+from bayeskern.engines.sparse import SparseGP
+
+DEFAULT_MODEL = "the default model, BayesianMKLRegressor() or BayesianMKLClassifier()"
+LEAVE_OUT = "Leave out any values that you gave to the kernel or the noise"
+UNFINISHED = "The fit was cut short: raise max_steps or max_time."
+NOISE_AT_FLOOR = (
+    f"{LEAVE_OUT}, use a smoother kernel, or state the noise with noise_variance=bayeskern.fixed(...)."
+)
+TOO_MANY_PARAMETERS = (
+    "Leave those values out, so that they get a prior; or give one lengthscale for all the columns; or use "
+    f"{DEFAULT_MODEL}."
+)
+OVERDISPERSED = "Use a likelihood with a dispersion of its own, or Gaussian noise on a transformed target."
+OUTLIERS = "Correct those rows, or use likelihood='student_t'."
+PATTERNS = {
+    "column": "Let the kernel read that column with a lengthscale of its own, or add a kernel .on() it.",
+    "neighbours": "The kernel misses local detail: leave out a given lengthscale, or add a Matern kernel.",
+    "row order": "Rows that are close in the table share something. Add their time or group as a column.",
+    "spread": "Transform y, as by its logarithm; or give fit each row's noise_variance; or use the default "
+    "model, BayesianMKLRegressor(), whose noise follows the prediction.",
+}
+
+
+def of_loss(examination: Examination, baseline: str) -> str:
+    if examination.fit.is_cut_short:
+        return UNFINISHED
+    if baseline == "neighbours" and (blur := _of_blur(examination)):
+        return blur
+    term = {"linear": "add Linear() to the kernel, ", "neighbours": "add a Matern kernel, "}.get(baseline, "")
+    return f"{LEAVE_OUT}, look for wild values in the table, {term}or try {DEFAULT_MODEL}."
+
+
+def of_narrow_intervals(examination: Examination) -> str:
+    if examination.fit.is_cut_short:
+        return UNFINISHED
+    if examination.method == HELD_OUT:
+        return f"If these rows are unlike the training rows, fit on rows like them. Otherwise: {LEAVE_OUT.lower()}."
+    if examination.fit.posterior.y.known:
+        return "The rows' known variances are too small. Give the constructor a noise_variance too, to learn the rest."
+    return f"{LEAVE_OUT}, or try {DEFAULT_MODEL}."
+
+
+def of_pattern(examination: Examination, kind: str) -> str:
+    return (kind in ("column", "neighbours") and _of_blur(examination)) or PATTERNS[kind]
+
+
+def _of_blur(examination: Examination) -> str:
+    """If the model sums up the table in fewer values than it has rows."""
+    program = examination.fit.program
+    if program.is_deep:
+        return f"Raise n_features or n_inducing, or try {DEFAULT_MODEL}."
+    if not isinstance(program, SparseGP) or program.basis.size >= examination.total:
+        return ""
+    setting = "n_features" if examination.fit.report.inference == "features" else "n_inducing"
+    return (
+        f"A basis of {program.basis.size:,} blurs the detail of {examination.total:,} rows. Raise {setting}; or, "
+        "with Gaussian noise, use inference='exact' or 'iterative'."
+    )

@@ -1,0 +1,194 @@
+"""The signs of a poor fit. To add one, write a function of an `Examination` and list it at the end.
+
+A sign must be significant, so that sound fits seldom show it, and large enough to matter.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import bdtr, bdtrc, chdtrc, ndtr, stdtr
+
+from bayeskern.diagnosis import cures
+from bayeskern.diagnosis.examination import TRAINING, Examination
+from bayeskern.diagnosis.structure import Pattern
+
+SIGNIFICANCE = 0.002
+WORSE = 1.1  # the ratio of errors from which a loss to a baseline matters
+NEGLIGIBLE = 1e-3  # of a target's variance
+LEVEL, LEAST_COVERAGE = 0.95, 0.88
+MOST_DISPERSION = 1.5
+MORE_MISTAKES, OVERCONFIDENCE = 1.5, 0.05  # than a classifier expects: a factor, and a share of the rows
+NOISY = 0.01  # of a target's variance
+FAR_TAIL, MOST_IN_FAR_TAIL = 1e-3, 0.005
+LEAST_SHARE = 0.05  # of the residuals' variance
+
+BASELINES = {"constant": "a constant", "linear": "a linear model", "neighbours": "nearest neighbours"}
+PATTERNS = {
+    "column": ("residuals_follow_column", "Column {name!r} explains {share:.0%} of the residuals."),
+    "neighbours": ("residuals_follow_neighbours", "A row's neighbours explain {share:.0%} of its residual."),
+    "row order": ("residuals_follow_order", "The row before explains {share:.0%} of a row's residual."),
+    "spread": ("uneven_spread", "The prediction explains {share:.0%} of the size of the residuals."),
+}
+
+
+class Sign(NamedTuple):
+    """One that `is_unfinished` is only to be expected of a fit that was cut short."""
+
+    name: str
+    finding: str
+    cure: str
+    is_unfinished: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.finding} {self.cure}"
+
+
+def loses_to_baseline(examination: Examination) -> Sign | None:
+    """On both kinds of error, so that a few outliers cannot decide it, and significantly on either."""
+    own, found = examination.losses, []
+    squared, absolute = own.mean(1)
+    for name, other in examination.baselines.items():
+        its_squared, its_absolute = other.mean(1)
+        matters = (squared > WORSE**2 * its_squared + NEGLIGIBLE * examination.variances) & (
+            absolute > WORSE * its_absolute
+        )
+        for column in np.flatnonzero(matters & (examination.variances > 0)):
+            if min(map(_chance_of_no_excess, (own - other)[..., column])) < SIGNIFICANCE / len(squared):
+                found.append((its_squared[column] / squared[column], name, column))
+    if not found:
+        return None
+    _, name, column = min(found)
+    other = examination.baselines[name]
+    if examination.classifies:
+        score = f"error rate is {absolute[0]:.1%}, against {other[1].mean():.1%}"
+    else:
+        rmse, its_rmse = np.sqrt([squared[column], other[0, :, column].mean()])
+        score = f"RMSE{_of(examination, column)} is {rmse:.3g}, against {its_rmse:.3g}"
+    finding = f"The model predicts worse than {BASELINES[name]}: its {examination.method} {score}."
+    return Sign("loses_to_baseline", finding, cures.of_loss(examination, name), is_unfinished=True)
+
+
+def miscalibrated(examination: Examination) -> Sign | None:
+    """Whether it is surer than it should be, in the terms that suit the targets."""
+    if not examination.outcomes.has_spread:
+        return None
+    if examination.classifies:
+        return _overconfident(examination)
+    return _overdispersed(examination) or _narrow_intervals(examination)
+
+
+def noise_at_floor(examination: Examination) -> Sign | None:
+    """Targets count as noisy if a baseline, which smooths them, does better than passing through them."""
+    if not examination.fit.report.get("noise_floor"):
+        return None
+    squared = examination.losses[0].mean(0)
+    least = np.min([other[0].mean(0) for other in examination.baselines.values()], 0)
+    if not ((squared > WORSE * least) & (least > NOISY * examination.variances)).any():
+        return None
+    finding = "The noise has fallen to its floor, so the model passes through targets that seem to be noisy."
+    return Sign("noise_at_floor", finding, cures.NOISE_AT_FLOOR)
+
+
+def too_many_parameters(examination: Examination) -> Sign | None:
+    """No score on the training rows can show this, since the parameters have seen them all."""
+    fit, rows = examination.fit, examination.total
+    if not rows or not fit.has_too_many_estimates(rows):
+        return None
+    finding = (
+        f"{fit.point_estimates:,} of the kernel's values were fitted to {rows:,} rows without a prior, so they "
+        "may follow the noise, and the model is likely to be surer than it should be."
+    )
+    return Sign("too_many_parameters", finding, cures.TOO_MANY_PARAMETERS, is_unfinished=True)
+
+
+def outliers(examination: Examination) -> Sign | None:
+    if (
+        examination.classifies
+        or not examination.outcomes.has_spread
+        or not examination.fit.likelihood.is_linear
+    ):
+        return None
+    is_far = ~examination.outcomes.is_covered(1 - FAR_TAIL)
+    if is_far.mean() < MOST_IN_FAR_TAIL or bdtrc(is_far.sum() - 1, is_far.size, FAR_TAIL) > SIGNIFICANCE:
+        return None
+    if (
+        examination.outcomes.is_covered(LEVEL).mean() < LEAST_COVERAGE
+    ):  # then all the intervals are too narrow
+        return None
+    finding = f"{is_far.sum():,} of {is_far.size:,} targets lie outside their {1 - FAR_TAIL:.1%} intervals."
+    return Sign("outliers", finding, cures.OUTLIERS)
+
+
+def of_pattern(examination: Examination, pattern: Pattern) -> Sign | None:
+    if pattern.p > SIGNIFICANCE or pattern.share < LEAST_SHARE:
+        return None
+    name, finding = PATTERNS[pattern.kind]
+    return Sign(name, finding.format(**pattern._asdict()), cures.of_pattern(examination, pattern.kind))
+
+
+def _narrow_intervals(examination: Examination) -> Sign | None:
+    is_covered = examination.outcomes.is_covered(LEVEL)
+    (rows, columns), column = is_covered.shape, is_covered.sum(0).argmin()
+    covered = is_covered[:, column].sum()
+    if covered >= LEAST_COVERAGE * rows or bdtr(covered, rows, LEVEL) > SIGNIFICANCE / columns:
+        return None
+    if not examination.losses[0, :, column].mean() > NEGLIGIBLE**2 * examination.variances[column] > 0:
+        return None  # what is left is rounding
+    seen = "even the training" if examination.method == TRAINING else f"the {examination.method}"
+    finding = f"The {LEVEL:.0%} intervals hold only {covered / rows:.0%} of {seen} targets{_of(examination, column)}."
+    return Sign("narrow_intervals", finding, cures.of_narrow_intervals(examination))
+
+
+def _overdispersed(examination: Examination) -> Sign | None:
+    if not examination.fit.has_counts:
+        return None
+    squares = (examination.outcomes.normal_scores**2).sum(0)
+    rows, column = len(examination.x), squares.argmax()
+    if squares[column] < MOST_DISPERSION * rows or chdtrc(rows, squares[column]) > SIGNIFICANCE / len(
+        squares
+    ):
+        return None
+    finding = (
+        f"The counts{_of(examination, column)} vary more than the likelihood allows: their residuals have "
+        f"{squares[column] / rows:.1f} times the variance that they should, so the intervals are too narrow."
+    )
+    return Sign("overdispersed", finding, cures.OVERDISPERSED)
+
+
+def _overconfident(examination: Examination) -> Sign | None:
+    doubts, mistakes = 1 - examination.outcomes.mean.max(1), examination.losses[1].sum()
+    expected, deviation = doubts.sum(), math.sqrt((doubts * (1 - doubts)).sum() + 1)
+    rows = len(doubts)
+    if mistakes < max(MORE_MISTAKES * expected, expected + OVERCONFIDENCE * rows):
+        return None
+    if ndtr((expected - mistakes) / deviation) > SIGNIFICANCE:
+        return None
+    finding = (
+        f"The probabilities promise an error rate of {expected / rows:.1%}, but the {examination.method} one is "
+        f"{mistakes / rows:.1%}."
+    )
+    return Sign("overconfident", finding, cures.of_narrow_intervals(examination))
+
+
+def _chance_of_no_excess(differences: np.ndarray) -> float:
+    """The one-sided paired t-test."""
+    if not (deviation := differences.std()):
+        return 1.0
+    return stdtr(len(differences) - 1, -differences.mean() / deviation * math.sqrt(len(differences) - 1))
+
+
+def _of(examination: Examination, column: int) -> str:
+    return f" in column {column} of y" if len(examination.variances) > 1 else ""
+
+
+def collected(examination: Examination, found: Iterable[Sign | None]) -> list[Sign]:
+    """Those that showed, each with the likelihood's own cure if it has one."""
+    own = examination.fit.likelihood.cures
+    return [sign._replace(cure=own.get(sign.name, sign.cure)) for sign in found if sign is not None]
+
+
+Test = Callable[[Examination], Sign | None]
+AFTER_EVERY_FIT: list[Test] = [loses_to_baseline, miscalibrated, noise_at_floor, too_many_parameters]
+ON_REQUEST: list[Test] = [*AFTER_EVERY_FIT, outliers]
