@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from pyro.distributions import TorchDistribution
 from torch import Tensor
@@ -59,7 +60,7 @@ class Compound(TorchDistribution):
     @unvalidated()
     def log_prob(self, value: Tensor) -> Tensor:
         """The nodes crowd around the integrand's own peak, which a precise target makes very narrow."""
-        shape = torch.broadcast_shapes(value.shape, self.batch_shape)
+        shape = torch.Size(np.broadcast_shapes(value.shape, self.batch_shape))  # torch's would import SymPy
         spread_out = (-1, *[1] * len(shape))
         if self.loc.shape[-1] > 1:
             nodes, weights = normal_nodes(FINE_NODES, self.loc.shape[-1], self.loc.device)

@@ -15,7 +15,7 @@ RECORDS = {
     "BayesianEstimator": (
         "estimators.bayesian.BayesianEstimator",
         "model_ likelihood_ posterior=_posterior structure=_structure reference_rows=_reference_rows "
-        "noise_variance_ log_marginal_likelihood_",
+        "kept_rows=_kept_rows noise_variance_ log_marginal_likelihood_",
     ),
     "GPRegressor": ("GPRegressor", ""),
     "GPClassifier": ("GPClassifier", ""),
@@ -40,9 +40,10 @@ RECORDS = {
     "KernelICA": ("KernelICA", "dependence_ components_ mixing_ mean_ sources=_sources"),
     "RandomFeatures": ("RandomFeatures", "features=_features"),
     "FitReport": ("training.run.FitReport", ""),
+    "KeptRows": ("diagnosis.KeptRows", "x y positions total losses"),
     "Structure": ("estimators.warm_start.Structure", "arguments columns classes varying knows_noise"),
     # Data and parameters
-    "Schema": ("data.schema.Schema", "columns labels missing"),
+    "Schema": ("data.schema.Schema", "columns labels missing formats"),
     "Column": ("data.table.Column", "name levels has_text spellings refusal cells time spacing"),
     "MissingValues": ("data.missing.MissingValues", "fillers marked"),
     "Targets": ("engines.Targets", "values known"),
@@ -122,8 +123,10 @@ RECORDS = {
         "prior variance rows loc log_scale coupling hierarchy",
     ),
     "Hierarchy": ("engines.hierarchy.Hierarchy", "groups is_shifted centres spreads log_scale"),
-    "Posterior": ("engines.posterior.Posterior", "model x y calibration"),
-    "Calibration": ("engines.calibration.Calibration", "gain excess curve"),
+    "Posterior": ("engines.posterior.Posterior", "model x y calibration donors"),
+    "Calibration": ("engines.calibration.Calibration", "gain excess curve trends"),
+    "Donors": ("engines.donors.Donors", "rows lacked is_code categories"),
+    "Trends": ("engines.trends.Trends", "low high deviation slopes"),
     "NoiseCurve": ("engines.calibration.NoiseCurve", "low high log_noises average"),
     "Conditional": ("engines.Conditional", "factor loc root jitter alpha"),
     "Schedule": ("engines.Schedule", "rate window tolerance least_gain plateaus warm_up betas natural_rates"),
