@@ -57,7 +57,7 @@ class _UniformSum(Family):
     """It reads the table and chooses the inference as the `original` family does."""
 
     def __init__(self, original: Family) -> None:
-        vars(self).update(takes_missing=original.takes_missing, usual_settings=original.usual_settings)
+        vars(self).update(marks_missing=original.marks_missing, usual_settings=original.usual_settings)
 
     def initialised(self, task: Task) -> Task:
         kernel = super().initialised(task).kernel

@@ -13,6 +13,7 @@ from scipy.optimize import minimize, minimize_scalar
 from torch import Tensor
 
 from bayeskern.data.targets import Targets
+from bayeskern.engines.trends import Trends
 from bayeskern.likelihoods.base import Likelihood, Moments
 from bayeskern.likelihoods.mixture import log_density
 
@@ -22,19 +23,25 @@ ROWS_FOR_EACH_KNOT, MAX_KNOTS = 50, 7
 
 
 class Calibration(NamedTuple):
-    """A `gain` on the latent mean, an `excess` white variance in f, and a `curve` for the noise."""
+    """A `gain` on the latent mean, an `excess` white variance in f, a `curve` for the noise, and `trends`."""
 
     gain: float = 1.0
     excess: float = 0.0
     curve: "NoiseCurve | None" = None
+    trends: Trends | None = None
 
     def mean(self, mean: Tensor) -> Tensor:
         return mean if self.gain == 1 else self.gain * mean
 
-    def variance(self, variance: Tensor) -> Tensor:
+    def variance(self, variance: Tensor, x: Tensor) -> Tensor:
+        if self.trends is not None:
+            variance = variance + self.trends.deviations(x).square().sum(1)
         return variance + self.excess if self.excess else variance
 
-    def covariance(self, matrix: Tensor) -> Tensor:
+    def covariance(self, matrix: Tensor, x: Tensor) -> Tensor:
+        if self.trends is not None:
+            deviations = self.trends.deviations(x).permute(2, 0, 1)
+            matrix = matrix + deviations @ deviations.mT
         return matrix + torch.diag(torch.full_like(matrix[0, 0], self.excess)) if self.excess else matrix
 
     def known(self, mean: Tensor, known: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -13,9 +13,11 @@ from bayeskern.binding import shallow_copy, without_caches
 from bayeskern.data.table import Column
 from bayeskern.data.targets import Targets
 from bayeskern.engines.calibration import Calibration
+from bayeskern.engines.donors import Donors
 from bayeskern.engines.draws import bound_draws
 from bayeskern.engines.model import Model
 from bayeskern.engines.process import Process
+from bayeskern.engines.unknown_cells import UnknownCells
 from bayeskern.kernels.encoded import including
 from bayeskern.kernels.reading import device_of
 from bayeskern.likelihoods.base import Likelihood, Moments
@@ -24,6 +26,8 @@ from bayeskern.parameters import Parameter
 
 class Posterior:
     """It runs no Pyro code and draws no random numbers, so any thread may use it at any time."""
+
+    donors: Donors | None = None  # without them, rows go to the kernels as they are
 
     def __init__(self, model: Model, x: Tensor, y: Targets) -> None:
         """Users may train `model` further, so predictions come from a copy."""
@@ -80,16 +84,41 @@ class Posterior:
         return twin
 
     def means(self, x: Tensor) -> Tensor:
-        """Of shape (draws, rows, outputs)."""
-        return self.calibration.mean(_joined([f.means(x) + model.mean(x) for model, f in self.parts]))
+        """Of shape (draws, rows, outputs). Here and below, rows may hold NaN and new categories."""
+        if (cells := self._unknown_cells(x)) is None:
+            return self._means(x)
+        return cells.averaged(lambda rows: [(means := self._means(rows), torch.zeros_like(means))])[0][0]
 
     def marginals(self, x: Tensor) -> Moments:
-        means, variances = zip(*(f.marginals(x) for _, f in self.parts), strict=True)
-        with_prior = [mean + model.mean(x) for mean, (model, _) in zip(means, self.parts, strict=True)]
-        return self.calibration.mean(_joined(with_prior)), self.calibration.variance(_joined(variances))
+        cells = self._unknown_cells(x)
+        return (
+            self._marginals(x) if cells is None else cells.averaged(lambda rows: [self._marginals(rows)])[0]
+        )
 
     def components(self, x: Tensor) -> list[Moments]:
         """The same for each term of the kernel, without the prior mean."""
+        cells = self._unknown_cells(x)
+        return self._components(x) if cells is None else cells.averaged(self._components)
+
+    def joint(self, x: Tensor) -> Iterator[Moments]:
+        """Each draw's mean (rows, outputs) and covariance (outputs, rows, rows)."""
+        cells = self._unknown_cells(x)
+        return self._joint(x) if cells is None else cells.joint(self._marginals, self._joint)
+
+    def _unknown_cells(self, x: Tensor) -> UnknownCells | None:
+        if self.donors is None or not (unknown := self.donors.unknown(x)).any():
+            return None
+        return UnknownCells(self.donors, x, unknown, self.model.likelihood.is_linear)
+
+    def _means(self, x: Tensor) -> Tensor:
+        return self.calibration.mean(_joined([f.means(x) + model.mean(x) for model, f in self.parts]))
+
+    def _marginals(self, x: Tensor) -> Moments:
+        means, variances = zip(*(f.marginals(x) for _, f in self.parts), strict=True)
+        with_prior = [mean + model.mean(x) for mean, (model, _) in zip(means, self.parts, strict=True)]
+        return self.calibration.mean(_joined(with_prior)), self.calibration.variance(_joined(variances), x)
+
+    def _components(self, x: Tensor) -> list[Moments]:
         by_part = [process.components(x) for _, process in self.parts]
         if len(by_part[0]) != len(self.model.kernel.parts) and not self.model.is_deep:
             name = type(self.parts[0][1]).__name__
@@ -97,11 +126,10 @@ class Posterior:
         terms = (zip(*term, strict=True) for term in zip(*by_part, strict=True))
         return [(self.calibration.mean(_joined(means)), _joined(variances)) for means, variances in terms]
 
-    def joint(self, x: Tensor) -> Iterator[Moments]:
-        """Each draw's mean (rows, outputs) and covariance (outputs, rows, rows)."""
+    def _joint(self, x: Tensor) -> Iterator[Moments]:
         for model, process in self.parts:
             for mean, covariance in process.joint(x):
-                yield self.calibration.mean(mean + model.mean(x)), self.calibration.covariance(covariance)
+                yield self.calibration.mean(mean + model.mean(x)), self.calibration.covariance(covariance, x)
 
     def __getstate__(self) -> dict[str, Any]:
         return without_caches(self)

@@ -1,6 +1,7 @@
 """The fit and the predictions that all Bayesian estimators share."""
 
 import copy
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,13 +11,14 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from bayeskern import diagnosis
 from bayeskern.data.schema import Schema
 from bayeskern.data.table import Column, float_copy
 from bayeskern.data.targets import Targets
 from bayeskern.engines.model import Model
 from bayeskern.engines.posterior import Posterior
 from bayeskern.engines.prediction import Prediction
-from bayeskern.estimators import settings, shares, steps
+from bayeskern.estimators import imputation, settings, shares, steps
 from bayeskern.estimators.base import Estimator
 from bayeskern.estimators.family import Family
 from bayeskern.estimators.summary import Summary
@@ -27,7 +29,6 @@ from bayeskern.likelihoods import Likelihood
 from bayeskern.parameters import Parameter
 
 WEIGHT_DRAWS = 8192  # for their posterior mean
-KEPT_ROWS, FEWEST_KEPT_ROWS, KEPT_VALUES = 512, 64, 2**18  # for `summary`
 
 
 class BayesianEstimator(Estimator):
@@ -39,18 +40,21 @@ class BayesianEstimator(Estimator):
     model_: Model
     _posterior: Posterior
     _structure: Structure
+    _kept_rows: diagnosis.KeptRows | None = None  # if the posterior has none
     _users_code = ("mean",)  # `load` must be given it again
 
     def _fit(self, X: Any, y: Any, seed: int, **known: Any) -> None:
         family = self._family()
         engine = settings.engine(self.inference, family.kind)
         with steps.running(self, seed) as run:
-            data = steps.read(self, family, X, y, known)
+            data = imputation.completed(self, family, steps.read(self, family, X, y, known), run)
             task = steps.initialise(self, family, data, run)
             fitted = steps.train(engine, family, task, data, run)
-            posterior = run.complete(steps.posterior_of, fitted, family, run)
-            run.complete(self._keep, data.schema, fitted, posterior, task.x)
+            posterior = run.complete(steps.posterior_of, fitted, family, data, run)
+            run.complete(self._keep, data.schema, fitted, posterior)
             self.fit_report_ = steps.check(fitted, run)
+            self._kept_rows, signs = diagnosis.self_check(self._as_fit(), fitted.x, fitted.y, run)
+        diagnosis.warn_of(signs)
 
     def _family(self) -> Family:
         return Family()
@@ -72,7 +76,7 @@ class BayesianEstimator(Estimator):
         return {name: getattr(self, name) for name in self._get_param_names()}
 
     @torch.no_grad()
-    def _keep(self, schema: Schema, fitted: steps.Fitted, posterior: Posterior, sample: Tensor) -> None:
+    def _keep(self, schema: Schema, fitted: steps.Fitted, posterior: Posterior) -> None:
         """Set the fitted attributes. Predictions come from the posterior alone, so users may change them."""
         if hasattr(self, "_posterior"):  # the last fit may have had another likelihood or engine
             for name in [*self._posterior.model.likelihood.attributes(), "log_marginal_likelihood"]:
@@ -92,12 +96,11 @@ class BayesianEstimator(Estimator):
         self.__dict__.update(
             {f"{name}_": _plain(value) for name, value in attributes.items() if value is not None}
         )
-        count = min(max(KEPT_VALUES // sample.shape[1], FEWEST_KEPT_ROWS), KEPT_ROWS)
-        self._reference_rows = sample[np.random.default_rng(0).permutation(len(sample))[:count]]
+        self._reference_rows = posterior.donors.rows  # type: ignore[union-attr]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = self._family().takes_missing
+        tags.input_tags.allow_nan = True
         return tags
 
     def set_params(self, **params: Any) -> Self:
@@ -149,14 +152,29 @@ class BayesianEstimator(Estimator):
     def to_tensors(self, X: Any, y: Any) -> tuple[Tensor, Tensor]:
         """The arguments of `model_.model` and `model_.guide`: text becomes codes, labels class indices.
 
-        Objects become codes too, and `model_` keeps their encodings.
+        Objects become codes too, and `model_` keeps their encodings. A missing cell gets a typical value.
         """
         check_is_fitted(self)
         table = self._schema.read(self, X)
         for kernel, cells in readers(self.model_, table.columns):
             kernel.include(cells)
         x = float_copy(table.values, self._posterior.device)
+        x = x if self._posterior.donors is None else self._posterior.donors.filled(x)
         return x, self._new_targets(y, len(x)).to(x.device)
+
+    def _as_fit(self) -> diagnosis.Fit:
+        check_is_fitted(self)
+        is_cut_short = getattr(self, self.fit_report_.stopped_by, None) is not None
+        return diagnosis.Fit(self.model_, self._posterior, self._schema.columns, self.fit_report_, is_cut_short)
+
+    def _diagnosis(self, X: Any, y: Any, predict: Any) -> diagnosis.Diagnosis:
+        """`predict()` gives the distribution of new observations at `X`."""
+        if X is None and y is None:
+            return diagnosis.of_training_rows(self._as_fit(), self._kept_rows, partial(steps.refit, self))
+        if X is None or y is None:
+            raise ValueError("Give diagnose both X and y, of rows that the model has not seen; or neither.")
+        new = predict()
+        return diagnosis.of_new_rows(self._as_fit(), self._kept_rows, new, self._new_targets(y, len(new.rows)))
 
     def _term_names(self) -> list[str]:
         """Of the terms whose sum is f."""

@@ -15,6 +15,7 @@ from bayeskern.engines.model import Model
 from bayeskern.engines.posterior import Posterior
 from bayeskern.engines.process import stacked
 from bayeskern.engines.task import Task
+from bayeskern.engines.trends import Trends
 from bayeskern.engines.weights import WeightPosterior
 from bayeskern.estimators.family import WeightedKernels
 from bayeskern.kernels import RBF, Kernel, Linear, Matern
@@ -42,7 +43,7 @@ def default_kernels() -> list[Kernel]:
 
 
 class DefaultModel(WeightedKernels):
-    takes_missing = True
+    marks_missing = True
 
     def usual_settings(self, rows: int) -> dict[str, Any]:
         points = next(points for most, points in POINTS_UP_TO.items() if rows <= most)
@@ -58,6 +59,12 @@ class DefaultModel(WeightedKernels):
         return replace(BRISK, least_gain=min(0.04 * rows, 40.0)) if is_free_of_noise else PATIENT
 
     def calibration(self, posterior: Posterior, x: Tensor, y: Targets) -> Calibration:
+        (model, f), *_ = posterior.parts
+        # Under any other likelihood, a wider f would move the mean of y.
+        trends = Trends.of(lambda rows: f.means(rows).mean(0), x) if model.likelihood.is_linear else None
+        return self._from_held_out_rows(posterior, x, y)._replace(trends=trends)
+
+    def _from_held_out_rows(self, posterior: Posterior, x: Tensor, y: Targets) -> Calibration:
         likelihood, keeps_rows = posterior.model.likelihood, len(posterior.x) > 0
         is_plain_noise = (
             isinstance(likelihood, Gaussian) and likelihood.get_params()["noise_variance"] is None

@@ -23,7 +23,7 @@ class Family:
     """As it stands, a GP: one kernel, with point estimates of its parameters."""
 
     kind = "shallow"
-    takes_missing = False
+    marks_missing = False  # whether further columns tell the kernels which numbers were missing
     free_arguments = ("inference", "n_inducing", "n_features", "dtype")  # which a warm start may change
 
     def usual_settings(self, rows: int) -> dict[str, Any]:

@@ -1,7 +1,9 @@
 """The five steps of a Bayesian estimator's fit."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,10 +11,10 @@ import torch
 from torch import Tensor
 
 from bayeskern import checks
-from bayeskern.data.missing import MissingValues
 from bayeskern.data.schema import Schema
 from bayeskern.data.table import SAMPLE_ROWS, Table, float_copy, moved, thinned
 from bayeskern.data.targets import Targets
+from bayeskern.engines.closing import plan_closing
 from bayeskern.engines.early_stopping import train_with_early_stopping
 from bayeskern.engines.engine import Engine
 from bayeskern.engines.means import make_mean
@@ -20,7 +22,7 @@ from bayeskern.engines.model import Model
 from bayeskern.engines.posterior import Posterior
 from bayeskern.engines.restarts import revive
 from bayeskern.engines.task import Task
-from bayeskern.estimators import settings, warm_start
+from bayeskern.estimators import settings, unknown_cells, warm_start
 from bayeskern.estimators.agreement import agree
 from bayeskern.estimators.family import Family
 from bayeskern.kernels.sampler import Sampler
@@ -42,6 +44,7 @@ class Data(NamedTuple):
     table: Table
     y: Targets
     device: torch.device
+    lacked: Tensor | None = None  # which cells were missing, once they are filled
 
 
 class Fitted(NamedTuple):
@@ -72,7 +75,8 @@ def running(estimator: Any, seed: int) -> Iterator[Run]:
 def read(estimator: Any, family: Family, X: Any, y: Any, known: dict[str, Any]) -> Data:
     """Step 1. A classifier learns its `classes_` here."""
     last = estimator._schema if warm_start.is_asked_for(estimator) else None
-    schema, table = Schema.of(estimator, X, MissingValues.of if family.takes_missing else None, last)
+    missing_values = partial(unknown_cells.missing_values, estimator, family, last)
+    schema, table = Schema.of(estimator, X, missing_values, last)
     device = settings.device(estimator.device)
     return Data(schema, table, estimator._training_targets(y, len(table.values), **known).to(device), device)
 
@@ -94,12 +98,15 @@ def initialise(estimator: Any, family: Family, data: Data, run: Run) -> Task:
     variance, sampler = likelihood._starting_variance(y, mean(x)), Sampler(random_state=seed)
     usual = family.usual_settings(rows)
     usual.update(batch_size=run.batch_size, layers=family.layers(kernel, later, x))
-    task = Task(x, y, rows, kernel, likelihood, mean, variance, sampler, **usual).with_settings_of(estimator)
+    task = Task(x, y, rows, kernel, likelihood, mean, variance, sampler, **usual)
+    task = task._suiting_outputs().with_settings_of(estimator)
 
     structure = warm_start.Structure.of(estimator, arguments, data.schema, task)
     if not warm_start.is_asked_for(estimator):
         estimator._structure = structure
         return family.initialised(task)
+    if warm_start.has_new_categories(estimator.model_, table):
+        return warm_start.rebuilt(estimator.model_, estimator._structure, structure, family.initialised(task))
     task = warm_start.continued(estimator.model_, estimator._structure, structure, table, task)
     if run.max_steps and not task.last.is_deep:
         revive(task.last, x)
@@ -113,6 +120,7 @@ def train(engine: Engine, family: Family, task: Task, data: Data, run: Run) -> F
         engine.check(task)
         model, few = engine.build(task).to(data.device), thinned(task.x, PROBE_ROWS)
         cholesky(model.kernel.forward(few, few))
+    plan_closing(model, task, run)
     run.schedule = family.schedule(model, task.rows)
     is_guarded = run.max_steps and model.can_overfit(task.rows)
     x = (moved if engine.streams and not is_guarded else float_copy)(data.table.values, data.device)
@@ -126,13 +134,14 @@ def train(engine: Engine, family: Family, task: Task, data: Data, run: Run) -> F
 
 
 @torch.no_grad()
-def posterior_of(fitted: Fitted, family: Family, run: Run) -> Posterior:
+def posterior_of(fitted: Fitted, family: Family, data: Data, run: Run) -> Posterior:
     """Step 4."""
     engine, model, x, y = fitted
     none = torch.arange(0, device=x.device)
     posterior = Posterior(model, *((x[none].double(), y[none]) if engine.streams else (x, y)))
     calibration = family.calibration(posterior, x, y)
     posterior.calibration = calibration._replace(excess=run.details.get("excess_variance", 0.0))
+    posterior.donors = unknown_cells.donors(model, data.table, data.lacked)
     run.details |= posterior.report()
     return posterior
 
@@ -145,3 +154,17 @@ def check(fitted: Fitted, run: Run) -> FitReport:
     fitted.engine.review(report)
     team().agreed(None)  # the fit succeeds in every process, or in none
     return report
+
+
+def refit(estimator: Any, x: Tensor, y: Targets) -> Posterior:
+    """Steps 2 to 4 afresh, on some of the rows that a fitted estimator has read. It stays as it is."""
+    twin, family, schema = copy.copy(estimator), estimator._family(), estimator._schema
+    vars(twin).update(copy.deepcopy(estimator.get_params(deep=False)))
+    vars(twin).update(warm_start=False, checkpoint=None, distributed=False, device=x.device)
+    data = Data(schema, Table(x.cpu(), schema.columns), y, x.device)
+    with running(twin, seed=0) as run:
+        task = initialise(twin, family, data, run)
+        fitted = train(settings.engine(twin.inference, family.kind), family, task, data, run)
+        if run.is_interrupted:
+            raise KeyboardInterrupt
+        return posterior_of(fitted, family, data, run)

@@ -15,9 +15,11 @@ from bayeskern.data.targets import Targets
 from bayeskern.engines.basis import Points
 from bayeskern.engines.model import Model
 from bayeskern.engines.task import Task
+from bayeskern.estimators.carry_over import carry_over
 from bayeskern.estimators.family import Family
 from bayeskern.estimators.fingerprint import fingerprint
 from bayeskern.kernels.encoded import readers
+from bayeskern.kernels.indexed import Indexed
 from bayeskern.kernels.inputs import OneHot
 from bayeskern.linalg.geometry import varies
 from bayeskern.parameters import Parameter
@@ -73,6 +75,23 @@ def continued(last: Model, then: Structure, now: Structure, table: Table, task: 
     return replace(task, last=model, **parts)
 
 
+def has_new_categories(last: Model, table: Table) -> bool:
+    """Whether the table has one for which a kernel has no indicator or index."""
+    levels = {column.name: set(column.levels or ()) for column in table.columns}
+    known = (column for m in last.modules() if isinstance(m, OneHot | Indexed) for column in m.columns)
+    return any(levels.get(column.name, set()) - set(column.levels or ()) for column in known)
+
+
+@torch.no_grad()
+def rebuilt(last: Model, then: Structure, now: Structure, task: Task) -> Task:
+    """A freshly initialised task, with each of the last fit's parameters that has a place in it."""
+    _require_same(then, now)
+    if not last.is_deep:  # whose layers have no use for values without the weights that went with them
+        for name in ("kernel", "likelihood", "mean"):
+            carry_over(getattr(last, name), getattr(task, name))
+    return task
+
+
 def _require_same(then: Structure, now: Structure) -> None:
     if changed := [name for name, old in then.arguments.items() if now.arguments[name] != old]:
         _refuse(f"the argument {changed[0]!r} has changed since")
@@ -92,15 +111,11 @@ def _require_same(then: Structure, now: Structure) -> None:
 
 
 def _require_nothing_new(model: Model, then: Structure, now: Structure) -> None:
-    """A model has no lengthscale for a new category, and its starting values ignore a constant for good."""
-    one_hot = {column.name for m in model.modules() if isinstance(m, OneHot) for column in m.columns}
+    """A model's starting values ignore a constant for good."""
     use = set(model.kernel._column_use(range(len(now.columns))))
-    for position, (old, new) in enumerate(zip(then.columns, now.columns, strict=True)):
-        spellings = dict(zip(new.levels or (), new.spellings, strict=True))
-        if new.name in one_hot and (unseen := spellings.keys() - set(old.levels or ())):
-            _refuse(f"column {new.name!r} has the new category {spellings[min(unseen)]!r}")
+    for position, column in enumerate(now.columns):
         if (position, False) in use and now.varying[position] > then.varying[position]:
-            _refuse(f"column {new.name!r} was constant then, and now varies")
+            _refuse(f"column {column.name!r} was constant then, and now varies")
     if any(now.varying[at] > then.varying[at] for at in range(len(now.columns), len(now.varying))):
         _refuse("y was constant then, and now varies")
 

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, compress
 from typing import Any, Self
 
 import torch
@@ -35,13 +35,14 @@ class Encoded(Transformed):
 
     def include(self, cells: Cells) -> None:
         """Learn these objects too, in place. Tensors are replaced and never changed, so copies are safe."""
-        self.position, codes = cells.position, cells.codes.to(self.codes.device)
+        is_there = ~cells.codes.isnan()  # a missing object will take the code of another row
+        self.position, codes = cells.position, cells.codes[is_there].to(self.codes.device)
         unknown = ~torch.isin(codes, self.codes)
         if not unknown.any():
             return
         kernel = _with_shared_parameters(self.kernel)
         try:
-            rows = kernel.encode(cells.objects)
+            rows = kernel.encode(tuple(compress(cells.objects, is_there.tolist())))
         except (TypeError, ValueError) as error:
             error.add_note(f"The objects are those of column {cells.series.name!r}.")
             raise

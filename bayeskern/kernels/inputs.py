@@ -1,5 +1,6 @@
 """Kernels that transform their inputs first: k(g(x), g(z))."""
 
+import warnings
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from numbers import Integral
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayeskern.binding import shallow_copy
 from bayeskern.constants import constant
 from bayeskern.data.table import Column
 from bayeskern.kernels.base import Kernel
@@ -21,7 +23,9 @@ from bayeskern.linalg.terms import Term
 from bayeskern.parameters import fixed
 from bayeskern.priors import rounded
 
-MAX_CATEGORIES = 5000  # their indicators take 2 GB on the rows that start a fit
+MAX_CATEGORIES = 5000
+MAX_CELLS = 2**24  # of the rows that start a fit, as indicators; a fit holds about ten such matrices
+COMMON_CATEGORIES = 256  # that keep theirs beyond that; the usual inducing points could tell no more apart
 
 
 class Transformed(Wrapper):
@@ -209,6 +213,33 @@ class OneHot(Transformed):
         )
 
     _resolved = Kernel._as_it_is  # it keeps the categories that its kernel's parameters belong to
+
+    def _initialised(self, x: Tensor, widths: dict[int, int]) -> Kernel:
+        width = len(self.sources)
+        is_built_for_width = any(width in tensor.shape for tensor in self.kernel.state_dict().values())
+        is_too_wide = len(x) * width > MAX_CELLS and not is_built_for_width
+        return Transformed._initialised(self._without_rare(x) if is_too_wide else self, x, widths)
+
+    def _without_rare(self, x: Tensor) -> "OneHot":
+        """A copy in which the rarer categories of a column are all zeros, and so count as one."""
+        sources, levels = torch.tensor(self.sources, device=x.device), self.levels.to(x.device)
+        is_kept = torch.ones_like(sources, dtype=torch.bool)
+        for position, column in enumerate(self.columns):
+            if len(column.levels or ()) > COMMON_CATEGORIES:
+                codes, counts = x[:, position].unique(return_counts=True)
+                common = codes[counts.argsort(descending=True, stable=True)[:COMMON_CATEGORIES]]
+                is_kept &= (sources != position) | torch.isin(levels, common)
+                warnings.warn(
+                    f"Column {column.name!r} has {len(codes):,} categories, too many for an indicator each. "
+                    f"The {COMMON_CATEGORIES} most common keep theirs, and the others count as one. To learn "
+                    f"an effect for each, add the kernel Categorical().on({column.name!r}), and use "
+                    "inference='iterative'.",
+                    stacklevel=2,
+                )
+        twin = shallow_copy(self)
+        twin.sources = sources[is_kept].tolist()
+        twin.levels, twin.is_category = fixed(levels[is_kept]), fixed(self.is_category.to(x.device)[is_kept])
+        return twin
 
     def _column_use(self, positions: Sequence[int]) -> Iterator[tuple[int, bool]]:
         return ((p, c.levels is not None) for p, c in zip(positions, self.columns, strict=True))

@@ -1,0 +1,162 @@
+"""Plausible values for cells that a model cannot read, taken from some of its training rows.
+
+A missing number comes from predictive mean matching (Little 1988): a regression on the row's known numbers,
+plus the error of a donor whose own regression was similar. Every value is one that a donor really holds, so
+it is valid for any kernel. Nothing here is random, and no row depends on the rows beside it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayeskern.data.table import SAMPLE_ROWS, Column, spread_positions
+from bayeskern.linalg.geometry import spread
+
+MOST_ROWS, FEWEST_ROWS, MOST_VALUES = 512, 64, 2**18  # that are kept
+FEWEST_USABLE = 8  # donors that have the very cells that a row lacks
+RIDGE = 0.01  # on the columns' correlations, beside what their number calls for
+TYPICAL_OF = 9  # a single fill is the median of so many plausible values
+
+
+@dataclass(frozen=True)
+class Donors:
+    """Training `rows` in random order. A NaN in them is never given away; `lacked` marks the filled cells.
+
+    `categories` holds the sorted codes of each column in which the model can read no other code.
+    """
+
+    rows: Tensor
+    lacked: Tensor
+    is_code: Tensor
+    categories: dict[int, Tensor]
+
+    @classmethod
+    def of(cls, rows: Tensor, lacked: Tensor, columns: Sequence[Column], closed: Sequence[int]) -> "Donors":
+        is_code = torch.tensor([column.levels is not None for column in columns], device=rows.device)
+        categories = {
+            position: rows.new_tensor(sorted(columns[position].levels or ())) for position in closed
+        }
+        return cls(rows, lacked.to(rows.device), is_code, categories)
+
+    def unknown(self, x: Tensor) -> Tensor:
+        """Which cells are missing, or hold a new category."""
+        unknown = x.isnan()
+        for position, codes in self.categories.items():
+            cells = x[:, position].detach().contiguous()
+            unknown[:, position] = codes[torch.searchsorted(codes, cells).clamp_max(len(codes) - 1)] != cells
+        return unknown
+
+    def completions(self, x: Tensor, count: int) -> Tensor:
+        """Each row with `count` plausible values in its unknown cells: (rows, count, columns)."""
+        is_missing, given = x.isnan(), x.detach()
+        values = given[:, None].repeat(1, count, 1)
+        for position, codes in self.categories.items():
+            # Each category counts once, however many rows it has. Columns are shuffled to be independent.
+            evenly = (2 * np.random.default_rng(position).permutation(count) + 1) * len(codes) // (2 * count)
+            values[:, :, position] = codes[evenly]
+        patterns, pattern_of_row = is_missing.unique(dim=0, return_inverse=True)
+        for number, pattern in enumerate(patterns):
+            if pattern.any():
+                rows, columns = (pattern_of_row == number).nonzero(), pattern.nonzero()[:, 0]
+                values[rows, :, columns] = self._matched(given[rows[:, 0]], columns, count).mT
+        return values.where(self.unknown(x)[:, None], x[:, None])
+
+    def filled(self, x: Tensor) -> Tensor:
+        """`x` with one typical value in each missing cell."""
+        x = x.clone()
+        for some in x.isnan().any(1).nonzero()[:, 0].split(MOST_ROWS):
+            if len(some):
+                x[some] = (
+                    self.completions(x[some], TYPICAL_OF).median(1).values.where(x[some].isnan(), x[some])
+                )
+        return x
+
+    def choices(self, x: Tensor, count: int) -> Tensor:
+        """For each row, how many independent cases stand behind its `count` completions."""
+        choices = x.new_full((len(x),), min(count, len(self.rows)))
+        is_new = self.unknown(x) & ~x.isnan()
+        for position, codes in self.categories.items():
+            choices = choices.clamp_max(max(len(codes), 2)).where(is_new[:, position], choices)
+        return choices
+
+    @cached_property
+    def medians(self) -> Tensor:
+        return self.rows.nanmedian(0).values
+
+    def _matched(self, x: Tensor, columns: Tensor, count: int) -> Tensor:
+        """For rows that all lack these `columns`: (rows, count, columns)."""
+        is_number = ~self.is_code[columns]
+        numbers = columns[is_number]
+        expected, theirs = self._regression.predict(x, numbers)
+        errors = self._regression.z[:, numbers] - theirs
+        # Among equally good donors the first ones win, which makes them a fair sample.
+        handicap = torch.linspace(0, 1, len(errors)).to(x) * (errors.square().mean(0).sum() + RIDGE)
+        distances = torch.cdist(expected, theirs, compute_mode="donot_use_mm_for_euclid_dist") ** 2 + handicap
+        gaps = self.rows[:, columns].isnan().sum(1)
+        is_usable = gaps <= gaps.kthvalue(min(FEWEST_USABLE, len(gaps))).values
+        near = distances.where(is_usable, torch.inf).argsort(stable=True)
+        near = near[:, : min(2 * count, int(is_usable.sum()))]
+        # Even quantiles of the errors have the right mean and spread more surely than a sample has.
+        evenly = (2 * torch.arange(count, device=x.device) + 1) * near.shape[1] // (2 * count)
+        chosen = near.gather(1, errors.sum(1)[near].argsort(stable=True)[:, evenly])
+        held = self._regression.rows[:, columns]
+        values = held[chosen]
+        wanted = self._regression.in_units(expected[:, None] + errors[chosen], numbers)
+        values[..., is_number] = _nearest(held[:, is_number], wanted)
+        return values
+
+    @cached_property
+    def _regression(self) -> "_Regression":
+        return _Regression(self.rows.where(~self.rows.isnan(), self.medians), self.lacked, self.is_code)
+
+
+class _Regression:
+    """Ridge regressions of any numeric columns on the others, and on which cells were missing.
+
+    The standardised rows z have a precision matrix that is proportional to I − WWᵀ, so one decomposition
+    serves every set of columns.
+    """
+
+    def __init__(self, rows: Tensor, lacked: Tensor, is_code: Tensor) -> None:
+        self.rows, self.marked = rows, lacked.any(0)
+        both = torch.cat([rows, lacked[:, self.marked]], 1)
+        self.centre, self.scale = both.mean(0), spread(both)
+        self.scale[: len(is_code)][is_code] = torch.inf  # codes have no sizes
+        self.z = (both - self.centre) / self.scale
+        self.penalty = RIDGE * len(rows) + self.z.shape[1]
+        U, s, Vt = torch.linalg.svd(self.z, full_matrices=False)
+        kept = (s.square() / (s.square() + self.penalty)).sqrt()
+        self.W, self.leverage = Vt.mT * kept, (U * kept).square().sum(1)
+        self.projected = self.z @ self.W
+
+    def predict(self, x: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
+        """The standardised `columns` of new rows; and of the donors, each by a fit without itself."""
+        z = ((torch.cat([x, x.isnan()[:, self.marked]], 1) - self.centre) / self.scale).nan_to_num()
+        W, own = self.W[columns], self.z[:, columns]
+        precision = torch.eye(len(columns)).to(W) - W @ W.mT
+        slopes = torch.linalg.solve(precision, W).mT
+        errors = own - (self.projected - own @ W) @ slopes
+        leverage = self.leverage - (errors @ precision * errors).sum(1) / self.penalty
+        return z @ self.W @ slopes, own - errors / (1 - leverage[:, None])
+
+    def in_units(self, z: Tensor, columns: Tensor) -> Tensor:
+        return self.centre[columns] + self.scale[columns] * z
+
+
+def kept_positions(rows: int, columns: int) -> Tensor:
+    """Of a table's donors: all over it, in random order, and always the same."""
+    count = min(max(MOST_VALUES // columns, FEWEST_ROWS), MOST_ROWS)
+    positions = spread_positions(rows, SAMPLE_ROWS, np.random.default_rng(0))
+    return torch.from_numpy(np.random.default_rng(0).permutation(positions)[:count])
+
+
+def _nearest(held: Tensor, wanted: Tensor) -> Tensor:
+    """In each column, the entry of `held` (donors, columns) that is nearest to each `wanted` one."""
+    ordered = held.mT.sort().values.contiguous()
+    midpoints = (ordered[:, 1:] + ordered[:, :-1]) / 2
+    found = torch.searchsorted(midpoints, wanted.flatten(0, 1).mT.contiguous())
+    return ordered.gather(1, found).mT.reshape(wanted.shape)

@@ -1,0 +1,47 @@
+"""The doubt, far outside the training range, about whether a trend goes on.
+
+The default model's warps flatten out there, so that one wild value cannot dominate its mean. But the line
+may as well continue, and what it would have added is a deviation of f.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from bayeskern.data.table import blocks, float_copy, thinned
+from bayeskern.kernels.adaptive import REACH
+from bayeskern.linalg.geometry import spread
+
+MOST_ROWS, FEWEST_ROWS, MOST_VALUES = 128, 8, 2**14  # at which the slopes are measured
+
+
+class Trends(NamedTuple):
+    """Each column's range and deviation, and f's mean `slopes` (2, columns, outputs) in either half of it."""
+
+    low: Tensor
+    high: Tensor
+    deviation: Tensor
+    slopes: Tensor
+
+    @classmethod
+    @torch.inference_mode(False)
+    def of(cls, mean: Callable[[Tensor], Tensor], x: Tensor) -> "Trends":
+        """Of a `mean` (rows, outputs) that was fitted to the rows `x`."""
+        ends = torch.cat([torch.stack(block.double().aminmax(dim=0)) for _, block in blocks(x)])
+        some = float_copy(thinned(x, min(max(MOST_VALUES // x.shape[1], FEWEST_ROWS), MOST_ROWS)))
+        with torch.enable_grad():
+            totals = mean(rows := some.clone().requires_grad_()).sum(0).unbind()
+        gradients = torch.stack([torch.autograd.grad(f, rows, retain_graph=True)[0] for f in totals], -1)
+        median = some.median(0).values
+        halves = torch.stack([some <= median, some >= median])[..., None]
+        slopes = (halves * gradients.nan_to_num(0, 0, 0)).sum(1) / halves.sum(1)
+        low, high = ends.aminmax(dim=0)
+        return cls(low, high, spread(torch.cat([some, low[None], high[None]])), slopes)
+
+    def deviations(self, x: Tensor) -> Tensor:
+        """What each column adds to f if its trend goes on, (rows, columns, outputs). Near rows get little."""
+        beyond = (x - x.clamp(self.low, self.high)) / (REACH * self.deviation)
+        lost = (REACH * self.deviation * (beyond - beyond.asinh()))[..., None]
+        return lost * self.slopes[0].where(lost < 0, self.slopes[1])

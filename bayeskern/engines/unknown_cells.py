@@ -1,0 +1,89 @@
+"""f at rows with unknown cells: the mean and covariance of a mixture over the cells' plausible values."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from bayeskern.engines.donors import Donors
+from bayeskern.likelihoods.base import Moments
+from bayeskern.linalg.geometry import inverse_root, root
+
+COMPLETIONS = 32  # of each such row
+BLOCK_ROWS = 32  # whose completions are predicted together
+
+
+class UnknownCells:
+    """Rows `x`, of which some have `unknown` cells. Moments have the shape (draws, rows, outputs).
+
+    A new case strays further from K known ones than they do from their own mean: its variance is
+    (K + 1)/(K − 1) times theirs. That factor once more gives a normal distribution about the 95 % interval of
+    Student's t. It is taken only if `is_linear`, since otherwise a wider f would shift the mean of y.
+    """
+
+    def __init__(self, donors: Donors, x: Tensor, unknown: Tensor, is_linear: bool) -> None:
+        self.donors, self.x, self.unknown = donors, x, unknown
+        self.complete, self.partial = ((unknown.any(1) == flag).nonzero()[:, 0] for flag in (False, True))
+        K = donors.choices(x[self.partial], COMPLETIONS).clamp_min(2)[:, None]
+        self.caution = ((K + 1) / (K - 1)) ** (2 if is_linear else 1)
+
+    def averaged(self, function: Callable[[Tensor], list[Moments]]) -> list[Moments]:
+        """Each of the moments that `function` gives for complete rows."""
+        blocks = [function(self.x[self.complete])] if len(self.complete) else []
+        for points, caution in zip(self._completions(), self.caution.split(BLOCK_ROWS), strict=True):
+            by_row = (map(_by_row, moments) for moments in function(points.flatten(0, 1)))
+            blocks.append([(m.mean(2), v.mean(2) + caution * m.var(2, correction=0)) for m, v in by_row])
+        order = torch.cat([self.complete, self.partial]).argsort()
+        joined = map(_joined, zip(*blocks, strict=True))
+        return [(means[:, order], variances[:, order]) for means, variances in joined]
+
+    def joint(
+        self, marginals: Callable[[Tensor], Moments], joint: Callable[[Tensor], Iterable[Moments]]
+    ) -> Iterator[Moments]:
+        """Each draw's mean and covariance, whose diagonal is that of `averaged`.
+
+        One completion of each row stands for all in the covariance of f itself, which saves a matrix for each
+        pair of them. The spread between completions is shared by rows that have the same new category.
+        """
+        means, variances = _joined([marginals(points.flatten(0, 1)) for points in self._completions()])
+        partial, shared = self.partial, self._shared()
+        draws = zip(joint(self._stand_ins()), _by_row(means), _by_row(variances).mean(2), strict=True)
+        for (mean, covariance), by_completion, variance in draws:
+            own = covariance.diagonal(dim1=1, dim2=2).mT[partial]
+            capped = own.minimum(variance)
+            scale = torch.ones_like(mean).index_put((partial,), root(capped) * inverse_root(own)).mT
+            centre = by_completion.mean(1)
+            deviations = (by_completion - centre[:, None]) * (self.caution[:, None] / COMPLETIONS).sqrt()
+            factor = torch.cat([deviations, root(variance - capped)[:, None]], 1)
+            factor = factor.new_zeros(len(mean), *factor.shape[1:]).index_put((partial,), factor)
+            between = torch.einsum("iso,jso->oij", factor, factor) * shared
+            yield mean.index_put((partial,), centre), scale[..., None] * covariance * scale[:, None] + between
+
+    def _completions(self) -> Iterator[Tensor]:
+        return (self.donors.completions(x, COMPLETIONS) for x in self.x[self.partial].split(BLOCK_ROWS))
+
+    def _stand_ins(self) -> Tensor:
+        """A new category's code picks its completion, so that different ones rarely have the same."""
+        codes = self.x.detach().where(self.unknown, 0.0)[self.partial].nan_to_num()
+        picks = ((codes % COMPLETIONS).sum(1).long() + COMPLETIONS // 2) % COMPLETIONS
+        blocks = zip(self._completions(), picks.split(BLOCK_ROWS), strict=True)
+        picked = [points.take_along_dim(pick[:, None, None], 1)[:, 0] for points, pick in blocks]
+        return self.x.index_put((self.partial,), torch.cat(picked))
+
+    def _shared(self) -> Tensor:
+        """The fraction of two rows' unknown cells that are the same. No NaN is the same as another."""
+        same = self.x.new_zeros(len(self.x), len(self.x))
+        for position in self.donors.categories:
+            codes = self.x[:, position].detach().where(self.unknown[:, position], torch.nan)
+            same += codes[:, None] == codes
+        scale = inverse_root(self.unknown.sum(1).double())
+        return (scale[:, None] * same * scale).fill_diagonal_(1)
+
+
+def _by_row(moment: Tensor) -> Tensor:
+    return moment.unflatten(1, (-1, COMPLETIONS))
+
+
+def _joined(blocks: Sequence[Moments]) -> Moments:
+    means, variances = zip(*blocks, strict=True)
+    return torch.cat(means, 1), torch.cat(variances, 1)

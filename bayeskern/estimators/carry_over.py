@@ -1,0 +1,57 @@
+"""A fitted model's parameters, moved into a fresh one whose table has other categories."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from bayeskern.kernels.adaptive import ColumnWarps
+from bayeskern.kernels.inputs import OneHot
+from bayeskern.parameters import Parameter
+
+
+class _Coordinates(NamedTuple):
+    """What each input of a kernel stands for, in the old model and in the new one."""
+
+    old: list[tuple[int, float]]
+    new: list[tuple[int, float]]
+
+
+def carry_over(old: nn.Module, new: nn.Module, coordinates: _Coordinates | None = None) -> None:
+    """In place. The entries of a new category keep their starting values, and a network starts afresh."""
+    if isinstance(old, OneHot) and isinstance(new, OneHot):
+        coordinates = _Coordinates(_coordinates_of(old), _coordinates_of(new))
+    if isinstance(old, Parameter) and isinstance(new, Parameter) and not (old.is_fixed or new.is_fixed):
+        new.start = _merged(old.start, new.start, coordinates)
+        new.get_parameter("raw").copy_(
+            _merged(old.get_parameter("raw"), new.get_parameter("raw"), coordinates)
+        )
+        if old.unit is not None and new.unit is not None:
+            new.unit = _merged(old.unit, new.unit, coordinates)
+    children = dict(old.named_children())
+    for name, child in new.named_children():
+        if name in children:
+            carry_over(children[name], child, coordinates)
+
+
+def _coordinates_of(kernel: OneHot) -> list[tuple[int, float]]:
+    """Warps leave out constant columns."""
+    every = list(zip(kernel.sources, kernel.levels.tolist(), strict=True))
+    warps = next((part for part in kernel.modules() if isinstance(part, ColumnWarps)), None)
+    return every if warps is None else [every[position] for position in warps.kept.tolist()]
+
+
+def _merged(old: Tensor, new: Tensor, coordinates: _Coordinates | None) -> Tensor:
+    """`new`, with the entries that `old` has too. Each axis runs over the coordinates, or is unchanged."""
+    if old.ndim != new.ndim:
+        return new
+    values, is_known = old.to(new), torch.ones_like(new, dtype=torch.bool)
+    for axis, sizes in enumerate(zip(old.shape, new.shape, strict=True)):
+        if coordinates is not None and sizes == tuple(map(len, coordinates)):
+            places = {coordinate: place for place, coordinate in enumerate(coordinates.old)}
+            sources = torch.tensor([places.get(c, -1) for c in coordinates.new], device=new.device)
+            values = values.index_select(axis, sources.clamp_min(0))
+            is_known.movedim(axis, 0)[sources < 0] = False
+        elif sizes[0] != sizes[1]:
+            return new
+    return values.where(is_known, new)

@@ -1,0 +1,125 @@
+"""Values for the missing cells of the training table.
+
+A typical value would leave those rows far from their targets, and the fit would take that for noise in all
+rows. So a small pilot fit comes first, and each row draws one of its plausible completions in proportion to
+the probability that the pilot gives its target.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.base import clone
+from torch import Tensor
+
+from bayeskern.data.missing import missing_counts
+from bayeskern.data.table import Table, float_copy, thinned
+from bayeskern.data.targets import Targets
+from bayeskern.engines.donors import Donors, kept_positions
+from bayeskern.engines.posterior import Posterior
+from bayeskern.engines.prediction import CHUNK
+from bayeskern.estimators import settings, steps
+from bayeskern.estimators.family import Family
+from bayeskern.likelihoods.additive import Additive
+from bayeskern.likelihoods.base import Moments
+from bayeskern.likelihoods.mixture import log_density
+from bayeskern.training.checkpoint import Checkpoint
+from bayeskern.training.run import Run
+from bayeskern.workers import team
+
+PILOT_ROWS, PILOT_STEPS = 500, 100
+PROBE_ROWS, PROBE_CANDIDATES, NOISE_SHARES = 256, 64, tuple(0.5**halvings for halvings in range(6))
+FEWEST_COMPLETE, COMPLETE_SHARE = 20, 1 / 3  # rows, and of the table, from which the pilot needs no others
+PILOT_TIME, TOTAL_TIME = 0.15, 0.3  # of `max_time`; rows that are not reached by then keep the median
+MOST_CANDIDATES, FEWEST_CANDIDATES, ALL_CANDIDATES = 128, 4, 2**18  # for each row, and for the table
+
+
+def completed(estimator: Any, family: Family, data: steps.Data, run: Run) -> steps.Data:
+    """The data with no NaN left. A table that has none stays a view."""
+    if not missing_counts(data.table).any():
+        return data
+    x = data.table.values.double()
+    is_missing, donors = x.isnan(), _donors(x, data)
+    # A resumed fit must arrive at the same table, so with a checkpoint the clock has no say.
+    limit = math.inf if run.checkpoint.path else run.max_time
+    rows = _pilot_rows(is_missing.any(1), data.y.values if hasattr(estimator, "classes_") else None)
+    few = data._replace(table=Table(donors.filled(x[rows]), data.table.columns), y=data.y[rows])
+    pilot = _pilot(estimator, family, few, run, PILOT_TIME * limit)
+
+    filled, incomplete = x.where(~is_missing, donors.medians), is_missing.any(1).nonzero()[:, 0]
+    count = min(max(ALL_CANDIDATES // len(incomplete), FEWEST_CANDIDATES), MOST_CANDIDATES)
+    y = _with_own_noise(pilot, donors, x, data.y)
+    generator = np.random.default_rng(run.checkpoint.seed)
+    for some in incomplete.split(CHUNK // count):
+        candidates = donors.completions(x[some], count)
+        scores = _log_densities(pilot, _moments(pilot, candidates), y[some])
+        drawn = (scores + torch.from_numpy(generator.gumbel(size=scores.shape))).argmax(1)
+        team().adopt([drawn])  # the processes differ by rounding
+        filled[some] = candidates[torch.arange(len(some)), drawn]
+        if run.seconds > TOTAL_TIME * limit:
+            break
+    return data._replace(table=Table(filled, data.table.columns), lacked=is_missing)
+
+
+def _donors(x: Tensor, data: steps.Data) -> Donors:
+    """Among them is a value of every column, however few rows have one."""
+    positions = kept_positions(*x.shape)
+    firsts = x[:, x[positions].isnan().all(0)].isnan().byte().argmin(0)
+    rows = x[torch.cat([positions, firsts.unique()])]
+    return Donors.of(rows, torch.zeros_like(rows, dtype=torch.bool), data.table.columns, closed=())
+
+
+def _pilot_rows(is_incomplete: Tensor, labels: Tensor | None) -> Tensor:
+    """The complete rows show the true noise, but too few of them would show little else."""
+    rows, complete = torch.arange(len(is_incomplete)), (~is_incomplete).nonzero()[:, 0]
+    suffice = len(complete) >= min(max(COMPLETE_SHARE * len(rows), FEWEST_COMPLETE), PILOT_ROWS)
+    rows = thinned(complete if suffice else rows, PILOT_ROWS)
+    if labels is None:
+        return rows
+    _, one_of_each = np.unique(labels.numpy(force=True), return_index=True)
+    return torch.cat([rows, torch.from_numpy(one_of_each)]).unique()
+
+
+def _pilot(estimator: Any, family: Family, data: steps.Data, run: Run, seconds: float) -> Posterior:
+    """The estimator's own model by the quickest engine; for a deep GP, one layer of it."""
+    twin, family = clone(estimator), family if family.kind == "shallow" else Family()
+    vars(twin).update({name: value for name, value in vars(estimator).items() if name == "classes_"})
+    own = Run(min(run.max_steps, PILOT_STEPS), seconds, checkpoint=Checkpoint(seed=run.checkpoint.seed))
+    task = steps.initialise(twin, family, data, own)
+    fitted = steps.train(settings.engine("auto", family.kind), family, task, data, own)
+    if own.is_interrupted:
+        raise KeyboardInterrupt  # there is nothing to keep yet
+    with torch.no_grad():
+        return Posterior(fitted.model.at_weights(), fitted.x, fitted.y)
+
+
+def _with_own_noise(pilot: Posterior, donors: Donors, x: Tensor, y: Targets) -> Targets:
+    """The targets, with the noise that best explains them once the missing cells are integrated out.
+
+    A pilot that saw filled rows took the errors of their values for noise, and would choose too loosely.
+    """
+    likelihood, some = pilot.model.likelihood, thinned(torch.arange(len(x)), PROBE_ROWS)
+    if not isinstance(likelihood, Additive) or y.known:
+        return y
+    moments = _moments(pilot, donors.completions(x[some], PROBE_CANDIDATES))
+    trials = [
+        Targets(y.values, {"noise_variance": (share * likelihood.noise()).expand_as(y.columns)})
+        for share in NOISE_SHARES
+    ]
+    return max(trials, key=lambda each: float(_log_densities(pilot, moments, each[some]).logsumexp(1).sum()))
+
+
+def _moments(pilot: Posterior, candidates: Tensor) -> Moments:
+    chunks = candidates.flatten(0, 1).split(CHUNK)
+    means, variances = zip(*(pilot.marginals(float_copy(x, pilot.device)) for x in chunks), strict=True)
+    return torch.cat(means, 1), torch.cat(variances, 1)
+
+
+def _log_densities(pilot: Posterior, moments: Moments, y: Targets) -> Tensor:
+    """Of each row's target at each of its candidates: (rows, candidates)."""
+    count = moments[0].shape[1] // len(y)
+    densities = log_density(
+        pilot.model.likelihood, *moments, y[torch.arange(len(y)).repeat_interleave(count)]
+    )
+    return densities.reshape(len(y), count, -1).sum(2).cpu()

@@ -1,0 +1,55 @@
+"""Which cells a model can read, given its kernels, and what it keeps for the others."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from bayeskern.data.missing import MissingValues
+from bayeskern.data.schema import Schema
+from bayeskern.data.table import Column, Table, float_copy
+from bayeskern.engines.donors import Donors, kept_positions
+from bayeskern.estimators.family import Family
+from bayeskern.kernels.base import Kernel, encodes
+from bayeskern.kernels.discrete import Categorical, Constant
+from bayeskern.kernels.encoded import Encoded
+from bayeskern.kernels.features import FeatureMap
+from bayeskern.kernels.inputs import OneHot
+from bayeskern.kernels.reading import device_of
+
+
+def missing_values(estimator: Any, family: Family, last: Schema | None, table: Table) -> MissingValues:
+    """A warm start keeps the `last` fit's marks, since its parameters belong to those columns."""
+    has_categories = any(column.levels is not None for column in table.columns)
+    as_category = has_categories and all(map(_takes_any_category, estimator._kernels(table.columns)))
+    if last is None or last.missing is None or len(last.given) != len(table.columns):
+        return MissingValues.of(table, as_category, family.marks_missing)
+    return MissingValues.of(table, as_category, last.missing.marked)
+
+
+def donors(model: nn.Module, table: Table, lacked: Tensor | None) -> Donors:
+    """From the training `table`, whose missing cells have been filled."""
+    positions = kept_positions(*table.values.shape)
+    rows = float_copy(table.values[positions], device_of(model))
+    lacked = torch.zeros_like(rows, dtype=torch.bool) if lacked is None else lacked[positions]
+    return Donors.of(rows, lacked, table.columns, _closed(model, table.columns))
+
+
+def _takes_any_category(kernel: Kernel) -> bool:
+    """A kernel on objects could not encode a missing one, and one on indices may have no entry for it."""
+    parts = (k for k in kernel.modules() if isinstance(k, Kernel) and type(k) not in (Categorical, Constant))
+    return not any(part.discrete or encodes(part) for part in parts)
+
+
+def _closed(model: nn.Module, columns: tuple[Column, ...]) -> list[int]:
+    """The columns in which a new category would get too little variance: it has no indicator or feature."""
+    parts = list(model.modules())
+    one_hot = {column.name for part in parts if isinstance(part, OneHot) for column in part.columns}
+    has_features = any(isinstance(part, FeatureMap) for part in parts)
+    of_objects = {part.position for part in parts if isinstance(part, Encoded)}
+    return [
+        position
+        for position, column in enumerate(columns)
+        if column.levels and not column.refusal and position not in of_objects
+        if has_features or column.name in one_hot
+    ]
