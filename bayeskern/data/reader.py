@@ -5,7 +5,7 @@ every call, and a category that was never seen differs from all the others. Any 
 its own each time that it is read.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from enum import Enum
 from functools import lru_cache
 from hashlib import blake2b
@@ -42,11 +42,12 @@ def view_table(X: Any, with_missing: bool = False) -> Table:
             values = values if _is_viewable(values) else np.array(values)
         columns = _unnamed_columns(values.shape[1])
     elif X.empty:
-        raise ValueError(f"X has shape {X.shape}; at least one row and one column are needed.")
+        cure = " If read_csv gave one column for all, give it the file's `sep`." if len(X) else ""
+        raise ValueError(f"X has shape {X.shape}; at least one row and one column are needed.{cure}")
     else:
         positions = pd.RangeIndex(X.shape[1])
         names = positions if X.columns.equals(positions) else map(str, X.columns)
-        arrays, columns = zip(*map(_read_column, names, positions, (s for _, s in X.items())), strict=True)
+        arrays, columns = zip(*map(read_column, names, positions, (s for _, s in X.items())), strict=True)
         values = np.column_stack(arrays)
     for start, block in blocks(values):
         if (faults := np.isinf(block) if with_missing else ~np.isfinite(block)).any():
@@ -56,10 +57,20 @@ def view_table(X: Any, with_missing: bool = False) -> Table:
                 raise ValueError(f"X contains infinity {where}. Drop those rows or replace the values.")
             raise ValueError(
                 f"X contains a missing value (NaN) {where}. Drop those rows or fill them in, for example "
-                "with sklearn.impute.SimpleImputer; or use BayesianMKLRegressor or "
-                "BayesianMKLClassifier without `kernels`, which take them as they are."
+                "with sklearn.impute.SimpleImputer; or use a GP, Bayesian MKL or deep GP estimator, which "
+                "takes them as they are."
             )
     return Table(_tensor_over(values), columns)
+
+
+def with_columns(table: Table, read: Mapping[int, tuple[np.ndarray, Column]]) -> Table:
+    """A copy in which these positions hold what `read_column` gave. With none, the table stays a view."""
+    if not read:
+        return table
+    values, columns = table.owned().values, list(table.columns)
+    for position, (numbers, column) in read.items():
+        values[:, position], columns[position] = torch.tensor(numbers), column
+    return Table(values, tuple(columns))
 
 
 @lru_cache(maxsize=8)  # making them is a twentieth of one row's prediction
@@ -88,7 +99,7 @@ def _tensor_over(array: np.ndarray) -> Tensor:
     return torch.from_numpy(array)
 
 
-def _read_column(name: Hashable, position: int, series: pd.Series) -> tuple[np.ndarray, Column]:
+def read_column(name: Hashable, position: int, series: pd.Series) -> tuple[np.ndarray, Column]:
     if isinstance(series.dtype, pd.ArrowDtype):  # NumPy-backed columns have every method that follows
         series = series.array.__arrow_array__().to_pandas().rename(series.name)
     content = types.infer_dtype(series, skipna=True)

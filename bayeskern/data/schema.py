@@ -1,6 +1,6 @@
 """The estimators' door: every table is checked and converted here, once."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,16 +9,20 @@ import torch
 from sklearn.utils.validation import validate_data
 from torch import Tensor
 
-from bayeskern.data.categories import false_categories, warn_of_respellings
+from bayeskern.data.categories import warn_of_respellings
 from bayeskern.data.containers import as_column, as_frame_or_array
 from bayeskern.data.missing import MissingValues
 from bayeskern.data.reader import view_table
+from bayeskern.data.suspects import warn_of_suspect_columns
 from bayeskern.data.table import Column, Table
+from bayeskern.data.text import Formats, as_at_fit, interpreted, with_refusals
 
 
 @dataclass(frozen=True)
 class Schema:
     """What a fit knows about its table: the columns, a frame's labels, and what fills missing values.
+
+    `formats` says how the columns that held dates or quantities as text were read.
 
     The tables that it gives may be views of `X`. Whoever needs all the rows at once asks for `.owned()`.
     """
@@ -26,6 +30,7 @@ class Schema:
     columns: tuple[Column, ...]
     labels: list[str] | None = None
     missing: MissingValues | None = None
+    formats: Formats | None = None
 
     @classmethod
     def of(
@@ -33,20 +38,23 @@ class Schema:
     ) -> tuple["Schema", Table]:
         """With the training table. `missing_values(table)` says what fills it, if the model takes them.
 
-        In a warm start, the `last` fit's fillers stay if they are enough.
+        In a warm start, text is read as the `last` fit read it.
         """
         given, X = X, as_frame_or_array(X)
         table = view_table(X, missing_values is not None)
         validate_data(estimator, X, skip_check_array=True)
-        columns = tuple(replace(c, refusal=c.refusal or false_categories(c)) for c in table.columns)
-        for column in columns:
+        if last and [c.name for c in last.given] == [c.name for c in table.columns]:
+            table, formats = with_refusals(as_at_fit(table, last.given, last.formats)), last.formats
+        else:
+            table, formats = interpreted(estimator, table)
+        for column in table.columns:
             warn_of_respellings(column, column)
-        table, missing = Table(table.values, columns), None
+        warn_of_suspect_columns(estimator, table)
+        missing = None
         if missing_values is not None:
             missing = missing_values(table)
-            missing = last.missing if last and last.missing and last.missing.covers(missing) else missing
             table = missing.filled(table)
-        return cls(table.described, _labels(given, X), missing), table
+        return cls(table.described, _labels(given, X), missing, formats), table
 
     @property
     def given(self) -> tuple[Column, ...]:
@@ -70,6 +78,7 @@ class Schema:
         table = view_table(X, self.missing is not None)
         if has_names or is_frame or len(table.columns) != len(columns):  # or it has nothing to say
             validate_data(estimator, X, reset=False, skip_check_array=True)
+        table = as_at_fit(table, columns, self.formats)
         for position, (old, new) in enumerate(zip(columns, table.columns, strict=True)):
             if old.content != new.content and table.values[:, position].isnan().all():
                 continue  # missing values have no type

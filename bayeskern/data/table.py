@@ -54,6 +54,13 @@ class Column:
         return self.time or ("text" if self.has_text else "numbers")
 
     @property
+    def is_plain_text(self) -> bool:
+        """Whether its rows are at hand, and are text that the user has not declared to be categories."""
+        if self.cells is None or not (self.has_text and self.spellings):
+            return False
+        return not isinstance(self.cells.series.dtype, pd.CategoricalDtype)
+
+    @property
     def described(self) -> "Column":
         """Without the rows, to be kept in a fitted model."""
         return replace(self, cells=None, **({"levels": (), "spellings": ()} if self.refusal else {}))  # type: ignore[arg-type]
@@ -119,13 +126,13 @@ def blocks(array: Any) -> Iterator[tuple[int, Any]]:
 def spread_positions(rows: int, count: int, generator: np.random.Generator) -> np.ndarray:
     """A random position in each of `count` equal stretches; or all positions, if there are no more."""
     count = min(count, rows)
-    edges = np.arange(count + 1) * rows // count
+    edges = np.arange(count + 1, dtype=np.int64) * rows // count  # the default may have 32 bits
     return generator.integers(edges[:-1], edges[1:])
 
 
 def _extremes(values: np.ndarray) -> np.ndarray:
     """The rows at which each column is least and greatest."""
-    columns = np.arange(values.shape[1])
+    columns = np.arange(values.shape[1], dtype=np.int64)
     low, high = np.zeros_like(columns), np.zeros_like(columns)
     for start, block in blocks(values):
         least, greatest = start + block.argmin(0), start + block.argmax(0)

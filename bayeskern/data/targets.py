@@ -1,5 +1,6 @@
 """Targets, labels and known variances are checked and converted here."""
 
+import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +11,9 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from torch import Tensor
 
+from bayeskern.data.categories import respelled
 from bayeskern.data.containers import unwrapped
+from bayeskern.data.suspects import warn_of_stray_targets
 from bayeskern.data.table import blocks
 
 
@@ -74,7 +77,9 @@ def numeric_target(y: np.ndarray) -> Tensor:
             raise ValueError(
                 f"A regressor needs a numeric target y; got {column[0]!r}. Convert it, or use a classifier."
             )
-    return torch.from_numpy(check_array(y, ensure_2d=False, dtype=np.float64, copy=True, input_name="y"))
+    values = check_array(y, ensure_2d=False, dtype=np.float64, copy=True, input_name="y")
+    warn_of_stray_targets(values)
+    return torch.from_numpy(values)
 
 
 def row_variances(given: Any, rows: int, columns: int) -> Tensor:
@@ -112,6 +117,12 @@ def classes_of(y: np.ndarray) -> np.ndarray:
     if len(classes) < 2:
         raise ValueError(
             f"A classifier needs at least two classes, but y has only one class: {classes.tolist()}."
+        )
+    if isinstance(classes[0], str) and (pair := respelled(classes.tolist(), classes.tolist())):
+        warnings.warn(
+            f"The target y has the labels {pair[0]!r} and {pair[1]!r}, which are read as two classes. If "
+            "they are the same, clean them with y.str.strip().str.lower().",
+            stacklevel=2,
         )
     return classes
 

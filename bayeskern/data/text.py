@@ -1,0 +1,110 @@
+"""Text columns that hold something else, as `read_csv` leaves them: converted, refused or warned about."""
+
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NoReturn
+
+import pandas as pd
+
+from bayeskern.data.categories import UNLESS_CATEGORIES, false_categories, in_known_spelling
+from bayeskern.data.dates import AmbiguousDates, look_like_dates, read_dates
+from bayeskern.data.quantities import look_like_quantities, read_quantities
+from bayeskern.data.reader import read_column, with_columns
+from bayeskern.data.table import Column, Table
+from bayeskern.data.use import Use
+
+Formats = dict[int, tuple[str, ...]]  # by a column's position: the formats that fit its dates, or its unit
+Reader = Callable[[pd.Series], tuple[pd.Series, tuple[str, ...]]]
+SEPARATOR = r"[;\t|]"
+
+
+def interpreted(estimator: Any, table: Table) -> tuple[Table, Formats | None]:
+    """The training table, with dates and quantities in place of text that only kernels on numbers read."""
+    table = as_at_fit(table, table.columns, None)  # one column may hold both 1 and "1"
+    columns = list(with_refusals(table).columns)
+    readers = {at: reader for at, column in enumerate(table.columns) if (reader := _reader(column))}
+    use = Use.of(estimator, columns) if readers else Use(set(), set())
+    converted, formats = {}, {}
+    for position in sorted(readers.keys() & use.as_numbers):
+        column = columns[position]
+        try:
+            values, own_formats = readers[position](_texts(column))
+            read = read_column(column.name, position, _in_each_row(column, values))
+            _require_readable(estimator, columns, position, read[1], use)
+        except ValueError as fault:
+            message = f"Column {column.name!r} {fault} {UNLESS_CATEGORIES}"
+            if column.refusal or (isinstance(fault, AmbiguousDates) and position not in use.as_codes):
+                columns[position] = replace(column, refusal=message)
+            else:
+                warnings.warn(f"{message} Until then they are read as categories.", stacklevel=2)
+        else:
+            converted[position], formats[position] = read, own_formats
+    return with_columns(Table(table.values, tuple(columns)), converted), formats or None
+
+
+def with_refusals(table: Table) -> Table:
+    columns = (replace(c, refusal=c.refusal or false_categories(c)) for c in table.columns)
+    return Table(table.values, tuple(columns))
+
+
+def as_at_fit(table: Table, known: Sequence[Column], formats: Formats | None) -> Table:
+    """New rows, with their text read as the `known` columns were."""
+    converted, formats = {}, formats or {}
+    for position, (old, new) in enumerate(zip(known, table.columns, strict=True)):
+        series = None
+        if old.levels:
+            series = in_known_spelling(old, new, table.values[:, position])
+        elif new.has_text and new.spellings and (position in formats or old.time.startswith("dates")):
+            reader = read_dates if old.time else read_quantities
+            try:
+                series = _in_each_row(new, reader(_texts(new), formats.get(position, ()))[0])
+            except ValueError as fault:
+                raise ValueError(f"Column {old.name!r} {fault}") from None
+        if series is not None:
+            converted[position] = read_column(new.name, position, series)
+    return with_columns(table, converted)
+
+
+def _reader(column: Column) -> Reader | None:
+    """What turns the column's texts into values, or says why it cannot; `None` for plain categories."""
+    if not column.is_plain_text:
+        return None
+    texts = _texts(column)
+    if (mark := re.search(SEPARATOR, str(column.name))) and mark[0] in texts[0]:
+        return partial(_refuse_joined_columns, mark[0])
+    if look_like_dates(texts):
+        return read_dates
+    return read_quantities if look_like_quantities(texts) else None
+
+
+def _refuse_joined_columns(separator: str, texts: pd.Series) -> NoReturn:
+    raise ValueError(
+        f"holds several columns, such as {texts[0]!r}. Read the file with pd.read_csv(..., "
+        f"sep={separator!r}), and with decimal=',' if its numbers have commas."
+    )
+
+
+def _require_readable(estimator: Any, columns: list[Column], position: int, new: Column, use: Use) -> None:
+    """Kernels that were written for the column's categories go on getting them."""
+    if position in use.as_codes:
+        raise ValueError(
+            f"holds {new.content} as text, for kernels both on text and on numbers. Give the latter a "
+            f"converted copy, from pd.{'to_datetime' if new.time else 'to_numeric'}."
+        )
+    try:
+        Use.of(estimator, [*columns[:position], new, *columns[position + 1 :]])
+    except ValueError as fault:
+        raise ValueError(f"holds {new.content} as text, which the kernel does not suit. {fault}") from None
+
+
+def _texts(column: Column) -> pd.Series:
+    return pd.Series(column.spellings, dtype=object)
+
+
+def _in_each_row(column: Column, values: pd.Series) -> pd.Series:
+    """From a value for each of the column's categories. A gap stays one."""
+    assert column.cells is not None
+    return values.reindex(pd.factorize(column.cells.series)[0]).reset_index(drop=True)
