@@ -42,7 +42,7 @@ class PoorFitWarning(UserWarning):
 
 @torch.no_grad()
 def self_check(fit: Fit, x: Tensor, y: Targets, run: Run) -> tuple[KeptRows | None, list[Sign]]:
-    """The rows that `diagnose` needs if the model keeps none, and the signs to warn of. It fills in the report."""
+    """Fills in the report. Returns the rows to keep, if the model has none, and the signs to warn of."""
     rows, signs, method = run.complete(KeptRows.of, x, y, fit.likelihood._outputs), [], None
     if _is_wanted(fit, rows, run):
         with run.interruptible(), suppress(*TOLERATED):

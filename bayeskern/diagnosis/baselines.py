@@ -19,7 +19,7 @@ SHARPNESSES = np.array([2.0, 4.0, 8.0, 16.0, 32.0])  # factors that turn scores 
 NEIGHBOURS = np.array([1, 2, 4, 8, 16, 32])
 DIRECTIONS = 4  # in the space of many targets, along which a column's relevance is judged
 
-# By baseline: (squared or absolute, rows, columns of y), after a first dimension of settings until one is chosen.
+# By baseline: (squared or absolute, rows, columns of y). Until one is chosen, settings come before these.
 Losses = dict[str, np.ndarray]
 
 

@@ -15,6 +15,7 @@ TOO_MANY_PARAMETERS = (
 )
 OVERDISPERSED = "Use a likelihood with a dispersion of its own, or Gaussian noise on a transformed target."
 OUTLIERS = "Correct those rows, or use likelihood='student_t'."
+WIDE_INTERVALS = f"{LEAVE_OUT}, or use a smoother kernel."
 PATTERNS = {
     "column": "Let the kernel read that column with a lengthscale of its own, or add a kernel .on() it.",
     "neighbours": "The kernel misses local detail: leave out a given lengthscale, or add a Matern kernel.",
@@ -37,9 +38,11 @@ def of_narrow_intervals(examination: Examination) -> str:
     if examination.fit.is_cut_short:
         return UNFINISHED
     if examination.method == HELD_OUT:
-        return f"If these rows are unlike the training rows, fit on rows like them. Otherwise: {LEAVE_OUT.lower()}."
+        return f"{LEAVE_OUT}. If these rows are unlike the training rows, fit on some that are like them."
     if examination.fit.posterior.y.known:
-        return "The rows' known variances are too small. Give the constructor a noise_variance too, to learn the rest."
+        return (
+            "The known variances may be too small. Give the constructor a noise_variance, to learn the rest."
+        )
     return f"{LEAVE_OUT}, or try {DEFAULT_MODEL}."
 
 
@@ -56,6 +59,6 @@ def _of_blur(examination: Examination) -> str:
         return ""
     setting = "n_features" if examination.fit.report.inference == "features" else "n_inducing"
     return (
-        f"A basis of {program.basis.size:,} blurs the detail of {examination.total:,} rows. Raise {setting}; or, "
-        "with Gaussian noise, use inference='exact' or 'iterative'."
+        f"A basis of {program.basis.size:,} blurs the detail of {examination.total:,} rows. "
+        f"Raise {setting}; or, with Gaussian noise, use inference='exact' or 'iterative'."
     )

@@ -94,7 +94,7 @@ def _of_sample(rows: int, total: int) -> list[str]:
 
 
 def _folds(fit: Fit, rows: KeptRows) -> list[np.ndarray]:
-    """As many as hold enough rows; or none, if the rows cannot stand for the table or a refit cannot read them."""
+    """As many as hold enough rows. A sample cannot stand for its table, and objects cannot be read again."""
     holds_objects = any(column.levels == () for column in fit.columns)
     if not (rows.is_whole and FOLDS <= rows.total <= MOST_REFITTED_ROWS) or holds_objects:
         return []

@@ -19,7 +19,7 @@ LEAVE_ONE_OUT, REFITS, HELD_OUT, TRAINING = "leave-one-out", "cross-validation",
 
 @dataclass(frozen=True)
 class Examination:
-    """The rows are `x`, in the table's order. The model was fitted to `total` rows, or 0 if that is unknown."""
+    """The rows are `x`, in the table's order. `total` counts the training rows, or is 0 if unknown."""
 
     fit: Fit
     method: str
@@ -41,6 +41,11 @@ class Examination:
     def variances(self) -> np.ndarray:
         """Of each target column, or of the labels."""
         return self.outcomes.y.var(0).sum(keepdims=True) if self.classifies else self.outcomes.y.var(0)
+
+    @cached_property
+    def least_squared(self) -> np.ndarray:
+        """The best baseline's mean squared error in each column."""
+        return np.min([each[0].mean(0) for each in self.baselines.values()], 0)
 
 
 def without_refits(

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from bayeskern.data.table import Column
 from bayeskern.engines.model import Model
@@ -38,6 +40,13 @@ class Fit:
     def has_counts(self) -> bool:
         f = self.likelihood._baseline[None, None]
         return self.likelihood.marginal(*self.likelihood._latent(f, torch.ones_like(f))).support.is_discrete
+
+    def noise_at(self, x: Tensor) -> np.ndarray:
+        """The variance of each target column given f, on average over these rows."""
+        f = self.posterior.means(x).mean(0)
+        return (
+            self.likelihood.distribution(self.likelihood._latent(f, f)[0]).variance.mean(0).numpy(force=True)
+        )
 
     @cached_property
     def read_columns(self) -> dict[int, bool]:

@@ -20,7 +20,7 @@ LEAST_TAIL = 1e-6  # so that one wild target cannot decide a test
 class Outcomes(NamedTuple):
     """Each has the shape (rows, columns). A classifier has a column of zeros and ones for each class.
 
-    `below` is P(Y < y) and `up_to` is P(Y ≤ y). They and the log densities are NaN if they were not worked out.
+    `below` is P(Y < y) and `up_to` is P(Y ≤ y). What was not worked out is NaN.
     """
 
     y: np.ndarray

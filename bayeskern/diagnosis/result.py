@@ -2,6 +2,7 @@
 
 import textwrap
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -27,7 +28,7 @@ class Diagnosis:
     scores : DataFrame
         A row for the model and for each baseline. Several target columns are averaged.
     calibration : DataFrame
-        The `stated` probability of intervals or of predicted labels, beside the `observed` share that is right.
+        The `stated` probability of intervals or of predicted labels, and the `observed` share of hits.
     structure : DataFrame
         The `share` of the residuals' variance that each kind of pattern explains, and its p-value `p`.
     signs : dict
@@ -99,9 +100,7 @@ def _coverage(examination: Examination) -> pd.DataFrame:
 
 def _reliability(examination: Examination) -> pd.DataFrame:
     stated = examination.outcomes.mean.max(1).clip(max=1)
-    labels = [
-        f"{low:.0%} to {high:.0%} sure" for low, high in zip(CONFIDENCES, CONFIDENCES[1:], strict=False)
-    ]
+    labels = [f"{low:.0%} to {high:.0%} sure" for low, high in pairwise(CONFIDENCES)]
     rows = pd.DataFrame({"stated": stated, "observed": 1 - examination.losses[1, :, 0]})
     groups = rows.groupby(pd.cut(stated, CONFIDENCES, labels=labels), observed=True)
     return groups.mean().assign(rows=groups.size()).rename(index=str)

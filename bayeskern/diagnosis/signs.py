@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import bdtr, bdtrc, chdtrc, ndtr, stdtr
+from scipy.special import bdtr, bdtrc, chdtr, chdtrc, ndtr, stdtr
 
 from bayeskern.diagnosis import cures
 from bayeskern.diagnosis.examination import TRAINING, Examination
@@ -18,7 +18,8 @@ SIGNIFICANCE = 0.002
 WORSE = 1.1  # the ratio of errors from which a loss to a baseline matters
 NEGLIGIBLE = 1e-3  # of a target's variance
 LEVEL, LEAST_COVERAGE = 0.95, 0.88
-MOST_DISPERSION = 1.5
+LEAST_DISPERSION, MOST_DISPERSION = 0.4, 1.5  # the variance of residuals, over what it should be
+DISPERSION_ROWS = 50  # with fewer, the errors in f itself may pass for dispersion
 MORE_MISTAKES, OVERCONFIDENCE = 1.5, 0.05  # than a classifier expects: a factor, and a share of the rows
 NOISY = 0.01  # of a target's variance
 FAR_TAIL, MOST_IN_FAR_TAIL = 1e-3, 0.005
@@ -83,8 +84,7 @@ def noise_at_floor(examination: Examination) -> Sign | None:
     """Targets count as noisy if a baseline, which smooths them, does better than passing through them."""
     if not examination.fit.report.get("noise_floor"):
         return None
-    squared = examination.losses[0].mean(0)
-    least = np.min([other[0].mean(0) for other in examination.baselines.values()], 0)
+    squared, least = examination.losses[0].mean(0), examination.least_squared
     if not ((squared > WORSE * least) & (least > NOISY * examination.variances)).any():
         return None
     finding = "The noise has fallen to its floor, so the model passes through targets that seem to be noisy."
@@ -97,28 +97,38 @@ def too_many_parameters(examination: Examination) -> Sign | None:
     if not rows or not fit.has_too_many_estimates(rows):
         return None
     finding = (
-        f"{fit.point_estimates:,} of the kernel's values were fitted to {rows:,} rows without a prior, so they "
-        "may follow the noise, and the model is likely to be surer than it should be."
+        f"{fit.point_estimates:,} of the kernel's values were fitted to {rows:,} rows without a prior, so "
+        "they may follow the noise, and the model is likely to be surer than it should be."
     )
     return Sign("too_many_parameters", finding, cures.TOO_MANY_PARAMETERS, is_unfinished=True)
 
 
 def outliers(examination: Examination) -> Sign | None:
-    if (
-        examination.classifies
-        or not examination.outcomes.has_spread
-        or not examination.fit.likelihood.is_linear
-    ):
+    """Far targets, where the intervals are not simply all too narrow."""
+    outcomes = examination.outcomes
+    if not (outcomes.has_spread and examination.fit.likelihood.is_linear):
         return None
-    is_far = ~examination.outcomes.is_covered(1 - FAR_TAIL)
-    if is_far.mean() < MOST_IN_FAR_TAIL or bdtrc(is_far.sum() - 1, is_far.size, FAR_TAIL) > SIGNIFICANCE:
+    far, size = (~outcomes.is_covered(1 - FAR_TAIL)).sum(), outcomes.y.size
+    is_many = far >= MOST_IN_FAR_TAIL * size and bdtrc(far - 1, size, FAR_TAIL) < SIGNIFICANCE
+    if not is_many or outcomes.is_covered(LEVEL).mean() < LEAST_COVERAGE:
         return None
-    if (
-        examination.outcomes.is_covered(LEVEL).mean() < LEAST_COVERAGE
-    ):  # then all the intervals are too narrow
-        return None
-    finding = f"{is_far.sum():,} of {is_far.size:,} targets lie outside their {1 - FAR_TAIL:.1%} intervals."
+    finding = f"{far:,} of {size:,} targets lie outside their {1 - FAR_TAIL:.1%} intervals."
     return Sign("outliers", finding, cures.OUTLIERS)
+
+
+def wide_intervals(examination: Examination) -> Sign | None:
+    """Training errors are too small by nature, and errors near zero leave nothing to gain."""
+    if examination.classifies or examination.method == TRAINING:
+        return None
+    rows, ratios = len(examination.x), (examination.outcomes.normal_scores**2).mean(0)
+    ratios[examination.losses[0].mean(0) <= NEGLIGIBLE * examination.variances] = 1.0
+    ratio = ratios[column := ratios.argmin()]
+    if ratio > LEAST_DISPERSION or chdtr(rows, rows * ratio) > SIGNIFICANCE / len(ratios):
+        return None
+    finding = (
+        f"The intervals{_of(examination, column)} are {ratio**-0.5:.1f} times as wide as the errors need."
+    )
+    return Sign("wide_intervals", finding, cures.WIDE_INTERVALS)
 
 
 def of_pattern(examination: Examination, pattern: Pattern) -> Sign | None:
@@ -137,22 +147,26 @@ def _narrow_intervals(examination: Examination) -> Sign | None:
     if not examination.losses[0, :, column].mean() > NEGLIGIBLE**2 * examination.variances[column] > 0:
         return None  # what is left is rounding
     seen = "even the training" if examination.method == TRAINING else f"the {examination.method}"
-    finding = f"The {LEVEL:.0%} intervals hold only {covered / rows:.0%} of {seen} targets{_of(examination, column)}."
+    targets = f"{seen} targets{_of(examination, column)}"
+    finding = f"The {LEVEL:.0%} intervals hold only {covered / rows:.0%} of {targets}."
     return Sign("narrow_intervals", finding, cures.of_narrow_intervals(examination))
 
 
 def _overdispersed(examination: Examination) -> Sign | None:
+    """Counts vary too much for their intervals, or a rough f has taken up the excess and explains nothing."""
     if not examination.fit.has_counts:
         return None
-    squares = (examination.outcomes.normal_scores**2).sum(0)
-    rows, column = len(examination.x), squares.argmax()
-    if squares[column] < MOST_DISPERSION * rows or chdtrc(rows, squares[column]) > SIGNIFICANCE / len(
-        squares
-    ):
+    rows, squared = len(examination.x), examination.losses[0].mean(0)
+    ratios = (examination.outcomes.normal_scores**2).mean(0)
+    if rows >= DISPERSION_ROWS and (is_beaten := squared > examination.least_squared).any():
+        pearson = squared / examination.fit.noise_at(examination.x)
+        ratios = np.where(is_beaten & (pearson > MOST_DISPERSION**2), pearson, ratios)
+    ratio = ratios[column := ratios.argmax()]
+    if ratio < MOST_DISPERSION or chdtrc(rows, rows * ratio) > SIGNIFICANCE / len(ratios):
         return None
     finding = (
-        f"The counts{_of(examination, column)} vary more than the likelihood allows: their residuals have "
-        f"{squares[column] / rows:.1f} times the variance that they should, so the intervals are too narrow."
+        f"The counts{_of(examination, column)} are overdispersed: their residuals have {ratio:.1f} times the "
+        "variance that the likelihood allows."
     )
     return Sign("overdispersed", finding, cures.OVERDISPERSED)
 
@@ -166,8 +180,8 @@ def _overconfident(examination: Examination) -> Sign | None:
     if ndtr((expected - mistakes) / deviation) > SIGNIFICANCE:
         return None
     finding = (
-        f"The probabilities promise an error rate of {expected / rows:.1%}, but the {examination.method} one is "
-        f"{mistakes / rows:.1%}."
+        f"The probabilities promise an error rate of {expected / rows:.1%}, but the {examination.method} "
+        f"one is {mistakes / rows:.1%}."
     )
     return Sign("overconfident", finding, cures.of_narrow_intervals(examination))
 
@@ -191,4 +205,4 @@ def collected(examination: Examination, found: Iterable[Sign | None]) -> list[Si
 
 Test = Callable[[Examination], Sign | None]
 AFTER_EVERY_FIT: list[Test] = [loses_to_baseline, miscalibrated, noise_at_floor, too_many_parameters]
-ON_REQUEST: list[Test] = [*AFTER_EVERY_FIT, outliers]
+ON_REQUEST: list[Test] = [*AFTER_EVERY_FIT, outliers, wide_intervals]

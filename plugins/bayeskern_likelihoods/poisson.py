@@ -1,6 +1,7 @@
 """Counts: y ~ Poisson(exp f)."""
 
 import math
+from typing import ClassVar
 
 import numpy as np
 import pyro.distributions as dist
@@ -28,6 +29,10 @@ class Poisson(bk.Likelihood):
     """
 
     is_log_concave = True
+    cures: ClassVar = {
+        "overdispersed": "A Poisson's variance is its mean. Fit numpy.sqrt(y) with likelihood='gaussian', "
+        "and square the ends of its intervals, with a negative end as zero."
+    }
     ceiling: Tensor
 
     def distribution(self, f: Tensor) -> Distribution:
