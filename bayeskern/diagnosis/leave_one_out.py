@@ -1,25 +1,25 @@
 """Each training row's predictive distribution given the other rows, at the fitted parameters."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.distributions import Distribution, OneHotCategorical
 
+from bayeskern.data.targets import Targets
 from bayeskern.diagnosis.rows import KeptRows
 from bayeskern.engines.conditional import Columnwise
 from bayeskern.engines.exact import ExactGP
 from bayeskern.engines.model import Model
 from bayeskern.engines.posterior import Posterior
+from bayeskern.engines.process import stacked
 from bayeskern.engines.shallow import ShallowProcess
 from bayeskern.engines.sparse import SparseGP
 from bayeskern.likelihoods.base import Moments
 from bayeskern.likelihoods.mixture import Mixture, class_logits
 from bayeskern.linalg.factors import invert_lower, solve_lower
-
-Draw = tuple[Model, Moments | None]
 
 
 def leave_one_out(posterior: Posterior, rows: KeptRows, draws: int, most_rows: int) -> Distribution | None:
@@ -27,16 +27,13 @@ def leave_one_out(posterior: Posterior, rows: KeptRows, draws: int, most_rows: i
 
     No new matrix is factorised over more than `most_rows`.
     """
+    found = list(islice(_each_draw(posterior, rows, draws, most_rows), draws))
+    if any(moments is None for _, moments in found):
+        return None
     groups, calibration = [], posterior.calibration
-    for model, moments in islice(_each_draw(posterior, rows, draws, most_rows), draws):
-        if moments is None:
-            return None
-        groups.append(
-            (model.likelihood, calibration.mean(moments[0])[None], calibration.variance(moments[1])[None])
-        )
-    if all(likelihood is groups[0][0] for likelihood, _, _ in groups):  # one call then serves all the draws
-        likelihoods, means, variances = zip(*groups, strict=True)
-        groups = [(likelihoods[0], torch.cat(means), torch.cat(variances))]
+    for likelihood, own in groupby(found, lambda draw: draw[0].likelihood):
+        means, variances = stacked(moments for _, moments in own)
+        groups.append((likelihood, calibration.mean(means), calibration.variance(variances, rows.x)))
     if posterior.model.likelihood.n_classes:
         return OneHotCategorical(logits=class_logits(groups), validate_args=False)
     return Mixture(
@@ -47,30 +44,27 @@ def leave_one_out(posterior: Posterior, rows: KeptRows, draws: int, most_rows: i
     )
 
 
-def _each_draw(posterior: Posterior, rows: KeptRows, draws: int, most_rows: int) -> Iterator[Draw]:
-    x, y, parts = posterior.x, posterior.y, posterior.parts
+def _each_draw(
+    posterior: Posterior, rows: KeptRows, draws: int, most_rows: int
+) -> Iterator[tuple[Model, Any]]:
+    parts: list[Any] = posterior.parts
     if isinstance(posterior.model, ExactGP) and isinstance(parts[0][1], ShallowProcess):
-        for model, process in parts:
-            yield from ((model, _exact(model, q, rows)) for _, q in process.conditionals)
-        return
-    # A few draws would stand for many worse than their centre does.
-    has_all = len(parts) == posterior.draws <= draws
-    for model in (
-        [m for m, _ in parts] if has_all or posterior.model.samples else [posterior.model.at_weights()]
-    ):
-        if isinstance(model, SparseGP) or not len(x):  # a row's own factor can be divided out
-            yield model, model.leave_one_out(rows.x, rows.y)
-        elif len(x) * model.likelihood._columns ** (1 / 3) > most_rows:
-            yield model, None
-        elif moments := model.leave_one_out(x, y):
-            yield model, (moments[0][rows.positions], moments[1][rows.positions])
-        else:
-            yield (
-                model,
-                _exact(model, ExactGP._conditional(model, x, y), rows)
-                if isinstance(model, ExactGP)
-                else None,
-            )
+        return ((model, _exact(model, q, rows)) for model, f in parts for _, q in f.conditionals)
+    models = [model for model, _ in parts]
+    if not (posterior.model.samples or len(parts) == posterior.draws <= draws):
+        models = [posterior.model.at_weights()]  # the centre stands for many draws better than a few do
+    return ((model, _asked_of(model, posterior.x, posterior.y, rows, most_rows)) for model in models)
+
+
+def _asked_of(model: Model, x: Tensor, y: Targets, rows: KeptRows, most_rows: int) -> Moments | None:
+    """`x` and `y` are the whole table, or empty if the engine streams."""
+    if isinstance(model, SparseGP) or not len(x):  # a row's own factor is divided out, whatever the others
+        return model.leave_one_out(rows.x, rows.y)
+    if len(x) ** 3 * model.likelihood._columns > most_rows**3:
+        return None
+    if moments := model.leave_one_out(x, y):
+        return moments[0][rows.positions], moments[1][rows.positions]
+    return _exact(model, ExactGP._conditional(model, x, y), rows) if isinstance(model, ExactGP) else None
 
 
 def _exact(model: Any, conditional: Any, rows: KeptRows) -> Moments:

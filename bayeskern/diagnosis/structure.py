@@ -47,7 +47,7 @@ def _against_columns(examination: Examination, residuals: np.ndarray, _: list[in
     """Columns that the kernel ignores count too."""
     plain = [(at, column) for at, column in enumerate(examination.fit.columns) if column.levels != ()]
     for position, column in plain[:: 1 + len(plain) // (MOST_COLUMNS + 1)]:
-        values = examination.x[:, position].double().numpy(force=True)
+        values = examination.x[:, position].double().nan_to_num(-math.inf).numpy(force=True)
         is_code = column.levels is not None or examination.fit.read_columns.get(position, False)
         groups = np.unique(values, return_inverse=True)[1] if is_code else _bins(values)
         yield from (Pattern("column", str(column.name), *_between(groups, each)) for each in residuals.T)
