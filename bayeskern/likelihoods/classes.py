@@ -1,20 +1,25 @@
 """Likelihoods of class labels."""
 
-import math
+from typing import Any, Self
 
 import numpy as np
 import pyro.distributions as dist
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 from torch.distributions import Distribution
 from torch.special import log_ndtr
 
 from bayeskern import checks
-from bayeskern.likelihoods.base import Likelihood, Moments, normal_like
+from bayeskern.binding import shallow_copy
+from bayeskern.likelihoods.base import SOBOL_NODES, Likelihood, Moments, normal_like
 from bayeskern.likelihoods.compound import FINE_NODES
-from bayeskern.likelihoods.quadrature import normal_nodes
+from bayeskern.likelihoods.quadrature import NODES_FOR_EACH_DIMENSION, few_nodes
 
-MAX_CLASSES = 250  # a softmax's expectation has four to eight nodes for each class, row and class
+MAX_CLASSES = 250  # each has its own square matrices over the inducing points
+MOST_TRAINING_NODES = 64
+CACHED_VALUES, ACCELERATOR_VALUES = 2**17, 2**25  # that a CPU, and a GPU, works on at once
+SCORING_VALUES = 2**23  # nodes × rows × classes, in a score that a fit works out many times
 
 
 class Bernoulli(Likelihood):
@@ -62,6 +67,7 @@ class Softmax(Likelihood):
     """
 
     tasks = ("classification",)
+    _prediction_nodes = FINE_NODES
 
     def distribution(self, f: Tensor) -> Distribution:
         return dist.Categorical(logits=f)
@@ -76,20 +82,56 @@ class Softmax(Likelihood):
         return frequencies - frequencies.mean(), torch.ones_like(frequencies)
 
     def expected_log_prob(self, y: Tensor, mean: Tensor, variance: Tensor, **known: Tensor) -> Tensor:
-        nodes, _ = self._nodes(mean.device)
-        normaliser = (mean + variance.sqrt() * nodes[:, None, None]).logsumexp(-1).mean(0)
+        count = min(max(NODES_FOR_EACH_DIMENSION * self.n_latent, SOBOL_NODES), MOST_TRAINING_NODES)
+        nodes = few_nodes(count, self.n_latent, mean.device)
+        normaliser = ExpectedLogSumExp.apply(*torch.broadcast_tensors(mean, variance.sqrt()), nodes)
         return mean.gather(-1, y.long()[..., None])[..., 0] - normaliser
 
     def log_probabilities(self, mean: Tensor, variance: Tensor) -> Tensor:
         """The draws divide the nodes among them."""
-        nodes, _ = normal_nodes(FINE_NODES, self.n_latent, mean.device)
-        total = mean.new_full(mean.shape[1:], -math.inf)
+        nodes = few_nodes(self._prediction_nodes, self.n_latent, mean.device)
+        total, deviation = mean.new_zeros(mean.shape[1:]), variance.sqrt()
         for position, block in enumerate(nodes.tensor_split(max(len(mean), 32))):
             draw = position % len(mean)
-            f = mean[draw] + variance[draw].sqrt() * block[:, None, None]
-            total = total.logaddexp(f.log_softmax(-1).logsumexp(0))
-        return total[:, 0]
+            for z in _few_at_a_time(block, total):
+                total = total + torch.addcmul(mean[draw], deviation[draw], z).softmax(-1).sum(0)
+        return total[:, 0].clamp_min(torch.finfo(total.dtype).tiny).log()
 
     def sample(self, f: Tensor, generator: np.random.Generator, **known: Tensor) -> Tensor:
         gumbel = -(-log_ndtr(normal_like(f, generator))).log()
         return (f + gumbel).argmax(-1)
+
+    def _for_scoring(self, draws: int, rows: int) -> Self:
+        """A twin with fewer nodes if the rows are many, since their errors cancel in a sum over the rows."""
+        twin, affordable = shallow_copy(self), SCORING_VALUES // (rows * self.n_latent)
+        twin._prediction_nodes = min(1 << (max(affordable, SOBOL_NODES, draws) - 1).bit_length(), FINE_NODES)
+        return twin
+
+
+class ExpectedLogSumExp(torch.autograd.Function):
+    """The average of logsumexp(mean + deviation × z) over the nodes z.
+
+    Its slopes are the averages of softmax and of softmax × z, so no value is kept for each node.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, mean: Tensor, deviation: Tensor, nodes: Tensor) -> Tensor:
+        total = of_mean = of_deviation = nodes.new_zeros(())
+        for z in _few_at_a_time(nodes, mean):
+            f = torch.addcmul(mean, deviation, z)
+            p = f.softmax(-1)
+            total = total + (f.amax(-1) - p.amax(-1).log()).sum(0)
+            of_mean, of_deviation = of_mean + p.sum(0), of_deviation + p.mul_(z).sum(0)
+        ctx.save_for_backward(of_mean / len(nodes), of_deviation / len(nodes))
+        return total / len(nodes)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        return *(upstream[..., None] * slope for slope in ctx.saved_tensors), None
+
+
+def _few_at_a_time(nodes: Tensor, f: Tensor) -> tuple[Tensor, ...]:
+    """Groups of nodes that broadcast against `f` in a new first dimension."""
+    count = max((CACHED_VALUES if f.is_cpu else ACCELERATOR_VALUES) // max(f.numel(), 1), 1)
+    return nodes.view(len(nodes), *[1] * (f.ndim - 1), f.shape[-1]).split(count)

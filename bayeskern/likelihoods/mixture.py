@@ -4,6 +4,7 @@ import math
 from contextlib import suppress
 from typing import Any, ClassVar
 
+import numpy as np
 import pyro.distributions as dist
 import torch
 from pyro.distributions import TorchDistribution, constraints
@@ -11,6 +12,7 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from bayeskern.data.targets import Targets
+from bayeskern.likelihoods.classes import Softmax
 from bayeskern.likelihoods.compound import Compound
 from bayeskern.training.isolation import seeded
 
@@ -101,7 +103,7 @@ class Mixture(TorchDistribution):
         first = self.parts[0]
         device = (first.loc if hasattr(first, "loc") else first.mean).device
         value = torch.as_tensor(value, dtype=torch.float64, device=device)
-        value = value.expand(torch.broadcast_shapes(value.shape, self.shape()))
+        value = value.expand(np.broadcast_shapes(value.shape, self.shape()))
         return value if self.event_shape else value[..., None]
 
     def _cdf(self, value: Tensor) -> Tensor:
@@ -181,6 +183,8 @@ def class_logits(groups: list[tuple[Any, Tensor, Tensor]]) -> Tensor:
 
 def log_density(likelihood: Any, means: Tensor, variances: Tensor, y: Targets) -> Tensor:
     """Of each row's targets, from the latent moments (draws, rows, outputs)."""
+    if isinstance(likelihood, Softmax):
+        likelihood = likelihood._for_scoring(*means.shape[:2])
     if likelihood.n_classes:
         return class_logits([(likelihood, means, variances)]).gather(1, y.columns)[:, 0]
     return Mixture([likelihood.marginal(*likelihood._latent(means, variances), **y.known)]).log_prob(y.values)

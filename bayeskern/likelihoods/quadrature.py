@@ -9,6 +9,7 @@ from scipy import special, stats
 from torch import Tensor
 
 BLOCK = 2**20  # values that are evaluated at once
+NODES_FOR_EACH_DIMENSION = 4  # the fewest that are made uncorrelated
 ZOOM_POINTS = 17  # each round of a search narrows its range eightfold
 
 
@@ -23,12 +24,28 @@ def normal_nodes(count: int, dimension: int, device: torch.device) -> tuple[Tens
     if dimension == 1:
         nodes, weights = np.polynomial.hermite_e.hermegauss(count)
     else:
-        pairs = max(count // 2, 2 * dimension)
+        pairs = max(count, NODES_FOR_EACH_DIMENSION * dimension) // 2
         half = special.ndtri(stats.qmc.Sobol(dimension, rng=0).random_base2((pairs - 1).bit_length()))
         half = np.linalg.solve(np.linalg.cholesky(half.T @ half / len(half)), half.T).T
         nodes, weights = np.stack([half, -half], 1), np.ones(2 * len(half))
     nodes, weights = nodes.reshape(-1, dimension), weights / weights.sum()
     return torch.from_numpy(nodes).to(device), torch.from_numpy(weights).to(device)
+
+
+@functools.cache
+@torch.inference_mode(False)
+def few_nodes(count: int, dimension: int, device: torch.device) -> Tensor:
+    """About `count` nodes of equal weight, in opposite pairs, however many dimensions there are.
+
+    Where they are too few to be uncorrelated, each dimension still has a standard normal's own quantiles.
+    """
+    if count >= NODES_FOR_EACH_DIMENSION * dimension:
+        return normal_nodes(count, dimension, device)[0]
+    pairs, generator = count // 2, np.random.default_rng(0)
+    sizes = special.ndtri(0.5 + (np.arange(pairs) + 0.5) / count)
+    half = generator.permuted(np.tile(sizes / np.sqrt(np.mean(sizes**2)), (dimension, 1)), axis=1).T
+    half *= generator.choice([-1, 1], half.shape)
+    return torch.from_numpy(np.stack([half, -half], 1).reshape(-1, dimension)).to(device)
 
 
 def even_nodes(count: int, dimension: int, device: torch.device) -> Tensor:
