@@ -1,12 +1,14 @@
 """A GP given its values at some points."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
 
 from bayeskern.likelihoods.base import Moments
-from bayeskern.linalg.factors import solve_lower, symmetric_root
+from bayeskern.linalg.factors import ridged_cholesky, solve_lower, symmetric_root
+from bayeskern.linalg.geometry import ROUNDING
+from bayeskern.linalg.tiles import in_groups
 
 PANEL, MAX_PANELS = 256, 16  # the least width of a triangular matrix's slices, and their largest number
 
@@ -40,8 +42,7 @@ class Conditional:
         """The means and variances of f, of shape (rows, outputs), from `Kfu` and each `prior_variance`."""
         mean, variance = Kfu @ self.alpha, prior_variance
         for panel in self._panels:
-            product = (panel @ Kfu.mT[: panel.shape[-1]]).view(-1, panel.shape[-2], len(Kfu))
-            variance = variance - (product.square() if product.requires_grad else product.square_()).sum(1)
+            variance = variance - in_groups(partial(_squared_norms, Kfu), panel, panel.shape[1] * len(Kfu))
         return mean, variance.clamp_min(0).mT.expand_as(mean)
 
     def joint(self, Kfu: Tensor, Kff: Tensor) -> Moments:
@@ -59,19 +60,32 @@ class Conditional:
         """Wᵀ is lower triangular, so slices of its rows without their zeros halve the work."""
         factor, root, size = self.factor, self.root, len(self.factor)
         if root is not None:
-            # Rounding can make this indefinite, so Cholesky will not do. Reversing gives an upper triangle.
-            explained = torch.diag(torch.ones_like(factor[0])) - root @ root.mT
-            upper = torch.linalg.qr(symmetric_root(explained).flip(-2).mT, mode="r").R.mT.flip(-2, -1)
+            upper = in_groups(_root_of_explained, root, size**2)
         panels, width = [], max(PANEL, -(-size // MAX_PANELS))
         for start in range(0, size, width):
             end = min(start + width, size)
             if root is None:
-                columns = factor.new_zeros(end, end - start)
-                columns[start:].fill_diagonal_(1)
+                columns = factor.new_zeros(1, end, end - start)
+                columns[0, start:].fill_diagonal_(1)
             else:
                 columns = upper[:, :end, start:end]
             panels.append(torch.linalg.solve_triangular(factor[:end, :end].mT, columns, upper=True).mT)
         return panels
+
+
+def _squared_norms(Kfu: Tensor, panel: Tensor) -> Tensor:
+    product = panel @ Kfu.mT[: panel.shape[-1]]
+    return (product.square() if product.requires_grad else product.square_()).sum(1)
+
+
+def _root_of_explained(root: Tensor) -> Tensor:
+    """An upper triangular B with BBᵀ = I − root rootᵀ. Reversing the order turns a lower factor into one."""
+    identity = torch.diag(torch.ones_like(root[0, 0]))
+    explained = (identity - root @ root.mT).flip(-2, -1)
+    lower = ridged_cholesky(explained + ROUNDING * identity, ridge=0)
+    if lower.isnan().any():  # it is indefinite by more than that, which needs a way ten times as slow
+        lower = torch.linalg.qr(symmetric_root(explained).mT, mode="r").R.mT
+    return lower.flip(-2, -1)
 
 
 class Columnwise:

@@ -23,6 +23,8 @@ from bayeskern.likelihoods.base import Moments
 from bayeskern.linalg.geometry import NEGLIGIBLE
 from bayeskern.training.schedule import Schedule
 
+DRAWN_VALUES, FEWEST_DRAWS = 2**24, 8  # the weights and frequencies of all the draws that predict
+
 
 class DeepGP(Model):
     is_deep = True
@@ -51,14 +53,18 @@ class DeepGP(Model):
             noise = [torch.randn_like(draw) for draw in drawn] if task.frequencies == "var-fixed" else None
             # Left free, most frequencies return to their prior, and their features become noise.
             self.frequencies = MeanField(drawn, noise, max_scale=len(x) ** -0.25).to(task.dtype)
+        if (affordable := DRAWN_VALUES // self._latent_size) < self.most_draws:
+            self.most_draws = max(affordable, FEWEST_DRAWS)
+
+    @property
+    def _latent_size(self) -> int:
+        return sum(len(field.loc) for field in (self.weights, self.frequencies) if field is not None)
 
     @property
     def schedule(self) -> Schedule:  # type: ignore[override]
         """The divergence creeps down for long after predictions settle, the more so the larger it is."""
-        size = sum(len(field.loc) for field in (self.weights, self.frequencies) if field is not None)
-        return Schedule(
-            rate=0.03, window=250, tolerance=2e-3 * self.likelihood.slack, least_gain=size / 200, warm_up=500
-        )
+        tolerance, least_gain = 2e-3 * self.likelihood.slack, self._latent_size / 200
+        return Schedule(rate=0.03, window=250, tolerance=tolerance, least_gain=least_gain, warm_up=500)
 
     @property
     def last_kernel(self) -> Any:

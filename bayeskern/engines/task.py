@@ -15,6 +15,7 @@ from bayeskern.likelihoods import Gaussian, Likelihood
 
 FREQUENCIES = ("prior-fixed", "var-fixed", "var-resampled")
 SETTINGS = ("n_inducing", "n_features", "frequencies", "dtype")  # which an estimator or its engine may hold
+FLOAT64_CLASSES = 16  # with more, a step is all products of matrices, which float32 makes twice as fast
 
 
 @dataclass
@@ -110,6 +111,13 @@ class Task:
             raise ValueError(
                 f"inference={engine.name!r} needs Gaussian noise, so it cannot {job}. Use 'sparse'."
             )
+
+    def _suiting_outputs(self) -> "Task":
+        """A copy with cheaper usual settings if there are many outputs, each with its square matrices."""
+        names = ["n_inducing"] if self.layers else ["n_inducing", "n_features"]
+        sizes: dict[str, Any] = {n: limits.usual_basis_size(getattr(self, n), self.outputs) for n in names}
+        has_many_classes = self.likelihood.n_classes > FLOAT64_CLASSES
+        return replace(self, dtype=torch.float32 if has_many_classes else self.dtype, **sizes)
 
     def with_settings_of(self, holder: Any) -> "Task":
         """A copy with any `n_inducing`, `n_features`, `frequencies` and `dtype` that the `holder` sets."""

@@ -19,6 +19,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from bayeskern.linalg.factors import RIDGE, invert_lower, ridged_cholesky
+from bayeskern.linalg.tiles import in_groups
 
 
 class Whitened(NamedTuple):
@@ -53,7 +54,8 @@ class Whitened(NamedTuple):
         projection = Kfu @ self.whitening.mT
         explained = projection @ self.gain
         mean = (self.loc.to(Kfu.dtype) @ projection.mT).double()
-        variance = (prior_variance - torch.linalg.vecdot(explained, Kfu)).clamp_min_(self.least_variance)
+        reduction = in_groups(lambda AT: torch.linalg.vecdot(AT, Kfu), explained, Kfu.numel())
+        variance = (prior_variance - reduction).clamp_min_(self.least_variance)
         return projection, explained, mean.mT, variance.mT
 
 
@@ -90,8 +92,9 @@ class Marginals(torch.autograd.Function):
         dtype, gain = projection.dtype, q.gain
         slope, curvature = ctx.gradient[:] = natural_gradient(projection, a, b)
         beta = q.loc @ q.inverse_factor
-        of_Kfu = explained * (-2 * b.mT[:, :, None].to(dtype))
-        of_Kfu = (of_Kfu.sum(0) if len(gain) > 1 else of_Kfu[0]).addmm_(a.to(dtype), beta.to(dtype))
+        of_Kfu = a.to(dtype) @ beta.to(dtype)
+        for AT, weights in zip(explained, b.mT[:, :, None].to(dtype), strict=True):
+            of_Kfu.addcmul_(AT, weights, value=-2)
 
         of_mean = (kappa * q.loc - slope).to(dtype)[:, None]
         middle = curvature / 2 if ctx.is_log_concave else _weighted_gram(projection, b)
@@ -108,4 +111,5 @@ class Marginals(torch.autograd.Function):
 
 
 def _weighted_gram(projection: Tensor, weights: Tensor) -> Tensor:
-    return projection.mT @ (weights.mT[:, :, None].to(projection.dtype) * projection)
+    by_output = weights.mT[:, :, None].to(projection.dtype)
+    return in_groups(lambda w: projection.mT @ (w * projection), by_output, projection.numel())

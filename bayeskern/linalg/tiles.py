@@ -1,8 +1,10 @@
 """A large matrix, a piece at a time."""
 
 import math
+from collections.abc import Callable
 
 import torch
+from torch import Tensor
 
 CPU_TILE = 384  # a tile and its intermediates stay in cache
 ACCELERATOR_TILE = 4096
@@ -23,3 +25,10 @@ def lower_tiles(size: int, device: torch.device) -> list[tuple[slice, slice]]:
 def row_count(width: int, device: torch.device) -> int:
     """How many whole rows of this width to evaluate at once."""
     return max(1, (2**20 if device.type == "cpu" else 2**25) // width)
+
+
+def in_groups(function: Callable[[Tensor], Tensor], batch: Tensor, width: int) -> Tensor:
+    """`function(batch)` for a few members at a time, if it needs `width` temporary values for each."""
+    if len(batch) <= (count := row_count(max(width, 1), batch.device)):
+        return function(batch)
+    return torch.cat([function(group) for group in batch.split(count)])
