@@ -1,5 +1,6 @@
 """The sparse variational GP (Hensman et al. 2013), on inducing points or random features."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, Self
@@ -8,6 +9,7 @@ import pyro
 import torch
 from torch import Tensor
 
+from bayeskern.data.table import SAMPLE_ROWS
 from bayeskern.data.targets import Targets
 from bayeskern.engines.basis import Basis
 from bayeskern.engines.conditional import Conditional
@@ -18,11 +20,12 @@ from bayeskern.kernels.sum import weighted_sum
 from bayeskern.likelihoods import Gaussian
 from bayeskern.likelihoods.base import Moments
 from bayeskern.linalg.factors import RIDGE, ridged_cholesky, solve_lower
-from bayeskern.training.batches import rows_in_time, standing_for_all
+from bayeskern.training.batches import standing_for_all
 from bayeskern.training.run import Run
 from bayeskern.training.schedule import Schedule
 
 START_ROWS, START_PASSES, TRIAL_PASSES = 4096, 3, 6
+START_TIME = 0.25  # the part of `max_time` within which the starting passes are repeated
 CLOSING_ROWS = 20_000  # the closing passes see about so many rows in all
 UNTRAINED_PASSES, MOST_PASSES = 10, 30
 
@@ -84,15 +87,25 @@ class SparseGP(ShallowModel):
         return self.basis.mixed(self.kernel.weights, x, dtype)
 
     def begin(self, x: Tensor, y: Targets, run: Run) -> None:
+        """Bring q(u) near the rows, and find how long a pass takes."""
         with run.interruptible():
-            self.fit_sites(x, y, min(len(x), START_ROWS), START_PASSES, afresh=True)
+            for done in range(1 if isinstance(self.likelihood, Gaussian) else START_PASSES):
+                if done and run.seconds + run.pass_seconds > START_TIME * run.max_time:
+                    break
+                begun = run.seconds
+                self.fit_sites(x, y, min(len(x), START_ROWS), 1, afresh=not done)
+                run.pass_seconds = run.seconds - begun
 
     def finish(self, x: Tensor, y: Targets, run: Run) -> None:
         """Free q(u) of the minibatches' noise."""
         rows, passes = self.closing_passes(len(x))
         passes = passes if run.steps else max(passes, UNTRAINED_PASSES)
-        with run.interruptible():
-            self.fit_sites(x, y, rows_in_time(run, run.batch_size or self.batch_size, rows), passes)
+        fewest = min(len(x), START_ROWS)  # with fewer, a pass would add more noise than it removes
+        affordable = fewest * run.seconds_to_spare / run.pass_seconds if run.pass_seconds else math.inf
+        rows = int(min(rows, affordable, SAMPLE_ROWS if run.is_interrupted else math.inf))
+        if rows >= min(fewest, self.closing_passes(len(x))[0]):
+            with run.interruptible():
+                self.fit_sites(x, y, rows, int(min(passes, affordable / rows)))
 
     def closing_passes(self, rows: int) -> tuple[int, int]:
         """For a table of so many `rows`, the rows in each of `finish`'s passes, and the number of passes."""
@@ -132,11 +145,13 @@ class SparseGP(ShallowModel):
 
         At the optimum, that factor has the slope and the curvature of the row's expected log likelihood.
         """
-        q, (_, Kfu, prior_variance) = self.conditional(), self.covariances(x, torch.float64)
-        if q.root is None:
+        if (q := self.conditional()).root is None:
             return None
-        mean, variance = q.moments(Kfu, prior_variance)
-        through_u = (solve_lower(q.factor, Kfu.mT).mT @ q.root).square().sum(-1).mT
+        _, Kfu, prior_variance = self.covariances(x, torch.float64)
+        projection = solve_lower(q.factor, Kfu.mT).mT
+        through_u = torch.stack([(projection @ root).square().sum(1) for root in q.root], 1)
+        beside_u = (prior_variance - projection.square().sum(1)).clamp_min(0)
+        mean, variance = Kfu @ q.alpha, beside_u[:, None] + through_u
         fit = partial(_total, self.likelihood._expected_log_prob, y, self.mean(x), 1.0)
         slope, curvature = slopes(fit, mean, variance.clamp_min(1e-300))
         without = through_u / (1 + 2 * curvature.clamp_max(0) * through_u).clamp_min(1e-6)

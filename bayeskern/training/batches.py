@@ -10,12 +10,9 @@ from itertools import islice
 import torch
 from torch import Tensor
 
-from bayeskern.data.table import SAMPLE_ROWS, float_copy
+from bayeskern.data.table import float_copy
 from bayeskern.data.targets import Targets
-from bayeskern.training.run import Run
 from bayeskern.workers import Workers, team
-
-OVERTIME = 0.2  # the part of `max_time` that a closing pass may add
 
 
 class Minibatches(Iterator[tuple[Tensor, Targets]]):
@@ -70,9 +67,3 @@ def _covering(X: Tensor, y: Targets, size: int, rows: int) -> Iterator[tuple[Ten
         for at in range(0, len(X), size):
             own = team().deal(min(size, len(X) - at))
             yield float_copy(X[at : at + size][own]), y[at : at + size][own], 1 / repeats
-
-
-def rows_in_time(run: Run, batch_size: int, wanted: int) -> int:
-    """How many rows a closing pass can afford, at the speed of the steps so far."""
-    seconds = 0 if run.is_interrupted else max(run.max_time - run.seconds, OVERTIME * run.max_time)
-    return int(min(wanted, max(SAMPLE_ROWS, seconds * (run.steps + 1) * batch_size / run.seconds)))

@@ -15,6 +15,8 @@ from bayeskern.workers import team
 INTERRUPT, NO_REASON = "an interrupt", "an engine that gave no reason"
 SHOWN_DIGITS = {"objective": 6, "duality_gap": 3, "residual": 3, "iterations": 6, "r_hat": 3}
 SHOWN_DIGITS |= {"divergences": 6, "jitter": 3, "noise_floor": 3, "rollbacks": 3}
+OVERTIME, GRACE = 0.1, 1.0  # the part of `max_time`, and the seconds, that closing work plans to add to it
+LEAST_TRAINING = 0.25  # the part of `max_time` that steps get, however slow the closing work
 
 
 class FitReport(Bunch):
@@ -26,6 +28,8 @@ class FitReport(Bunch):
         for key, digits in SHOWN_DIGITS.items():
             if self.get(key):
                 notes.append(f"{key.replace('_', ' ')} {self[key]:.{digits}g}")
+        if self.get("signs"):
+            notes.append(f"signs of a poor fit: {', '.join(self.signs)}")
         return f"{state} after {self.steps} steps and {self.seconds:.1f} s; {', '.join(notes)}."
 
 
@@ -72,6 +76,10 @@ class Run:
         self.stopped_by: str | None = None
         self.is_guarded = False
         self.held_out_loss: Callable[[], float] | None = None  # for each row; if set, it decides when to stop
+        self.closing_steps = 0.0  # the work that follows training takes about as long as so many steps
+        self.pass_seconds = 0.0  # the time of the shortest closing pass, if the model has one
+        self._first_step: tuple[int, float] | None = None  # the evaluations and seconds that came before it
+        self._step_seconds = 0.0
         self._start = team().now() + self.checkpoint.skipped
         self._bar = progress.bar(team().rank == 0 and verbose, desc="fit", unit=" steps")
 
@@ -82,7 +90,17 @@ class Run:
     @property
     def spent(self) -> float:
         """The fraction used of the tighter limit."""
-        return max(self.steps / self.max_steps if self.max_steps else 1.0, self.seconds / self.max_time)
+        seconds = self.seconds
+        # Steps end early if there would be no time for one more of them, and for all that must follow.
+        latest = seconds + self.seconds_to_spare - self._step_seconds - self.pass_seconds
+        limit = min(max(latest, LEAST_TRAINING * self.max_time), self.max_time)
+        return max(self.steps / self.max_steps if self.max_steps else 1.0, seconds / limit)
+
+    @property
+    def seconds_to_spare(self) -> float:
+        """How long training and its closing passes may still take."""
+        end = (1 + OVERTIME) * self.max_time + GRACE
+        return end - self.closing_steps * self._step_seconds - self.seconds
 
     @property
     def is_interrupted(self) -> bool:
@@ -115,9 +133,16 @@ class Run:
 
     def goes_on(self) -> bool:
         """Whether another step may be taken. At a limit, it sets `stopped_by`."""
+        self._time_steps()
         if self.stopped_by is None and self.spent >= 1:
             self.stopped_by = "max_steps" if self.steps >= self.max_steps else "max_time"
         return self.stopped_by is None
+
+    def _time_steps(self) -> None:
+        evaluations, seconds = max(self.steps, len(self.losses)), self.seconds  # a line search makes several
+        self._first_step = earlier, begun = self._first_step or (evaluations, seconds)
+        if evaluations > earlier:
+            self._step_seconds = (seconds - begun) / (evaluations - earlier)
 
     def record(self, losses: list[float]) -> None:
         """Add `losses` to the report and to the progress bar."""
