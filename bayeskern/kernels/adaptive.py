@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from bayeskern.constants import constant
 from bayeskern.data.table import blocks
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.inputs import Transformed
@@ -13,6 +14,7 @@ from bayeskern.linalg.geometry import NEGLIGIBLE, spread, varies
 from bayeskern.parameters import Parameter
 
 STEPS = 6  # in each column's warp
+MAX_BENT_COLUMNS = 4096  # the steps of more would take most of a fit's time, so these are only scaled
 BLOCK_ROWS = 4096  # whose steps are worked out together
 REACH = 3.0  # deviations beyond a column's range, after which its warp grows only as a logarithm
 SPAN = 3.5  # their heights add up to this at the start, which is about the range of a standardised column
@@ -28,6 +30,8 @@ class ColumnWarps(nn.Module):
     The knots are quantiles, so equal heights and a large bend give ranks, and no bend leaves the column as it
     is. Before the scales, g is centred and rows have a mean squared norm of 1. Constant columns are left out.
     """
+
+    curved: list[int] | None = None  # if some columns have just two values, and so need no steps, the others
 
     def __init__(self) -> None:
         super().__init__()
@@ -46,9 +50,10 @@ class ColumnWarps(nn.Module):
         self.deviation = nn.Buffer(spread(x))
         z = self._standardised(x)
         self.limits = nn.Buffer(torch.stack([z.amin(0) - REACH, z.amax(0) + REACH]))
-        distinct = [column.unique() for column in z.mT]
-        levels = torch.linspace(0, 1, 2 * STEPS + 1).to(z)
-        quantiles = torch.stack([values.quantile(levels) for values in distinct])
+        low, high = z.aminmax(dim=0)
+        quantiles, levels = low[:, None], torch.linspace(0, 1, 2 * STEPS + 1).to(z)
+        if z.shape[1] <= MAX_BENT_COLUMNS:
+            quantiles = torch.stack([column.unique().quantile(levels) for column in z.mT])
         self.knots = nn.Buffer(quantiles[:, 1::2])
         self.widths = nn.Buffer((quantiles[:, ::2].diff() / 3).clamp_min(1e-14))
         sums = torch.stack([self._shapes(some).sum(0) for _, some in blocks(z)])
@@ -56,8 +61,9 @@ class ColumnWarps(nn.Module):
         centred = ((self._shapes(some) - self.means).transpose(0, 1) for _, some in blocks(z))
         self.covariances = nn.Buffer(torch.stack([c.mT @ c for c in centred]).sum(0) / len(z))
         # Standardising would put the rows with a rare indicator far from all others. So its step is √2.
-        is_indicator = z.new_tensor([len(values) == 2 for values in distinct]).bool()
-        sizes = (math.sqrt(2) / (quantiles[:, -1] - quantiles[:, 0])).where(is_indicator, 1.0)
+        is_indicator = ((z == low) | (z == high)).all(0) & (low < high)
+        self.curved = (~is_indicator).nonzero()[:, 0].tolist() if is_indicator.any() else None
+        sizes = (math.sqrt(2) / (high - low)).where(is_indicator, 1.0)
         self.scale.start_at(sizes.norm() / sizes, unit=SCALE_UNIT)
         self.scale.upper_guess = True
         self.bend.start_at(torch.ones_like(sizes), unit=BEND_UNIT)
@@ -69,22 +75,30 @@ class ColumnWarps(nn.Module):
                 f"This kernel was fitted on {self.width} columns, counting one for each category and one for "
                 f"each column that had gaps; got {x.shape[-1]}. Give it the same columns."
             )
-        heights = self.bend.value[:, None] * self.heights.value
-        amounts = torch.cat([torch.ones_like(heights[:, :1]), heights], 1)
-        variance = (amounts[:, None] @ self.covariances @ amounts[:, :, None])[:, 0, 0]
-        factor = torch.where(variance > NEGLIGIBLE**0.5, variance, 1.0).rsqrt() / self.scale.value
         z = self._standardised(x.index_select(-1, self.kept))
         near = z.clamp(*self.limits)
         z = near + (z - near).asinh()
-        parts = [((self._shapes(some) - self.means) * amounts).sum(-1) for some in z.split(BLOCK_ROWS, -2)]
-        return torch.cat(parts, -2) * factor
+        if self.curved is None:
+            return self._bent(z, slice(None)) / self.scale.value
+        curved = constant(self.curved, torch.long, z.device)
+        return z.index_copy(-1, curved, self._bent(z[..., curved], curved)) / self.scale.value
+
+    def _bent(self, z: Tensor, columns: Tensor | slice) -> Tensor:
+        """g of these standardised columns, with variance 1."""
+        heights = (self.bend.value[:, None] * self.heights.value)[columns]
+        amounts, means = nn.functional.pad(heights, (1, 0), value=1.0), self.means[columns]
+        variance = (amounts[:, None] @ self.covariances[columns] @ amounts[:, :, None])[:, 0, 0]
+        parts = [
+            ((self._shapes(some, columns) - means) * amounts).sum(-1) for some in z.split(BLOCK_ROWS, -2)
+        ]
+        return torch.cat(parts, -2) * torch.where(variance > NEGLIGIBLE**0.5, variance, 1.0).rsqrt()
 
     def _standardised(self, x: Tensor) -> Tensor:
         return (x - self.centre) / self.deviation
 
-    def _shapes(self, z: Tensor) -> Tensor:
+    def _shapes(self, z: Tensor, columns: Tensor | slice = slice(None)) -> Tensor:
         z = z.unsqueeze(-1)
-        return torch.cat([z, ((z - self.knots) / self.widths).sigmoid()], -1)
+        return torch.cat([z, ((z - self.knots[columns]) / self.widths[columns]).sigmoid()], -1)
 
 
 class Adaptive(Transformed):

@@ -25,7 +25,6 @@ def spoiled(values, value):
         (FRAME, y[:-1], "30 rows, but y has 29"),
         (FRAME, np.zeros((30, 2, 2)), "1d array|dim 3"),
         (FRAME.assign(age=spoiled(y, -np.inf)), y, "infinity in column 'age', first at row 4"),
-        (FRAME.assign(city=spoiled(FRAME.city, None)), y, "missing value.*'city'.*row 4"),
         (FRAME.assign(age=[f"{i},5" for i in range(30)]), y, "'age' holds numbers as text"),
         (FRAME.assign(city=[f"id{i}" for i in range(30)]), y, "'city' has 30 different texts"),
         (FRAME[:0], y[:0], "at least one row"),
@@ -96,7 +95,7 @@ def test_bad_rows_at_prediction_and_a_failed_fit_lose_nothing():
     for action, message in [
         (lambda: fitted.predict(FRAME[["age"]]), "city"),
         (lambda: fitted.predict(FRAME.assign(city=1)), "'city' held text"),
-        (lambda: fitted.predict(FRAME.assign(age=np.nan)), "missing value.*'age'"),
+        (lambda: fitted.predict(FRAME.assign(age=np.inf)), "infinity.*'age'"),
         (lambda: fitted.predict_interval(FRAME, 95), "such as 0.95"),
         (lambda: fitted.sample_y(FRAME.sample(10_001, replace=True)), "limit is 10,000"),
         (lambda: fitted.fit(FRAME[["age"]], spoiled(y, np.inf)), "infinity"),

@@ -33,6 +33,16 @@ def test_warps_rise_and_keep_their_scale(seed):
         assert (warps(torch.linspace(-5, 50, 400).double()[:, None].expand(-1, 3)).diff(dim=0) > 0).all()
 
 
+def test_an_indicator_takes_a_step_of_root_two_beside_a_bent_column(rng):
+    x = torch.tensor(np.c_[np.arange(100) < 3, rng.lognormal(size=100)])
+    both, alone = ColumnWarps(), ColumnWarps()
+    both.start(x)
+    alone.start(x[:, 1:])
+    u = both(x).detach() / both(x).detach()[:, 1].std(correction=0)
+    assert u[0, 0] - u[-1, 0] == pytest.approx(2**0.5)
+    np.testing.assert_allclose(u[:, 1:], alone(x[:, 1:]).detach())
+
+
 def test_a_mixed_kernel_is_an_rbf_on_mixed_warps(rng):
     x = torch.tensor(rng.normal(size=(40, 3)))
     kernel = Adaptive(RBF(), ColumnWarps(), mixes=True)._initialised(x, {})
@@ -105,14 +115,6 @@ def test_the_noise_curve_leaves_out_the_latent_variance(rng):
     np.testing.assert_allclose(curve.at(at), 0.01 * at.exp(), rtol=0.15)
 
 
-def test_a_gap_is_the_median_and_a_mark(wave):
-    X, y = pd.DataFrame(wave[0], columns=["a", "b", "c"]), wave[1]
-    X.loc[::4, "b"] = np.nan
-    by_hand = X.fillna(X.median()).assign(mark=X.b.isna())
-    ours, theirs = (regressor(max_steps=10).fit(table, y).predict(table) for table in (X, by_hand))
-    np.testing.assert_allclose(ours, theirs, atol=1e-8)
-
-
 def test_being_missing_can_be_the_signal(rng):
     X = pd.DataFrame({"a": rng.normal(size=120), "b": pd.array(rng.integers(9, size=120), "Int64")})
     X["kind"] = rng.choice(["x", "y", None], 120)
@@ -121,14 +123,7 @@ def test_being_missing_can_be_the_signal(rng):
     model = regressor(max_steps=50).fit(X, truth + 0.1 * rng.normal(size=120))
     np.testing.assert_allclose(model.predict(X), truth, atol=0.2)
     assert model.summary().share["column"].idxmax() == "b is missing"
-    np.testing.assert_allclose(model.predict(X.assign(a=np.nan)), model.predict(X.assign(a=X.a.median())))
-
-
-def test_given_kernels_refuse_gaps_and_name_the_way_out(wave):
-    X, y = wave
-    X[0, 1] = np.nan
-    with pytest.raises(ValueError, match="BayesianMKL"):
-        regressor(kernels=[RBF(), Linear()]).fit(X, y)
+    np.testing.assert_allclose(model.predict(X.assign(a=np.nan)), truth, atol=0.2)
 
 
 @pytest.mark.slow
@@ -151,10 +146,9 @@ def test_a_wild_value_in_an_idle_column_leaves_counts_in_range(rng):
     assert model.predict([[0, 100]]) < 100
 
 
-def test_other_columns_are_refused_by_a_warm_start_and_by_the_fitted_kernel(wave):
+def test_the_fitted_kernel_refuses_other_columns_and_a_warm_start_adds_no_marks(wave):
     X, y = wave
     model = regressor(max_steps=2, warm_start=True).fit(X, y)
     with pytest.raises(ValueError, match="fitted on 3 columns"):
         model.kernel_.gram(np.c_[X, y])
-    with pytest.raises(ValueError, match="2 is missing"):
-        model.fit(np.where(X[0, 2] == X, np.nan, X), y)
+    assert model.fit(np.where(X[0, 2] == X, np.nan, X), y).kernel_.gram(X).shape == (80, 80)

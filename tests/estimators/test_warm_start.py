@@ -5,12 +5,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from conftest import small
+from conftest import small, with_slow
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone, is_regressor
 
 import bayeskern as bk
 from bayeskern.kernels import RBF, Categorical, Linear
+
+NEW_CATEGORY_MODELS = ["gp-exact", "gp-sparse", "mkl-exact", "deep"]
 
 
 def arriving(rng, rows):
@@ -97,7 +99,6 @@ def frame(rng):
         (lambda X, y: (X.drop(columns="same"), y), {}, "had the columns"),
         (lambda X, y: (X[["city", "a", "same"]], y), {}, "had the columns"),
         (lambda X, y: (X.assign(city=X.a), y), {}, "'city' has changed between numbers and categories"),
-        (lambda X, y: (X.replace("Lima", "Pune"), y), {}, "'city' has the new category 'Pune'"),
         (lambda X, y: (X.assign(same=X.a), y), {}, "'same' was constant then"),
         (lambda X, y: (X, y), {"kernel": RBF()}, "argument 'kernel' has changed"),
         (lambda X, y: (X, y), {"likelihood": "softmax"}, "argument 'likelihood' has changed"),
@@ -112,6 +113,30 @@ def test_what_cannot_be_continued_is_refused(name, change, arguments, message, f
     assert_array_equal(model.predict_proba(frame[0]), before)
     assert model.classes_.tolist() == ["down", "up"]
     model.set_params(warm_start=False).fit(*change(*frame))
+
+
+@pytest.mark.parametrize("name", with_slow(NEW_CATEGORY_MODELS, NEW_CATEGORY_MODELS[1:]))
+def test_a_new_category_gets_an_effect_of_its_own(name, rng):
+    X = pd.DataFrame({"city": np.repeat(["Oslo", "Lima", "Pune"], 25), "a": rng.normal(size=75)})
+    y = X.a + 5 * (X.city == "Pune") - 3 * (X.city == "Lima") + 0.1 * rng.normal(size=75)
+    model = small(name).set_params(warm_start=True, max_steps=600 if name == "deep" else 60)
+    assert model.fit(X[:50], y[:50]).fit(X, y).score(X, y) > 0.95
+
+
+@pytest.mark.parametrize("name", with_slow(["gp-exact", "mkl-exact"], ["mkl-exact"]))
+def test_new_categories_leave_the_other_parameters_in_their_places(name, rng):
+    X = pd.DataFrame({"same": 1.0, "city": np.repeat(["Oslo", "Lima", "Pune"], 20), "a": rng.normal(size=60)})
+    y = np.sin(3 * X.a) + (X.city == "Lima") + 0.1 * rng.normal(size=60)
+
+    def scales(model):
+        return model.kernel_.lengthscale if name == "gp-exact" else model.kernel_[0][0][0].warps.scale.value
+
+    model = small(name).set_params(warm_start=True).fit(X[:40], y[:40])
+    *_, oslo, lima, a = scales(model).tolist()
+    noise = model.likelihood_.noise().item()
+    *_, new_lima, new_oslo, new_a = scales(model.set_params(max_steps=0).fit(X[::-1], y[::-1])).tolist()
+    assert_allclose([new_oslo, new_lima, new_a], [oslo, lima, a])
+    assert model.likelihood_.noise().item() == pytest.approx(noise, rel=1e-4)
 
 
 def test_changed_layers_and_networks_are_refused(wave):
