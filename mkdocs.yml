@@ -23,7 +23,7 @@ nav:
       - tutorials/7-plugin.md
       - tutorials/8-pyro.md
   - Fitting and predicting: [models.md, default.md, tables.md, likelihoods.md, saving.md, large.md, limits.md]
-  - Understanding: [summary.md, plots.md, compare.md]
+  - Understanding: [diagnose.md, summary.md, plots.md, compare.md]
   - Kernels: [kernels.md, networks.md, objects.md, images.md]
   - Kernel machines: [mkl.md, strategies.md, machines.md]
   - Extending: [plugins.md, pyro.md, architecture.md]

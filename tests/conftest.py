@@ -8,10 +8,12 @@ from hypothesis import settings
 from sklearn.base import is_regressor
 
 import bayeskern as bk
+from bayeskern.diagnosis import after_fit
 from bayeskern.training.elbo import ELBO
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+after_fit.TOLERATED = ()  # users are spared an error in the check after a fit, but tests must see it
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)  # each worker has one core

@@ -2,6 +2,9 @@
 
 from bayeskern.diagnosis.examination import HELD_OUT, Examination
 from bayeskern.engines.sparse import SparseGP
+from bayeskern.likelihoods import Gaussian
+
+ROWS_FOR_EACH_POINT = 4  # of a basis, beyond which it may be too small
 
 DEFAULT_MODEL = "the default model, BayesianMKLRegressor() or BayesianMKLClassifier()"
 LEAVE_OUT = "Leave out any values that you gave to the kernel or the noise"
@@ -15,7 +18,6 @@ TOO_MANY_PARAMETERS = (
 )
 OVERDISPERSED = "Use a likelihood with a dispersion of its own, or Gaussian noise on a transformed target."
 OUTLIERS = "Correct those rows, or use likelihood='student_t'."
-WIDE_INTERVALS = f"{LEAVE_OUT}, or use a smoother kernel."
 PATTERNS = {
     "column": "Let the kernel read that column with a lengthscale of its own, or add a kernel .on() it.",
     "neighbours": "The kernel misses local detail: leave out a given lengthscale, or add a Matern kernel.",
@@ -28,10 +30,9 @@ PATTERNS = {
 def of_loss(examination: Examination, baseline: str) -> str:
     if examination.fit.is_cut_short:
         return UNFINISHED
-    if baseline == "neighbours" and (blur := _of_blur(examination)):
-        return blur
     term = {"linear": "add Linear() to the kernel, ", "neighbours": "add a Matern kernel, "}.get(baseline, "")
-    return f"{LEAVE_OUT}, look for wild values in the table, {term}or try {DEFAULT_MODEL}."
+    usual = f"{LEAVE_OUT}, look for wild values in the table, {term}or try {DEFAULT_MODEL}."
+    return f"{_of_blur(examination) * (baseline == 'neighbours')} {usual}".lstrip()
 
 
 def of_narrow_intervals(examination: Examination) -> str:
@@ -46,19 +47,21 @@ def of_narrow_intervals(examination: Examination) -> str:
     return f"{LEAVE_OUT}, or try {DEFAULT_MODEL}."
 
 
+def of_wide_intervals(examination: Examination) -> str:
+    return _of_blur(examination) or f"{LEAVE_OUT}, or use a smoother kernel."
+
+
 def of_pattern(examination: Examination, kind: str) -> str:
-    return (kind in ("column", "neighbours") and _of_blur(examination)) or PATTERNS[kind]
+    return f"{PATTERNS[kind]} {_of_blur(examination) * (kind in ('column', 'neighbours'))}".rstrip()
 
 
 def _of_blur(examination: Examination) -> str:
-    """If the model sums up the table in fewer values than it has rows."""
-    program = examination.fit.program
-    if program.is_deep:
-        return f"Raise n_features or n_inducing, or try {DEFAULT_MODEL}."
-    if not isinstance(program, SparseGP) or program.basis.size >= examination.total:
-        return ""
+    """If the model sums up the table in far fewer values than it has rows."""
+    program, rows = examination.fit.program, examination.total
     setting = "n_features" if examination.fit.report.inference == "features" else "n_inducing"
-    return (
-        f"A basis of {program.basis.size:,} blurs the detail of {examination.total:,} rows. "
-        f"Raise {setting}; or, with Gaussian noise, use inference='exact' or 'iterative'."
-    )
+    if program.is_deep:
+        return f"The layers may be too small for the detail: raise {setting}."
+    if not isinstance(program, SparseGP) or rows <= ROWS_FOR_EACH_POINT * program.basis.size:
+        return ""
+    exact = ", or use inference='exact' or 'iterative'" * isinstance(program.likelihood, Gaussian)
+    return f"A basis of {program.basis.size:,} may blur the detail of {rows:,} rows: raise {setting}{exact}."

@@ -10,7 +10,7 @@ from torch import Tensor
 from bayeskern.data.table import Column
 from bayeskern.engines.model import Model
 from bayeskern.engines.posterior import Posterior
-from bayeskern.likelihoods import Likelihood
+from bayeskern.likelihoods import Additive, Likelihood
 from bayeskern.parameters import Parameter
 from bayeskern.training.run import FitReport
 
@@ -40,6 +40,12 @@ class Fit:
     def has_counts(self) -> bool:
         f = self.likelihood._baseline[None, None]
         return self.likelihood.marginal(*self.likelihood._latent(f, torch.ones_like(f))).support.is_discrete
+
+    @property
+    def learns_noise(self) -> bool:
+        likelihood = self.program.likelihood
+        is_plain = isinstance(likelihood, Additive) and not likelihood._known
+        return is_plain and not any(noise.is_fixed for noise in likelihood._noises)
 
     def noise_at(self, x: Tensor) -> np.ndarray:
         """The variance of each target column given f, on average over these rows."""

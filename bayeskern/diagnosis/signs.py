@@ -19,7 +19,7 @@ WORSE = 1.1  # the ratio of errors from which a loss to a baseline matters
 NEGLIGIBLE = 1e-3  # of a target's variance
 LEVEL, LEAST_COVERAGE = 0.95, 0.88
 LEAST_DISPERSION, MOST_DISPERSION = 0.4, 1.5  # the variance of residuals, over what it should be
-DISPERSION_ROWS = 50  # with fewer, the errors in f itself may pass for dispersion
+NOISE_ROWS = 40  # with fewer, the errors in f itself may pass for noise
 MORE_MISTAKES, OVERCONFIDENCE = 1.5, 0.05  # than a classifier expects: a factor, and a share of the rows
 NOISY = 0.01  # of a target's variance
 FAR_TAIL, MOST_IN_FAR_TAIL = 1e-3, 0.005
@@ -82,19 +82,21 @@ def miscalibrated(examination: Examination) -> Sign | None:
 
 def noise_at_floor(examination: Examination) -> Sign | None:
     """Targets count as noisy if a baseline, which smooths them, does better than passing through them."""
-    if not examination.fit.report.get("noise_floor"):
-        return None
     squared, least = examination.losses[0].mean(0), examination.least_squared
-    if not ((squared > WORSE * least) & (least > NOISY * examination.variances)).any():
+    is_noisy = (squared > WORSE * least) & (least > NOISY * examination.variances)
+    if len(examination.x) < NOISE_ROWS or not (is_noisy.any() and examination.fit.learns_noise):
         return None
-    finding = "The noise has fallen to its floor, so the model passes through targets that seem to be noisy."
+    # Far above the floor, the likelihood is already too flat for the noise to come back.
+    if not (is_noisy & (examination.fit.noise_at(examination.x) < NEGLIGIBLE * least)).any():
+        return None
+    finding = "The noise has fallen to nothing, so the model passes through targets that seem to be noisy."
     return Sign("noise_at_floor", finding, cures.NOISE_AT_FLOOR)
 
 
 def too_many_parameters(examination: Examination) -> Sign | None:
     """No score on the training rows can show this, since the parameters have seen them all."""
     fit, rows = examination.fit, examination.total
-    if not rows or not fit.has_too_many_estimates(rows):
+    if not (rows and examination.variances.any() and fit.has_too_many_estimates(rows)):
         return None
     finding = (
         f"{fit.point_estimates:,} of the kernel's values were fitted to {rows:,} rows without a prior, so "
@@ -128,7 +130,7 @@ def wide_intervals(examination: Examination) -> Sign | None:
     finding = (
         f"The intervals{_of(examination, column)} are {ratio**-0.5:.1f} times as wide as the errors need."
     )
-    return Sign("wide_intervals", finding, cures.WIDE_INTERVALS)
+    return Sign("wide_intervals", finding, cures.of_wide_intervals(examination))
 
 
 def of_pattern(examination: Examination, pattern: Pattern) -> Sign | None:
@@ -158,7 +160,7 @@ def _overdispersed(examination: Examination) -> Sign | None:
         return None
     rows, squared = len(examination.x), examination.losses[0].mean(0)
     ratios = (examination.outcomes.normal_scores**2).mean(0)
-    if rows >= DISPERSION_ROWS and (is_beaten := squared > examination.least_squared).any():
+    if rows >= NOISE_ROWS and (is_beaten := squared > examination.least_squared).any():
         pearson = squared / examination.fit.noise_at(examination.x)
         ratios = np.where(is_beaten & (pearson > MOST_DISPERSION**2), pearson, ratios)
     ratio = ratios[column := ratios.argmax()]
