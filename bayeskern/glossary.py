@@ -71,7 +71,7 @@ GLOSSARY = {
     "log_marginal_likelihood_": "float: log p(y | X), which is set after exact or iterative inference.",
     "model_": "torch.nn.Module: A module whose `model` and `guide` are Pyro programs.",
     "fit_report_": "FitReport: Whether the fit converged, with its steps, losses and time. It also holds a "
-    "Bayesian model's inference and any jitter, or a strategy's objective and any duality gap.",
+    "Bayesian model's inference, jitter and `signs` of a poor fit, or a strategy's objective and duality gap.",
     "classes_": "ndarray: The class labels, in the order of the columns of `predict_proba`.",
     "n_features_in_": "int: The number of columns in the training table.",
     "feature_names_in_": "ndarray: The names of those columns, if the table gave them names.",

@@ -165,7 +165,9 @@ class BayesianEstimator(Estimator):
     def _as_fit(self) -> diagnosis.Fit:
         check_is_fitted(self)
         is_cut_short = getattr(self, self.fit_report_.stopped_by, None) is not None
-        return diagnosis.Fit(self.model_, self._posterior, self._schema.columns, self.fit_report_, is_cut_short)
+        return diagnosis.Fit(
+            self.model_, self._posterior, self._schema.columns, self.fit_report_, is_cut_short
+        )
 
     def _diagnosis(self, X: Any, y: Any, predict: Any) -> diagnosis.Diagnosis:
         """`predict()` gives the distribution of new observations at `X`."""
@@ -174,7 +176,9 @@ class BayesianEstimator(Estimator):
         if X is None or y is None:
             raise ValueError("Give diagnose both X and y, of rows that the model has not seen; or neither.")
         new = predict()
-        return diagnosis.of_new_rows(self._as_fit(), self._kept_rows, new, self._new_targets(y, len(new.rows)))
+        return diagnosis.of_new_rows(
+            self._as_fit(), self._kept_rows, new, self._new_targets(y, len(new.rows))
+        )
 
     def _term_names(self) -> list[str]:
         """Of the terms whose sum is f."""

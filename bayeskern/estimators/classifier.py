@@ -10,6 +10,7 @@ from torch.distributions import Categorical
 
 from bayeskern import checks
 from bayeskern.data.targets import Targets, class_indices, classes_of, target_vector
+from bayeskern.diagnosis import Diagnosis
 from bayeskern.engines.prediction import ClassPrediction
 from bayeskern.estimators import settings
 from bayeskern.estimators.bayesian import BayesianEstimator
@@ -70,6 +71,16 @@ class BayesianClassifier(ClassifierMixin, BayesianEstimator):
         """Joint samples of the labels, of shape (rows, n_samples)."""
         one_hot = self._labels_at(X).samples(*settings.sampling(n_samples, random_state))
         return self.classes_[one_hot.argmax(-1).mT.numpy()]
+
+    def diagnose(self, X: Any = None, y: Any = None) -> Diagnosis:
+        """Scores beside three baselines, calibration, and each sign of a poor fit with its cure.
+
+        Parameters
+        ----------
+        X, y : table and array, optional
+            Rows that the model has not seen. Without them, training rows are predicted from the others.
+        """
+        return self._diagnosis(X, y, lambda: self._labels_at(X))
 
     def _labels_at(self, X: Any) -> ClassPrediction:
         return ClassPrediction(*self._read(X), True, {})

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from bayeskern.data.targets import Targets, numeric_target, row_variances, target_vector
+from bayeskern.diagnosis import Diagnosis
 from bayeskern.engines.prediction import Prediction
 from bayeskern.estimators import settings
 from bayeskern.estimators.bayesian import BayesianEstimator
@@ -177,6 +178,20 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
         """Joint samples, of shape (rows, n_samples), or (rows, columns of y, n_samples)."""
         y = self._prediction(self._read(X), noise, noise_variance)
         return y.samples(*settings.sampling(n_samples, random_state)).movedim(0, 2).squeeze(1).numpy()
+
+    def diagnose(self, X: Any = None, y: Any = None, *, noise_variance: Any = None) -> Diagnosis:
+        """Scores beside three baselines, calibration, and each sign of a poor fit with its cure.
+
+        Parameters
+        ----------
+        X, y : table and array, optional
+            Rows that the model has not seen. Without them, training rows are predicted from the others.
+        noise_variance : float or array, optional
+            The known variance of the new rows: one number, or one for each row.
+        """
+        if X is None and noise_variance is not None:
+            raise ValueError("noise_variance is that of new rows. Give their X and y too, or leave it out.")
+        return self._diagnosis(X, y, lambda: self._prediction(self._read(X), True, noise_variance))
 
     def to_tensors(self, X: Any, y: Any, *, noise_variance: Any = None) -> tuple[Tensor, Tensor]:
         """The arguments of `model_.model` and `model_.guide`: text and objects become codes.

@@ -82,7 +82,7 @@ RECORDS = {
     "Adaptive": ("kernels.adaptive.Adaptive", "warps mixing"),
     "ColumnWarps": (
         "kernels.adaptive.ColumnWarps",
-        "width kept centre deviation limits knots widths means covariances scale bend heights",
+        "width kept centre deviation limits knots widths means covariances scale bend heights curved",
     ),
     # Feature maps
     "FeatureMap": ("kernels.features.FeatureMap", ""),
