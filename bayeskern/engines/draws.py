@@ -19,6 +19,6 @@ def bound_draws(model: Model, rows: int) -> list[Model]:
         return [model]
     if (hierarchy := model.hierarchy) is None:
         return [model.at_weights(weights) for weights in model.weight_draws(count)]
-    count = 2 * min(max(HIERARCHY_BUDGET // (outputs * size**2), 1), MOST_PAIRS)
+    count = 2 * min(max(HIERARCHY_BUDGET // (outputs * size**2), 1), MOST_PAIRS, model.most_draws // 2)
     models = [bind(model, bindings) for bindings in hierarchy.draws(model.kernel, count)]
     return [each.at_weights(each.weight_draws(count)[number]) for number, each in enumerate(models)]

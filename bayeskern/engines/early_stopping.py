@@ -23,6 +23,7 @@ from bayeskern.workers import team
 FOLDS = 5
 MAX_HELD_OUT = 1024
 ENOUGH_ERRORS = 256  # to know their deviation within 5 %
+LEAST_SECONDS = 1e-3  # a limit of zero would be none
 LANDING_COST = 4 / 3  # a fit slows down before its limit, so it needs more steps to go as far
 
 
@@ -50,7 +51,7 @@ def train_with_early_stopping(engine: Engine, model: Model, x: Tensor, y: Target
     excess = model.likelihood._absorb(
         min(candidates, key=lambda excess: sum(loss(excess) for loss in losses))
     )
-    engine.train(model, x, y, Run(max_steps=0, batch_size=run.batch_size))
+    engine.train(model, x, y, Run(0, max(limit - run.seconds, LEAST_SECONDS), batch_size=run.batch_size))
     run.details.update(held_out_rows=size, excess_variance=excess)
 
 

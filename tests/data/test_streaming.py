@@ -1,3 +1,4 @@
+import itertools
 import pickle
 import tracemalloc
 
@@ -15,8 +16,7 @@ import bayeskern as bk
 from bayeskern.data.reader import view_table
 from bayeskern.data.table import SAMPLE_ROWS
 from bayeskern.kernels import RBF, Linear
-from bayeskern.training.batches import Minibatches, rows_in_time, standing_for_all
-from bayeskern.training.run import Run
+from bayeskern.training.batches import Minibatches, standing_for_all
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -114,7 +114,7 @@ class LargestTensor(TorchDispatchMode):
     "name", ["gp-features", pytest.param("mkl-binary", marks=pytest.mark.slow), "deep", "deep-inducing"]
 )
 def test_a_large_map_is_neither_copied_nor_kept(name, rng, mapped, monkeypatch):
-    monkeypatch.setattr("bayeskern.training.batches.SAMPLE_ROWS", 1000)  # a quick closing pass
+    monkeypatch.setattr("bayeskern.training.run.GRACE", 0)  # no closing pass
     X = mapped(rng.standard_normal((12 * SAMPLE_ROWS, 16), dtype="f4"))
     model = small(name).set_params(max_steps=2, max_time=1e-3)
     y = X[:, 0] if is_regressor(model) else X[:, 0] > 0
@@ -188,17 +188,11 @@ def test_a_sample_or_repeats_stand_for_the_whole_sorted_table(rows):
     assert total == pytest.approx(float(y.sum()), rel=1e-3)
 
 
-def test_a_closing_pass_is_cut_short_only_by_a_time_limit(monkeypatch):
-    monkeypatch.setattr(Run, "seconds", 10.0)
-    limited, free = Run(10**6, 10.0, False), Run(10**6, None, False)
-    limited.steps = free.steps = 999
-    assert rows_in_time(limited, 1000, 10**7) == 200_000
-    assert rows_in_time(free, 1000, 10**7) == 10**7
-
-
 @pytest.mark.parametrize("max_time", [None, 1e-3])
-def test_a_large_linear_fit_has_the_closed_form_variance(max_time, rng):
+def test_a_large_linear_fit_has_the_closed_form_variance(max_time, rng, monkeypatch):
     """Whether the closing pass takes all the rows or a sample, the posterior is that of all of them."""
+    ticks = itertools.count(step=0.02)  # a pass over 4,096 rows seems to take so long
+    monkeypatch.setattr("bayeskern.workers.Team.now", lambda _: next(ticks))
     x = np.sort(rng.normal(size=4 * SAMPLE_ROWS))[:, None]
     y = 2 * x[:, 0] + rng.normal(size=len(x))
     settings = {"inference": "features", "noise_variance": bk.fixed(1.0), "mean": "zero", "max_steps": 0}

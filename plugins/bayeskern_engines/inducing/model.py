@@ -140,4 +140,6 @@ def _linear_mean(h: Tensor, width: int) -> Tensor:
     """The identity, padded with zeros; or the leading principal directions, if the layer is narrower."""
     if h.shape[1] <= width:
         return torch.eye(h.shape[1], width, dtype=h.dtype, device=h.device)
+    if width < len(h) < h.shape[1]:  # then the columns' covariance would be far larger than the table
+        return torch.linalg.svd(h - h.mean(0), full_matrices=False).Vh[:width].mT.contiguous()
     return torch.linalg.eigh(h.mT.cov(correction=0)).eigenvectors[:, -width:].contiguous()
