@@ -219,10 +219,8 @@ def show_faults(folder, seed):
         model, has_warned, (_, seconds), new = trial(*case, seed)
         signs = model.fit_report_.signs if has_warned else ()
         further = [] if signs else model.diagnose(*new if name.startswith("new rows") else ()).signs
-        print(
-            f"{name:34}{seconds:8.1f}{coverage(model, *new):9.2f}  {', '.join(signs) or '-'} | {', '.join(further)}",
-            flush=True,
-        )
+        found = f"{', '.join(signs) or '-'} | {', '.join(further)}"
+        print(f"{name:34}{seconds:8.1f}{coverage(model, *new):9.2f}  {found}", flush=True)
 
 
 def show_false_alarms(folder, seed):

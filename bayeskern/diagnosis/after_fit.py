@@ -36,9 +36,6 @@ class PoorFitWarning(UserWarning):
     ('loses_to_baseline',)
     """
 
-    def __init__(self, *message: object) -> None:
-        super().__init__(*message)
-
 
 @torch.no_grad()
 def self_check(fit: Fit, x: Tensor, y: Targets, run: Run) -> tuple[KeptRows | None, list[Sign]]:

@@ -13,7 +13,7 @@ from bayeskern.diagnosis.features import Layout
 from bayeskern.diagnosis.fit import Fit
 from bayeskern.diagnosis.neighbours import nearest, serial_correlation
 
-MOST_ROWS, MOST_VALUES = 2**16, 2**21  # of the table, from which the baselines learn
+MOST_ROWS, MOST_VALUES = 2**15, 2**21  # of the table, from which the baselines learn
 RIDGES = np.array([1e-6, 1e-3, 1e-2, 1e-1, 1.0, 10.0])  # for each row
 SHARPNESSES = np.array([2.0, 4.0, 8.0, 16.0, 32.0])  # factors that turn scores of classes into logits
 NEIGHBOURS = np.array([1, 2, 4, 8, 16, 32])

@@ -50,7 +50,7 @@ def _width(column: Column) -> int:
 
 
 def _standardised(numbers: np.ndarray, known: int) -> np.ndarray:
-    """A wild value is pulled in first, or it would squeeze all the others together. NaN reads as the median."""
+    """A wild value is pulled in first, or it would squeeze the others together. NaN reads as the median."""
     if (is_missing := np.isnan(numbers)).any():
         medians = torch.from_numpy(numbers[:known]).nanmedian(0).values.nan_to_num().numpy()
         numbers = np.where(is_missing, medians, numbers)

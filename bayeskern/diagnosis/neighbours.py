@@ -3,19 +3,23 @@
 import numpy as np
 import torch
 
-BLOCK = 2**21  # distances at a time
+BLOCK = 2**19  # distances at a time
 
 
 def nearest(queries: np.ndarray, pool: np.ndarray, count: int, are_first: bool) -> np.ndarray:
     """The closest rows of the `pool`, in order. Queries that `are_first` in it do not find themselves."""
-    among, found = torch.from_numpy(pool), []
-    squares, size = among.square().sum(1), max(BLOCK // len(pool), 1)
-    for number, block in enumerate(torch.from_numpy(queries).split(size)):
+    among, size = torch.from_numpy(pool), max(BLOCK // len(pool), 1)
+    squares, found = (
+        among.square().sum(1),
+        np.empty((len(queries), min(count, len(pool) - are_first)), np.int64),
+    )
+    for start in range(0, len(queries), size):
+        block = torch.from_numpy(queries[start : start + size])
         distances = torch.addmm(squares, block, among.mT, alpha=-2)  # less a constant for each query
         if are_first:
-            distances.diagonal(number * size).fill_(torch.inf)
-        found.append(distances.topk(min(count, len(pool) - are_first), largest=False).indices)
-    return torch.cat(found).numpy()
+            distances.diagonal(start).fill_(torch.inf)
+        found[start : start + size] = distances.topk(found.shape[1], largest=False).indices.numpy()
+    return found
 
 
 def serial_correlation(values: np.ndarray, keys: np.ndarray) -> np.ndarray:

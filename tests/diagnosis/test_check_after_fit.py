@@ -118,7 +118,7 @@ def test_a_likelihood_without_a_mean_or_a_cdf_is_checked_by_samples(rng, soon):
 
 
 def test_training_errors_can_prove_a_loss_and_a_short_fit_only_records_it(sine, soon):
-    X, y = sine
+    X = sine[0]
     model = bk.DeepGPClassifier(n_features=4, **soon).fit(X, np.sin(2 * X[:, 0]) > 0)
     assert (model.fit_report_.checked_by, model.fit_report_.signs) == ("training", ("loses_to_baseline",))
 
