@@ -6,14 +6,17 @@ import torch
 
 from bayeskern.engines.draws import bound_draws
 from bayeskern.engines.model import Model
+from bayeskern.engines.posterior import Posterior
 from bayeskern.engines.task import Task
 from bayeskern.training.run import Run
 
-READ_VALUES, FEWEST_DRAWS = 2**23, 2  # the cells of the table that all the draws' kernels read
-# As measured, in steps of training:
+READ_VALUES = 2**22  # the cells of the table that all the draws' kernels read
+FEWEST_PAIRS = 4  # of draws of the weights alone; draws of many more parameters average themselves
+FEWEST_HELD_OUT, MOST_HELD_OUT = 512, 8192  # rows
+# As measured, in steps of training in float64:
 FIXED_COST = 1.0  # the fitted attributes and the checks
 DRAW_COST = 0.25  # a draw's factorisation
-HELD_OUT_COST = 0.5  # its predictions of rows that are left out, for the default model's correction
+HELD_OUT_COST = 0.5  # its predictions of a batch of left-out rows, for the default model's correction
 
 
 @torch.no_grad()
@@ -21,7 +24,21 @@ def plan_closing(model: Model, task: Task, run: Run) -> None:
     """Give a very wide table fewer draws, and tell the `run` how much time to leave for them."""
     pairs = READ_VALUES // (2 * model.size(task.rows) * task.x.shape[1])
     if model.weight_posterior is not None and 2 * pairs < model.most_draws:
-        model.most_draws = max(2 * pairs, FEWEST_DRAWS)
+        model.most_draws = 2 * max(pairs, 1 if model.hierarchy else FEWEST_PAIRS)
     if run.max_time < math.inf:
         each = DRAW_COST + (HELD_OUT_COST if model.hierarchy else 0.0)
-        run.closing_steps = FIXED_COST + each * len(bound_draws(model, task.rows))
+        run.closing_steps = _in_steps(FIXED_COST + each * len(bound_draws(model, task.rows)), model)
+
+
+def held_out_rows(posterior: Posterior, run: Run) -> int:
+    """How many rows a correction has time to predict: the batch that was planned for, and any more."""
+    model, spare = posterior.model, max(run.seconds_to_spare, 0.0)
+    batch = run.batch_size or model.batch_size or MOST_HELD_OUT
+    seconds = _in_steps(HELD_OUT_COST * len(posterior.parts), model) * (run.step_seconds or run.pass_seconds)
+    batches = 1 + spare / seconds if seconds else math.inf
+    return int(min(max(batches * batch, FEWEST_HELD_OUT), MOST_HELD_OUT))
+
+
+def _in_steps(cost: float, model: Model) -> float:
+    """Closing work is all in float64."""
+    return cost * torch.float64.itemsize / getattr(model, "dtype", torch.float64).itemsize

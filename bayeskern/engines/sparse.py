@@ -27,6 +27,7 @@ from bayeskern.training.schedule import Schedule
 START_ROWS, START_PASSES, TRIAL_PASSES = 4096, 3, 6
 START_TIME = 0.25  # the part of `max_time` within which the starting passes are repeated
 CLOSING_ROWS = 20_000  # the closing passes see about so many rows in all
+CLOSING_TIME = 2 / 3  # their part of any time to spare; corrections and checks can use the rest
 UNTRAINED_PASSES, MOST_PASSES = 10, 30
 
 
@@ -98,12 +99,13 @@ class SparseGP(ShallowModel):
 
     def finish(self, x: Tensor, y: Targets, run: Run) -> None:
         """Free q(u) of the minibatches' noise."""
-        rows, passes = self.closing_passes(len(x))
+        wanted, passes = self.closing_passes(len(x))
         passes = passes if run.steps else max(passes, UNTRAINED_PASSES)
         fewest = min(len(x), START_ROWS)  # with fewer, a pass would add more noise than it removes
-        affordable = fewest * run.seconds_to_spare / run.pass_seconds if run.pass_seconds else math.inf
-        rows = int(min(rows, affordable, SAMPLE_ROWS if run.is_interrupted else math.inf))
-        if rows >= min(fewest, self.closing_passes(len(x))[0]):
+        in_time = run.seconds_to_spare / run.pass_seconds if run.pass_seconds else math.inf
+        affordable = fewest * max(CLOSING_TIME * in_time, min(in_time, 1))
+        rows = int(min(wanted, affordable, SAMPLE_ROWS if run.is_interrupted else math.inf))
+        if rows >= min(fewest, wanted):
             with run.interruptible():
                 self.fit_sites(x, y, rows, int(min(passes, affordable / rows)))
 

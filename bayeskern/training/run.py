@@ -15,7 +15,8 @@ from bayeskern.workers import team
 INTERRUPT, NO_REASON = "an interrupt", "an engine that gave no reason"
 SHOWN_DIGITS = {"objective": 6, "duality_gap": 3, "residual": 3, "iterations": 6, "r_hat": 3}
 SHOWN_DIGITS |= {"divergences": 6, "jitter": 3, "noise_floor": 3, "rollbacks": 3}
-OVERTIME, GRACE = 0.1, 1.0  # the part of `max_time`, and the seconds, that closing work plans to add to it
+OVERTIME, GRACE = 0.15, 1.0  # the part of `max_time`, and the seconds, that closing work plans to add to it
+SLOWEST_PASS = 0.25  # the part of `max_time` beyond which a closing pass is worth less than steps
 LEAST_TRAINING = 0.25  # the part of `max_time` that steps get, however slow the closing work
 
 
@@ -78,8 +79,8 @@ class Run:
         self.held_out_loss: Callable[[], float] | None = None  # for each row; if set, it decides when to stop
         self.closing_steps = 0.0  # the work that follows training takes about as long as so many steps
         self.pass_seconds = 0.0  # the time of the shortest closing pass, if the model has one
-        self._first_step: tuple[int, float] | None = None  # the evaluations and seconds that came before it
-        self._step_seconds = 0.0
+        self._last_check: tuple[int, float] | None = None  # the evaluations and the seconds until then
+        self._paces: list[float] = []  # the seconds of the two quickest steps
         self._start = team().now() + self.checkpoint.skipped
         self._bar = progress.bar(team().rank == 0 and verbose, desc="fit", unit=" steps")
 
@@ -90,17 +91,27 @@ class Run:
     @property
     def spent(self) -> float:
         """The fraction used of the tighter limit."""
-        seconds = self.seconds
         # Steps end early if there would be no time for one more of them, and for all that must follow.
-        latest = seconds + self.seconds_to_spare - self._step_seconds - self.pass_seconds
+        # A lone step is a poor guide to that, since imports hold up the first.
+        to_come = 1 + min(self.closing_steps, math.inf if len(self._paces) > 1 else 1)
+        has_pass = self.pass_seconds < SLOWEST_PASS * self.max_time
+        latest = self._end - to_come * self.step_seconds - has_pass * self.pass_seconds
         limit = min(max(latest, LEAST_TRAINING * self.max_time), self.max_time)
-        return max(self.steps / self.max_steps if self.max_steps else 1.0, seconds / limit)
+        return max(self.steps / self.max_steps if self.max_steps else 1.0, self.seconds / limit)
+
+    @property
+    def step_seconds(self) -> float:
+        """The time of the quickest step so far, or zero."""
+        return min(self._paces, default=0.0)
 
     @property
     def seconds_to_spare(self) -> float:
-        """How long training and its closing passes may still take."""
-        end = (1 + OVERTIME) * self.max_time + GRACE
-        return end - self.closing_steps * self._step_seconds - self.seconds
+        """How long optional work may still take, if the closing work is to end in time."""
+        return self._end - self.closing_steps * self.step_seconds - self.seconds
+
+    @property
+    def _end(self) -> float:
+        return (1 + OVERTIME) * self.max_time + GRACE
 
     @property
     def is_interrupted(self) -> bool:
@@ -140,9 +151,12 @@ class Run:
 
     def _time_steps(self) -> None:
         evaluations, seconds = max(self.steps, len(self.losses)), self.seconds  # a line search makes several
-        self._first_step = earlier, begun = self._first_step or (evaluations, seconds)
+        (earlier, begun), self._last_check = (
+            self._last_check or (evaluations, seconds),
+            (evaluations, seconds),
+        )
         if evaluations > earlier:
-            self._step_seconds = (seconds - begun) / (evaluations - earlier)
+            self._paces = sorted([*self._paces, (seconds - begun) / (evaluations - earlier)])[:2]
 
     def record(self, losses: list[float]) -> None:
         """Add `losses` to the report and to the progress bar."""
