@@ -8,7 +8,7 @@ import bayeskern as bk
 from bayeskern.comparison.uniform import uniform_sum
 from bayeskern.engines import Targets
 from bayeskern.engines.calibration import best_gain, best_noise_curve
-from bayeskern.kernels import RBF, Linear
+from bayeskern.kernels import RBF
 from bayeskern.kernels.adaptive import Adaptive, ColumnWarps
 from bayeskern.likelihoods import Bernoulli
 
