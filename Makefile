@@ -62,6 +62,7 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/mnist.py --data "$(DATA)"
 	$(BIN)/python benchmarks/structured.py --data "$(DATA)"
 	$(BIN)/python benchmarks/ngrams.py --data "$(DATA)"
+	$(BIN)/python benchmarks/self_check.py --data "$(DATA)"
 
 default-model: .venv/installed-bench
 	$(NEEDS_DATA)

@@ -25,7 +25,6 @@ from bayeskern.training.schedule import Schedule
 
 SEPARATION = 30.0  # the variance at which a classifier's f starts; at 1, classes could hardly separate
 WEIGHT_ROWS = 256  # for the kernels' mean diagonals, which every step works out
-CALIBRATION_ROWS = 8192
 POINTS_UP_TO = {300: 300, 1000: 128, 10_000: 256, math.inf: 512}  # by rows; the smallest tables use them all
 # Parameters are drawn at each step, which blurs small gains. Minibatches add noise that needs more patience.
 BRISK = Schedule(rate=0.12, window=25, tolerance=2e-3, plateaus=2, betas=(0.8, 0.95))
@@ -58,13 +57,13 @@ class DefaultModel(WeightedKernels):
         is_free_of_noise = type(model) is ExactGP or rows <= BATCH_ROWS
         return replace(BRISK, least_gain=min(0.04 * rows, 40.0)) if is_free_of_noise else PATIENT
 
-    def calibration(self, posterior: Posterior, x: Tensor, y: Targets) -> Calibration:
+    def calibration(self, posterior: Posterior, x: Tensor, y: Targets, most_rows: int) -> Calibration:
         (model, f), *_ = posterior.parts
         # Under any other likelihood, a wider f would move the mean of y.
         trends = Trends.of(lambda rows: f.means(rows).mean(0), x) if model.likelihood.is_linear else None
-        return self._from_held_out_rows(posterior, x, y)._replace(trends=trends)
+        return self._from_held_out_rows(posterior, x, y, most_rows)._replace(trends=trends)
 
-    def _from_held_out_rows(self, posterior: Posterior, x: Tensor, y: Targets) -> Calibration:
+    def _from_held_out_rows(self, posterior: Posterior, x: Tensor, y: Targets, most_rows: int) -> Calibration:
         likelihood, keeps_rows = posterior.model.likelihood, len(posterior.x) > 0
         is_plain_noise = (
             isinstance(likelihood, Gaussian) and likelihood.get_params()["noise_variance"] is None
@@ -77,7 +76,7 @@ class DefaultModel(WeightedKernels):
         ):
             return Calibration()
         if not keeps_rows:
-            x, y = float_copy(thinned(x, CALIBRATION_ROWS)), thinned(y, CALIBRATION_ROWS)
+            x, y = float_copy(thinned(x, most_rows)), thinned(y, most_rows)
         # The parameters have seen every row. A draw's errors make up for that, where a draw has its own fit.
         draws = [model for model, _ in posterior.parts]
         models = draws if keeps_rows or likelihood.n_classes else [posterior.model.at_weights()]

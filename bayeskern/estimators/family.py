@@ -39,7 +39,8 @@ class Family:
         """In place of the model's own."""
         return None
 
-    def calibration(self, posterior: Posterior, x: Tensor, y: Targets) -> Calibration:
+    def calibration(self, posterior: Posterior, x: Tensor, y: Targets, most_rows: int) -> Calibration:
+        """`most_rows` is how many there is time to predict, if the posterior keeps none."""
         return Calibration()
 
 

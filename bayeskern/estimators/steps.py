@@ -14,7 +14,7 @@ from bayeskern import checks
 from bayeskern.data.schema import Schema
 from bayeskern.data.table import SAMPLE_ROWS, Table, float_copy, moved, thinned
 from bayeskern.data.targets import Targets
-from bayeskern.engines.closing import plan_closing
+from bayeskern.engines.closing import held_out_rows, plan_closing
 from bayeskern.engines.early_stopping import train_with_early_stopping
 from bayeskern.engines.engine import Engine
 from bayeskern.engines.means import make_mean
@@ -139,7 +139,7 @@ def posterior_of(fitted: Fitted, family: Family, data: Data, run: Run) -> Poster
     engine, model, x, y = fitted
     none = torch.arange(0, device=x.device)
     posterior = Posterior(model, *((x[none].double(), y[none]) if engine.streams else (x, y)))
-    calibration = family.calibration(posterior, x, y)
+    calibration = family.calibration(posterior, x, y, held_out_rows(posterior, run))
     posterior.calibration = calibration._replace(excess=run.details.get("excess_variance", 0.0))
     posterior.donors = unknown_cells.donors(model, data.table, data.lacked)
     run.details |= posterior.report()

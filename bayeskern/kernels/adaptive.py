@@ -11,11 +11,11 @@ from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.inputs import Transformed
 from bayeskern.kernels.stationary import Stationary
 from bayeskern.linalg.geometry import NEGLIGIBLE, spread, varies
-from bayeskern.parameters import Parameter
+from bayeskern.linalg.tiles import row_count
+from bayeskern.parameters import Parameter, fixed
 
 STEPS = 6  # in each column's warp
 MAX_BENT_COLUMNS = 4096  # the steps of more would take most of a fit's time, so these are only scaled
-BLOCK_ROWS = 4096  # whose steps are worked out together
 REACH = 3.0  # deviations beyond a column's range, after which its warp grows only as a logarithm
 SPAN = 3.5  # their heights add up to this at the start, which is about the range of a standardised column
 MAX_MIXED_COLUMNS, ROWS_FOR_EACH_MIXED_COLUMN = 100, 10  # the mixing has a parameter for each pair
@@ -31,7 +31,7 @@ class ColumnWarps(nn.Module):
     is. Before the scales, g is centred and rows have a mean squared norm of 1. Constant columns are left out.
     """
 
-    curved: list[int] | None = None  # if some columns have just two values, and so need no steps, the others
+    curved: list[int] | None = None  # the columns that have steps, if not all; two values need none
 
     def __init__(self) -> None:
         super().__init__()
@@ -51,9 +51,14 @@ class ColumnWarps(nn.Module):
         z = self._standardised(x)
         self.limits = nn.Buffer(torch.stack([z.amin(0) - REACH, z.amax(0) + REACH]))
         low, high = z.aminmax(dim=0)
-        quantiles, levels = low[:, None], torch.linspace(0, 1, 2 * STEPS + 1).to(z)
-        if z.shape[1] <= MAX_BENT_COLUMNS:
-            quantiles = torch.stack([column.unique().quantile(levels) for column in z.mT])
+        is_indicator = ((z == low) | (z == high)).all(0) & (low < high)
+        curved = (~is_indicator).nonzero()[:, 0].tolist()
+        curved = curved if len(curved) <= MAX_BENT_COLUMNS else []
+        self.curved = curved if len(curved) < z.shape[1] else None
+        levels = torch.linspace(0, 1, 2 * STEPS + 1).to(z)
+        quantiles = torch.lerp(low[:, None], high[:, None], levels)
+        for column in curved:
+            quantiles[column] = z[:, column].unique().quantile(levels)
         self.knots = nn.Buffer(quantiles[:, 1::2])
         self.widths = nn.Buffer((quantiles[:, ::2].diff() / 3).clamp_min(1e-14))
         sums = torch.stack([self._shapes(some).sum(0) for _, some in blocks(z)])
@@ -61,11 +66,12 @@ class ColumnWarps(nn.Module):
         centred = ((self._shapes(some) - self.means).transpose(0, 1) for _, some in blocks(z))
         self.covariances = nn.Buffer(torch.stack([c.mT @ c for c in centred]).sum(0) / len(z))
         # Standardising would put the rows with a rare indicator far from all others. So its step is √2.
-        is_indicator = ((z == low) | (z == high)).all(0) & (low < high)
-        self.curved = (~is_indicator).nonzero()[:, 0].tolist() if is_indicator.any() else None
         sizes = (math.sqrt(2) / (high - low)).where(is_indicator, 1.0)
         self.scale.start_at(sizes.norm() / sizes, unit=SCALE_UNIT)
         self.scale.upper_guess = True
+        if not self.knots.numel():
+            self.bend, self.heights = fixed(torch.ones_like(sizes)), fixed(self.knots)
+            return
         self.bend.start_at(torch.ones_like(sizes), unit=BEND_UNIT)
         self.heights.start_at(torch.full_like(self.knots, SPAN / STEPS), unit=HEIGHT_UNIT)
 
@@ -88,9 +94,8 @@ class ColumnWarps(nn.Module):
         heights = (self.bend.value[:, None] * self.heights.value)[columns]
         amounts, means = nn.functional.pad(heights, (1, 0), value=1.0), self.means[columns]
         variance = (amounts[:, None] @ self.covariances[columns] @ amounts[:, :, None])[:, 0, 0]
-        parts = [
-            ((self._shapes(some, columns) - means) * amounts).sum(-1) for some in z.split(BLOCK_ROWS, -2)
-        ]
+        few_rows = z.split(row_count(max(means.numel(), 1), z.device), -2)  # their steps stay in the cache
+        parts = [((self._shapes(some, columns) - means) * amounts).sum(-1) for some in few_rows]
         return torch.cat(parts, -2) * torch.where(variance > NEGLIGIBLE**0.5, variance, 1.0).rsqrt()
 
     def _standardised(self, x: Tensor) -> Tensor:

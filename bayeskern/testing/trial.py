@@ -10,6 +10,7 @@ import torch
 from sklearn.base import clone, is_regressor
 from sklearn.exceptions import ConvergenceWarning
 
+from bayeskern.diagnosis import PoorFitWarning
 from bayeskern.testing.verdicts import close, require
 
 TRAINING_ROWS = 60
@@ -27,6 +28,7 @@ class Trial(NamedTuple):
         model = clone(model).set_params(device="cpu", random_state=0, verbose=False)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # a small budget is no fault
+            warnings.simplefilter("ignore", PoorFitWarning)  # nor is a kernel that does not suit this table
             of_rows = {name: values[:TRAINING_ROWS] for name, values in known.items()}
             return cls(model.fit(X[:TRAINING_ROWS], y[:TRAINING_ROWS], **of_rows), X, y)
 
