@@ -203,6 +203,7 @@ def trial(model, make, seed):
     ):
         warnings.simplefilter("always")
         model = timed(clone(model).set_params(random_state=0, verbose=False).fit, X, y)
+    assert model.fit_report_.checked_by, "a fit that was not checked would count as silent"
     return model, any(each.category is bk.PoorFitWarning for each in caught), seconds, new
 
 

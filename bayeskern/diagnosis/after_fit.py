@@ -18,10 +18,9 @@ from bayeskern.workers import team
 DRAWS, MOST_FACTORISED_ROWS = 4, 2048
 # The check costs a few steps. A fit that the user stops sooner than this is a trial, or has no time for it.
 FEWEST_STEPS = 100
-OVERTIME = 1.1  # of `max_time`, after which it does not begin
-TOLERATED: tuple[type[Exception], ...] = (
-    Exception,
-)  # a plugin may fail in any way, and the model still be sound
+LATEST, GRACE = 1.15, 1.0  # it does not begin after so many times `max_time`, and so many more seconds
+# A plugin may fail here in any way, and the model still be sound. `diagnose` then shows the error.
+TOLERATED: tuple[type[Exception], ...] = (Exception,)
 
 
 class PoorFitWarning(UserWarning):
@@ -62,4 +61,5 @@ def warn_of(signs: list[Sign]) -> None:
 
 def _is_wanted(fit: Fit, rows: KeptRows, run: Run) -> bool:
     is_trial = not run.max_steps or (fit.is_cut_short and run.steps < FEWEST_STEPS)
-    return rows.total > 1 and not (is_trial or run.is_interrupted or run.seconds > OVERTIME * run.max_time)
+    is_late = run.seconds > LATEST * run.max_time + GRACE
+    return rows.total > 1 and not (is_trial or is_late or run.is_interrupted)

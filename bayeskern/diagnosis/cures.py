@@ -9,6 +9,8 @@ ROWS_FOR_EACH_POINT = 4  # of a basis, beyond which it may be too small
 DEFAULT_MODEL = "the default model, BayesianMKLRegressor() or BayesianMKLClassifier()"
 LEAVE_OUT = "Leave out any values that you gave to the kernel or the noise"
 UNFINISHED = "The fit was cut short: raise max_steps or max_time."
+UNLIKE = "If these rows are unlike the training rows, fit on some that are like them."
+KNOWN_NOISE = "If the known variances are too small, give the constructor a noise_variance to learn the rest."
 NOISE_AT_FLOOR = (
     f"{LEAVE_OUT}, use a smoother kernel, or state the noise with noise_variance=bayeskern.fixed(...)."
 )
@@ -28,31 +30,28 @@ PATTERNS = {
 
 
 def of_loss(examination: Examination, baseline: str) -> str:
-    if examination.fit.is_cut_short:
-        return UNFINISHED
     term = {"linear": "add Linear() to the kernel, ", "neighbours": "add a Matern kernel, "}.get(baseline, "")
     usual = f"{LEAVE_OUT}, look for wild values in the table, {term}or try {DEFAULT_MODEL}."
-    return f"{_of_blur(examination) * (baseline == 'neighbours')} {usual}".lstrip()
+    return _likeliest_first(examination, _of_blur(examination) if baseline == "neighbours" else "", usual)
 
 
 def of_narrow_intervals(examination: Examination) -> str:
-    if examination.fit.is_cut_short:
-        return UNFINISHED
-    if examination.method == HELD_OUT:
-        return f"{LEAVE_OUT}. If these rows are unlike the training rows, fit on some that are like them."
-    if examination.fit.posterior.y.known:
-        return (
-            "The known variances may be too small. Give the constructor a noise_variance, to learn the rest."
-        )
-    return f"{LEAVE_OUT}, or try {DEFAULT_MODEL}."
+    unlike = UNLIKE if examination.method == HELD_OUT else ""
+    known = KNOWN_NOISE if examination.fit.likelihood._known else ""
+    return _likeliest_first(examination, unlike, known, f"{LEAVE_OUT}, or try {DEFAULT_MODEL}.")
 
 
 def of_wide_intervals(examination: Examination) -> str:
-    return _of_blur(examination) or f"{LEAVE_OUT}, or use a smoother kernel."
+    return _likeliest_first(examination, _of_blur(examination), f"{LEAVE_OUT}, or use a smoother kernel.")
 
 
 def of_pattern(examination: Examination, kind: str) -> str:
-    return f"{PATTERNS[kind]} {_of_blur(examination) * (kind in ('column', 'neighbours'))}".rstrip()
+    blur = _of_blur(examination) if kind in ("column", "neighbours") else ""
+    return f"{PATTERNS[kind]} {blur}".rstrip()
+
+
+def _likeliest_first(examination: Examination, *cures: str) -> str:
+    return " ".join(filter(None, [UNFINISHED if examination.fit.is_cut_short else "", *cures]))
 
 
 def _of_blur(examination: Examination) -> str:

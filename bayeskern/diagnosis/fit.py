@@ -1,7 +1,9 @@
 """What a diagnosis knows about a fitted estimator."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -39,7 +41,8 @@ class Fit:
     @property
     def has_counts(self) -> bool:
         f = self.likelihood._baseline[None, None]
-        return self.likelihood.marginal(*self.likelihood._latent(f, torch.ones_like(f))).support.is_discrete
+        support: Any = self.likelihood.marginal(*self.likelihood._latent(f, torch.ones_like(f))).support
+        return support.is_discrete
 
     @property
     def learns_noise(self) -> bool:
@@ -48,11 +51,12 @@ class Fit:
         return is_plain and not any(noise.is_fixed for noise in likelihood._noises)
 
     def noise_at(self, x: Tensor) -> np.ndarray:
-        """The variance of each target column given f, on average over these rows."""
+        """The variance of each target column given f, on average over these rows; or NaN, if it has none."""
         f = self.posterior.means(x).mean(0)
-        return (
-            self.likelihood.distribution(self.likelihood._latent(f, f)[0]).variance.mean(0).numpy(force=True)
-        )
+        with suppress(NotImplementedError):
+            variances = self.likelihood.distribution(self.likelihood._latent(f, f)[0]).variance
+            return variances.mean(0).numpy(force=True)
+        return np.full(self.likelihood._columns, np.nan)
 
     @cached_property
     def read_columns(self) -> dict[int, bool]:

@@ -55,7 +55,7 @@ def loses_to_baseline(examination: Examination) -> Sign | None:
         matters = (squared > WORSE**2 * its_squared + NEGLIGIBLE * examination.variances) & (
             absolute > WORSE * its_absolute
         )
-        for column in np.flatnonzero(matters & (examination.variances > 0)):
+        for column in np.flatnonzero(matters & (examination.variances > 0)).tolist():
             if min(map(_chance_of_no_excess, (own - other)[..., column])) < SIGNIFICANCE / len(squared):
                 found.append((its_squared[column] / squared[column], name, column))
     if not found:
