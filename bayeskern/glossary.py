@@ -39,6 +39,8 @@ GLOSSARY = {
     "`Parameter`; by default a tenth of the target's variance. An array gives each row's known variance, as "
     "in `fit`. For `'student_t'` it is the squared scale.",
     "mean": "{'constant', 'zero'} or torch.nn.Module: A learned constant, zero, or a module of raw columns.",
+    "n_restarts": "int: How many more fits to make, from random values around the usual start. The best is "
+    "kept. `max_steps` is for each of them, and `max_time` for all.",
     "max_steps": "int: A limit on the optimiser's steps. With 0 the starting values are kept.",
     "max_time": "float: A limit on the time of the fit, in seconds.",
     "batch_size": "int: The number of rows in a minibatch. Exact and iterative inference use all the rows.",
@@ -71,7 +73,7 @@ GLOSSARY = {
     "log_marginal_likelihood_": "float: log p(y | X), which is set after exact or iterative inference.",
     "model_": "torch.nn.Module: A module whose `model` and `guide` are Pyro programs.",
     "fit_report_": "FitReport: Whether the fit converged, with its steps, losses and time. It also holds a "
-    "Bayesian model's inference, jitter and `signs` of a poor fit, or a strategy's objective and duality gap.",
+    "Bayesian model's inference, jitter and `signs` of a poor fit, or a strategy's objective and gap.",
     "classes_": "ndarray: The class labels, in the order of the columns of `predict_proba`.",
     "n_features_in_": "int: The number of columns in the training table.",
     "feature_names_in_": "ndarray: The names of those columns, if the table gave them names.",

@@ -40,6 +40,8 @@ class Parameter(nn.Module):
     prior : Prior or None
     is_set : bool
         Whether it was given a value, by the user or by `start_at`.
+    is_guessed : bool
+        Whether the user left its value out. Then a fit gives it a weak prior, unless it has its own.
     is_fixed : bool
         Whether it is never learned.
     is_duration : bool
@@ -65,6 +67,7 @@ class Parameter(nn.Module):
     raw: Tensor | None
     prior: Prior | None
     is_set: bool
+    is_guessed = False
 
     def __init__(self, value: Any = None, prior: Distribution | Prior | None = None) -> None:
         super().__init__()
@@ -72,7 +75,7 @@ class Parameter(nn.Module):
         if template is not None:
             value, prior = template.value if template.is_set else None, prior or template.prior
         self.prior = None if prior is None else Prior.of(prior)
-        self.is_set = value is not None
+        self.is_set, self.is_guessed = value is not None, value is None
         self.is_duration: bool = template.is_duration if template is not None else _is_duration(value)
         self.relative = False
         self.upper_guess = False  # whether a fit should also try far smaller starting values
@@ -263,10 +266,14 @@ def sample_priors(module: nn.Module, prefix: str = "") -> Values:
 
 
 def prior_sites(module: nn.Module, prefix: str = "") -> list[tuple[str, Any]]:
+    return [(name, part) for name, part in named_parameters(module, prefix) if part.prior is not None]
+
+
+def named_parameters(module: nn.Module, prefix: str = "") -> list[tuple[str, Any]]:
     return [
         (path.replace("._parts", "").replace("._", "."), part)
         for path, part in module.named_modules(prefix=prefix)
-        if isinstance(part, Parameter) and part.prior is not None
+        if isinstance(part, Parameter)
     ]
 
 

@@ -60,8 +60,8 @@ class GPyTorchRegressor(RegressorMixin, BaseEstimator):
 class AtTheMode(DefaultModel):
     """The priors' spreads are fixed, or they would collapse."""
 
-    def weight_posterior(self, kernel, task):
-        posterior = super().weight_posterior(kernel, task)
+    def weight_posterior(self, task):
+        posterior = super().weight_posterior(task)
         for part in (posterior, posterior.hierarchy):
             part.log_scale.requires_grad_(False).fill_(-10.0)
         posterior.coupling.requires_grad_(False)

@@ -19,6 +19,8 @@ TOO_MANY_PARAMETERS = (
     f"{DEFAULT_MODEL}."
 )
 OVERDISPERSED = "Use a likelihood with a dispersion of its own, or Gaussian noise on a transformed target."
+PRIOR_BOUND = "The data ask for more than the prior allows. Widen it, or hold the value with bayeskern.fixed."
+FAR_START = "Start it nearer to that value, or leave it out."
 OUTLIERS = "Correct those rows, or use likelihood='student_t'."
 PATTERNS = {
     "column": "Let the kernel read that column with a lengthscale of its own, or add a kernel .on() it.",

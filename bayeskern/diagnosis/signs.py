@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import bdtr, bdtrc, chdtr, chdtrc, ndtr, stdtr
 
 from bayeskern.diagnosis import cures
+from bayeskern.diagnosis.bounds import bounds_reached
 from bayeskern.diagnosis.examination import TRAINING, Examination
 from bayeskern.diagnosis.structure import Pattern
 
@@ -103,6 +104,14 @@ def too_many_parameters(examination: Examination) -> Sign | None:
         "they may follow the noise, and the model is likely to be surer than it should be."
     )
     return Sign("too_many_parameters", finding, cures.TOO_MANY_PARAMETERS, is_unfinished=True)
+
+
+def value_on_bound(examination: Examination) -> Sign | None:
+    if (bound := next(bounds_reached(examination.fit.program), None)) is None:
+        return None
+    limit = "the edge of its prior" if bound.is_of_prior else "as far as a fit can move it from its start"
+    finding = f"The value {bound.name} has ended at {bound.value:.3g}, which is {limit}."
+    return Sign("value_on_bound", finding, cures.PRIOR_BOUND if bound.is_of_prior else cures.FAR_START)
 
 
 def outliers(examination: Examination) -> Sign | None:
@@ -206,5 +215,11 @@ def collected(examination: Examination, found: Iterable[Sign | None]) -> list[Si
 
 
 Test = Callable[[Examination], Sign | None]
-AFTER_EVERY_FIT: list[Test] = [loses_to_baseline, miscalibrated, noise_at_floor, too_many_parameters]
+AFTER_EVERY_FIT: list[Test] = [
+    loses_to_baseline,
+    miscalibrated,
+    noise_at_floor,
+    too_many_parameters,
+    value_on_bound,
+]
 ON_REQUEST: list[Test] = [*AFTER_EVERY_FIT, outliers, wide_intervals]

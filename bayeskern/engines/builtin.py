@@ -1,7 +1,13 @@
 """The engines on a basis of inducing points or random features, and the choice among the engines."""
 
+from functools import partial
 from typing import Any
 
+import torch
+from torch import Tensor
+
+from bayeskern.data.table import float_copy
+from bayeskern.data.targets import Targets
 from bayeskern.engines import limits
 from bayeskern.engines.basis import Basis, RandomWeights
 from bayeskern.engines.deep import DeepGP
@@ -13,6 +19,8 @@ from bayeskern.engines.sparse import SparseGP
 from bayeskern.engines.task import Task
 from bayeskern.glossary import documented
 from bayeskern.likelihoods import Gaussian
+from bayeskern.training.lbfgs import lbfgs
+from bayeskern.training.run import Run
 
 
 @documented
@@ -99,6 +107,21 @@ class Features(Engine):
                 "Use inference='sparse'."
             )
         return _on_basis(task, basis)
+
+    def optimise(self, model: Any, x: Tensor, y: Targets, run: Run) -> None:
+        """Lengthscales and feature weights can only move together, so alternate steps creep.
+
+        With Gaussian noise and one batch, the best weights have a closed form at each point of L-BFGS.
+        """
+        is_conjugate = type(model) is SparseGP and isinstance(model.likelihood, Gaussian)
+        is_one_batch = len(x) <= (run.batch_size or model.batch_size)
+        if not (
+            is_conjugate and is_one_batch and model.dtype == torch.float64 and self._may_use_lbfgs(model, run)
+        ):
+            return super().optimise(model, x, y, run)
+        solve = partial(model.fit_sites, x, y, len(x), 1)
+        lbfgs(model, float_copy(x), y, run, solve)
+        return run.complete(solve)
 
 
 def _on_basis(task: Task, basis: Basis) -> Model:

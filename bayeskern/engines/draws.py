@@ -15,10 +15,12 @@ def bound_draws(model: Model, rows: int) -> list[Model]:
     if model.samples:
         # A sample of f's own values has no variance left, so the mean needs more of them.
         return model._at_samples(count * (LATENT_FACTOR if model._has_sites or model.is_deep else 1))
-    if model.weight_posterior is None:
-        return [model]
     if (hierarchy := model.hierarchy) is None:
+        if model.weight_posterior is None:
+            return [model]
         return [model.at_weights(weights) for weights in model.weight_draws(count)]
     count = 2 * min(max(HIERARCHY_BUDGET // (outputs * size**2), 1), MOST_PAIRS, model.most_draws // 2)
-    models = [bind(model, bindings) for bindings in hierarchy.draws(model.kernel, count)]
+    models = [bind(model, bindings) for bindings in hierarchy.draws(model, count)]
+    if model.weight_posterior is None:
+        return models
     return [each.at_weights(each.weight_draws(count)[number]) for number, each in enumerate(models)]

@@ -13,7 +13,7 @@ from torch import Tensor
 from bayeskern.data.table import float_copy
 from bayeskern.data.targets import Targets
 from bayeskern.engines.model import Model
-from bayeskern.engines.restarts import with_restart
+from bayeskern.engines.restarts import with_restarts
 from bayeskern.engines.task import Task
 from bayeskern.training.batches import Minibatches
 from bayeskern.training.descent import descend
@@ -76,10 +76,10 @@ class Engine(BaseEstimator):
         raise NotImplementedError(f"{type(self).__name__} must define build(task).")
 
     def train(self, model: Model, x: Tensor, y: Targets, run: Run) -> None:
-        """Fit the `model` to all the rows within the limits of the `run`, by one or two `optimise`s."""
+        """Fit the `model` to all the rows within the limits of the `run`, by `optimise` from each start."""
         self._check_settings(run)
         if self.guide is None:
-            return with_restart(model, x, y, run, lambda: self.optimise(model, x, y, run))
+            return with_restarts(self.optimise, model, x, y, run)
         # A user's guide knows nothing of the data's units, so it starts where the model's own one ends.
         usual = copy.copy(self)
         usual.guide = usual.optimizer = usual.loss = None
@@ -106,6 +106,11 @@ class Engine(BaseEstimator):
 
     def review(self, report: FitReport) -> None:
         """Warn of anything in the finished fit's `report` that the user should know."""
+
+    def _may_use_lbfgs(self, model: Model, run: Run) -> bool:
+        """Whether no parameter is drawn, and no setting asks for the steps of SVI."""
+        is_drawn = model.weight_posterior or model.hierarchy
+        return not (is_drawn or run.is_guarded or self.guide or self.optimizer or self.loss)
 
     def _schedule(self, model: Model, run: Run) -> Schedule:
         """A slower optimiser gains less in each window, and must not be taken to have converged for that."""

@@ -1,6 +1,7 @@
 """The exact GP: f is integrated out, and y ~ N(mean, K + noise)."""
 
-from typing import Any, ClassVar
+from contextlib import nullcontext
+from typing import Any, ClassVar, Self
 
 import pyro
 import torch
@@ -18,12 +19,16 @@ from bayeskern.glossary import documented
 from bayeskern.likelihoods.base import Moments
 from bayeskern.linalg.factors import inverse_, solve_lower
 from bayeskern.linalg.marginal import log_marginal, noisy_cholesky
+from bayeskern.training.isolation import seeded
 from bayeskern.training.lbfgs import lbfgs
 from bayeskern.training.run import Run
 from bayeskern.training.schedule import Schedule
 
 MAX_ROWS = 20_000  # three matrices of this size take 10 GB
 MAX_LEAVE_ONE_OUT_ROWS = 8192
+STEADY = Schedule(rate=0.1, window=50, tolerance=1e-3)
+# A posterior from few rows is wide, so its last nat is not worth waiting for.
+FEW_ROWS = Schedule(rate=0.2, window=25, least_gain=1.0, plateaus=3, betas=(0.8, 0.95))
 
 
 class ExactGP(ShallowModel):
@@ -40,7 +45,11 @@ class ExactGP(ShallowModel):
     True
     """
 
-    schedule, batch_size = Schedule(rate=0.1, window=50, tolerance=1e-3), None
+    batch_size = None
+
+    @property
+    def schedule(self) -> Schedule:  # type: ignore[override]
+        return FEW_ROWS if self.weak_priors and not self.weight_posterior else STEADY
 
     def generate(self, x: Tensor, y: Targets, rows: int) -> None:
         if rows != len(x):
@@ -74,6 +83,12 @@ class ExactGP(ShallowModel):
         inverse = inverse_(noisy_cholesky(self.kernel, x, noise)[0])
         total = 1 / inverse.diagonal()
         return y.columns - (total * (inverse @ residual))[:, None], (total - noise).clamp_min(0)[:, None]
+
+    def _with_term_alone(self, term: int) -> Self:
+        """It need not even evaluate the others."""
+        twin = super()._with_term_alone(term)
+        twin.kernel = twin.kernel.summands[term]
+        return twin
 
     def _basis(self, x: Tensor) -> Points:
         return Points.at(self.kernel, x)
@@ -134,7 +149,9 @@ class Exact(Variational):
         return ExactGP(task)
 
     def optimise(self, model: Model, x: Tensor, y: Targets, run: Run) -> None:
-        if model.weight_posterior or run.is_guarded or self.guide or self.optimizer or self.loss:
-            super().optimise(model, x, y, run)
-        else:
-            lbfgs(model, x, y, run)
+        if self._may_use_lbfgs(model, run):
+            return lbfgs(model, x, y, run)
+        # Nothing else is random in a GP with weak priors, so the same rows always give the same model.
+        is_repeatable = model.weak_priors and not model.weight_posterior
+        with seeded(0, x.device) if is_repeatable else nullcontext():
+            return super().optimise(model, x, y, run)

@@ -1,4 +1,4 @@
-"""A hierarchical prior on all of a kernel's parameters, and the mean-field posterior over them.
+"""A hierarchical prior on a model's parameters, and the mean-field posterior over them.
 
 Each `Parameter` is a group. The entries of its `raw` are Normal(centre, spread), with a centre and a spread
 that are learned for the group. So the data decide how far columns may differ, or whether to mix them at all.
@@ -14,64 +14,71 @@ import torch
 from torch import Tensor, nn
 
 from bayeskern.binding import bind
-from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.parameters import Parameter
 
 Bindings = list[tuple[Parameter, Parameter]]
-SITE = "kernel_parameters"
 FIRST_DEVIATION = 0.1
 
 
 class Hierarchy(nn.Module):
-    """The posterior's means are the parameters' own `raw`. `Bindings` say what takes their place."""
+    """Over all that a kernel learns. The posterior's means are the parameters' own `raw`.
 
+    Its methods take a model, or the task of one. `Bindings` say what takes the place of each parameter.
+    """
+
+    site = "kernel_parameters"
+    spread_prior = 0.25, 0.5  # of a log-normal whose mode is 1
     groups: Tensor
     is_shifted: Tensor
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, model: Any) -> None:
         super().__init__()
-        learned = _learned(kernel)
-        sizes = torch.tensor([parameter.start.numel() for parameter in learned])
+        members = self.members(model)
+        sizes = torch.tensor([parameter.start.numel() for parameter in members])
         self.register_buffer("groups", torch.repeat_interleave(sizes))
         # A signed parameter has no reason to lean one way.
-        self.register_buffer("is_shifted", torch.tensor([p.constraint != "real" for p in learned]))
+        self.register_buffer("is_shifted", torch.tensor([p.constraint != "real" for p in members]))
         self.centres = Parameter.of(
-            Parameter([0.0] * len(learned), prior=dist.Normal(0.0, 2.0)), "centres", constraint="real"
+            Parameter([0.0] * len(members), prior=dist.Normal(0.0, 2.0)), "centres", constraint="real"
         )
-        self.spreads = Parameter([1.0] * len(learned), prior=dist.LogNormal(0.25, 0.5))  # its mode is 1
+        self.spreads = Parameter([1.0] * len(members), prior=dist.LogNormal(*self.spread_prior))
         self.log_scale = nn.Parameter(torch.full(self.groups.shape, math.log(FIRST_DEVIATION)).double())
 
-    def model(self, kernel: Kernel, sample: Callable[[str, Any], Tensor]) -> Bindings:
+    @staticmethod
+    def members(model: Any) -> list[Any]:
+        return [part for part in model.kernel.modules() if isinstance(part, Parameter) and not part.is_fixed]
+
+    def prior(self) -> Any:
         centres, spreads = self.centres.value * self.is_shifted, self.spreads.value
-        prior = dist.Normal(centres[self.groups], spreads[self.groups])
-        return _bindings(kernel, sample(SITE, prior.to_event(1)))
+        return dist.Normal(centres[self.groups], spreads[self.groups])
 
-    def guide(self, kernel: Kernel) -> dict[str, Tensor]:
-        return {SITE: pyro.sample(SITE, dist.Normal(_means(kernel), self.log_scale.exp()).to_event(1))}
+    def model(self, model: Any, sample: Callable[[str, Any], Tensor]) -> Bindings:
+        return self._bindings(model, sample(self.site, self.prior().to_event(1)))
 
-    def centre_on(self, samples: dict[str, Tensor], kernel: Kernel) -> None:
-        torch.nn.utils.vector_to_parameters(samples[SITE].mean(0), [p.raw for p in _learned(kernel)])  # type: ignore[misc]
+    def guide(self, model: Any) -> dict[str, Tensor]:
+        q = dist.Normal(self._means(model), self.log_scale.exp())
+        return {self.site: pyro.sample(self.site, q.to_event(1))}
 
-    def draws(self, kernel: Kernel, count: int) -> list[Bindings]:
+    def centre_on(self, samples: dict[str, Tensor], model: Any) -> None:
+        torch.nn.utils.vector_to_parameters(samples[self.site].mean(0), [p.raw for p in self.members(model)])
+
+    def draws(self, model: Any, count: int) -> list[Bindings]:
         """An even number, in opposite pairs, and always the same."""
-        half = Sampler("iid", 0).normal(len(self.groups), count // 2).mT.to(self.log_scale)
-        values = _means(kernel) + self.log_scale.exp() * torch.cat([half, -half])
-        return [_bindings(kernel, raw) for raw in values]
+        half = self._noise(count // 2).to(self.log_scale)
+        values = self._means(model) + self.log_scale.exp() * torch.cat([half, -half])
+        return [self._bindings(model, raw) for raw in values]
 
+    def _noise(self, count: int) -> Tensor:
+        return Sampler("iid", 0).normal(len(self.groups), count).mT
 
-def _learned(kernel: Kernel) -> list[Parameter]:
-    return [module for module in kernel.modules() if isinstance(module, Parameter) and not module.is_fixed]
+    def _means(self, model: Any) -> Tensor:
+        return torch.cat([p.raw.flatten() for p in self.members(model)])
 
-
-def _means(kernel: Kernel) -> Tensor:
-    return torch.cat([p.raw.flatten() for p in _learned(kernel)])  # type: ignore[union-attr]
-
-
-def _bindings(kernel: Kernel, raw: Tensor) -> Bindings:
-    learned = _learned(kernel)
-    parts = raw.split([parameter.start.numel() for parameter in learned])
-    return [
-        (p, Parameter._bound_to(bind(p, [(p.raw, part.view_as(p.start))]).value))  # type: ignore[list-item]
-        for p, part in zip(learned, parts, strict=True)
-    ]
+    def _bindings(self, model: Any, raw: Tensor) -> Bindings:
+        members = self.members(model)
+        parts = raw.split([parameter.start.numel() for parameter in members])
+        return [
+            (p, Parameter._bound_to(bind(p, [(p.raw, part.view_as(p.start))]).value))
+            for p, part in zip(members, parts, strict=True)
+        ]

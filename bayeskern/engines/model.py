@@ -10,13 +10,14 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 
-from bayeskern.binding import bind, shallow_copy
+from bayeskern.binding import bind, shallow_copy, without_caches
 from bayeskern.data.targets import Targets
 from bayeskern.engines.observed import Observed, as_targets
 from bayeskern.engines.process import Process
 from bayeskern.engines.sites import Sites
+from bayeskern.engines.weak_priors import left_out, log_pooling_prior
 from bayeskern.likelihoods.base import Moments
-from bayeskern.parameters import Parameter, prior_sites, with_values
+from bayeskern.parameters import Parameter, fixed, prior_sites, with_values
 from bayeskern.training.isolation import expose, forget_store
 from bayeskern.training.particles import for_each_particle
 from bayeskern.training.run import Run
@@ -58,6 +59,8 @@ class Model(nn.Module):
         The most draws of the parameters over which predictions average.
     is_deep : bool
         Whether it has layers. Then `kernel` is the first one's, and it must have a `last_kernel`.
+    weak_priors : torch.nn.Module or None
+        Where rows are few, the prior and the guide of the values that the user left out. The fit sets it.
     samples : dict of tensors
         Draws of each latent site, if they take the place of the guide. `keep` sets them.
     draw : Draw
@@ -79,18 +82,25 @@ class Model(nn.Module):
         super().__init__()
         self.kernel, self.likelihood, self.mean = task.kernel, task.likelihood, task.mean
         self.weight_posterior = task.weight_posterior
+        self.weak_priors: Any = None
         self.samples: dict[str, Tensor] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        """A file may be older than `weak_priors`, and a class default would hide the submodule."""
+        return self._modules.get(name) if name == "weak_priors" else super().__getattr__(name)
 
     @property
     def hierarchy(self) -> Any:
-        """In the default model, the prior and the guide of all the kernel's parameters; otherwise `None`."""
-        return self.weight_posterior and self.weight_posterior.hierarchy
+        """The prior and the guide of the parameters over which predictions average, or `None`."""
+        return self.weak_priors or (self.weight_posterior and self.weight_posterior.hierarchy)
 
     def model(self, X: Tensor, y: Any = None, rows: int | None = None) -> None:
         """The Pyro model of `X` and `y`, in the user's units. `rows` counts a minibatch's whole table."""
         expose(self)
         x, targets = X.double(), as_targets(self.likelihood, X, y)
         for_each_particle(lambda: self._given(pyro.sample).generate(x, targets, rows or len(x)))
+        if self.hierarchy is None and self._pooled:
+            pyro.factor("pooling", log_pooling_prior(self._pooled))
 
     def guide(self, X: Tensor, y: Any = None, rows: int | None = None) -> None:
         """The Pyro guide, of the same arguments."""
@@ -150,7 +160,7 @@ class Model(nn.Module):
         for name, parameter in self._prior_sites:
             parameter._move_to(samples[name].mean(0))
         if self.hierarchy is not None:
-            self.hierarchy.centre_on(samples, self.kernel)
+            self.hierarchy.centre_on(samples, self)
 
     def weight_draws(self, count: int) -> Tensor:
         """Up to `count` rows of kernel weights from the posterior. A point estimate has one."""
@@ -174,10 +184,10 @@ class Model(nn.Module):
     def _given(self, sample: Callable[[str, Any], Tensor]) -> Self:
         """Bound to its priors' sites, whose values come from `sample(name, distribution)`."""
         bound = with_values(self, {p: sample(name, p.prior.over(p.start)) for name, p in self._prior_sites})
+        if bound.hierarchy is not None:
+            bound = bind(bound, bound.hierarchy.model(bound, sample))
         if (posterior := bound.weight_posterior) is None:
             return bound
-        if posterior.hierarchy is not None:
-            bound = bind(bound, posterior.hierarchy.model(bound.kernel, sample))
         return bound.at_weights(posterior.model(bound.kernel, sample))
 
     def _guide(self) -> None:
@@ -185,8 +195,10 @@ class Model(nn.Module):
             name: pyro.sample(name, dist.Delta(parameter.value, event_dim=parameter.start.ndim))
             for name, parameter in self._prior_sites
         }
+        if self.hierarchy is not None:
+            values |= self.hierarchy.guide(self)
         if self.weight_posterior is not None:
-            values |= self.weight_posterior.guide(self.kernel)
+            values |= self.weight_posterior.guide()
         self.approximate(lambda: self._at(values))
 
     def _at(self, values: Mapping[str, Tensor]) -> Self:
@@ -203,12 +215,24 @@ class Model(nn.Module):
         """Of these bound copies. Those that share a process must share their likelihood and mean."""
         return [(model, model.process(x, y)) for model in draws]
 
+    def _with_term_alone(self, term: int) -> Self:
+        """A model of one term of the kernel, which shares this one's parameters."""
+        twin = shallow_copy(self.at_weights())
+        twin.__dict__, weights = without_caches(twin), self.kernel._weight_parameters
+        own = Parameter(self.weight_draws(1)[0][term] * len(weights))
+        twin.kernel = self.kernel._with_weights(own if k == term else fixed(0.0) for k in range(len(weights)))
+        return twin.to(own.start.device)
+
     def _prepare_trial(self, x: Tensor, y: Targets) -> None:
         """Suit the guide to the present parameters, before their loss is compared with others'."""
 
     @cached_property
     def _prior_sites(self) -> list[tuple[str, Any]]:
         return prior_sites(self)
+
+    @cached_property
+    def _pooled(self) -> list[Any]:
+        return [p for p in left_out(self) if p.start.numel() > 1 and p.constraint != "real"]
 
     @property
     def _has_sites(self) -> bool:

@@ -1,8 +1,10 @@
-"""Where the fit of a shallow model starts, and starts again."""
+"""Where a fit starts again, if there is a sign of a better optimum or the user asks for it."""
 
 import copy
 import math
 from collections.abc import Callable
+from statistics import fmean
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,76 +16,209 @@ from bayeskern.engines.observed import torch_seeded_generator
 from bayeskern.parameters import Parameter
 from bayeskern.training.descent import restore, snapshot
 from bayeskern.training.elbo import ELBO
+from bayeskern.training.isolation import seeded
 from bayeskern.training.run import Run
 from bayeskern.workers import team
 
-SHRINKAGES = (4, 16, 64, 256)
+Optimise = Callable[[Model, Tensor, Targets, Run], None]
+
+SHORTER = (1 / 4, 1 / 16, 1 / 64, 1 / 256)  # factors on the starting lengthscales
+OTHER_UNITS = (1 / 4096, 16, 256, 4096)  # and further ones, if the user gave them
 TRIAL_ROWS = 4096
 MARGIN = 5.0  # nats; more than one draw of the kernel weights can explain
+COMPARED_DRAWS = 8  # of a random loss, to choose between finished fits
+TERM_STEPS, SPARSE_TERM_STEPS = 15, 50  # of L-BFGS and of SVI, in which a term alone comes near its best
+SILENT = 1e-6  # the variance of the other terms, over the noise's, when the sum goes on from that one
+RESTART_SPREAD = 1.5  # of the logarithms of random starting values
 LONGEST = 4.0  # in a warm start, the log of a lengthscale's largest multiple of its first guess
 FAINTEST = 0.01  # and the least variance of a term, over the noise's
 
 
-def with_restart(model: Model, x: Tensor, y: Targets, run: Run, optimise: Callable[[], None]) -> None:
-    """Once converged, it fits again if shorter lengthscales, untrained, already do better."""
+def with_restarts(optimise: Optimise, model: Model, x: Tensor, y: Targets, run: Run) -> None:
+    """Optimise, then try other starts, and keep the best fit."""
     start = snapshot(model.state())
-    optimise()
-    may_restart = run.stopped_by == "convergence" and run.spent < 0.5 and not run.is_guarded
-    if may_restart and not model.is_deep and _take_shorter_start(model, start, x, y, run):
-        run.stopped_by = None
-        optimise()
+    optimise(model, x, y, run)
+    if run.is_guarded or not run.steps or run.is_interrupted:
+        return
+    search = _Search(optimise, model, x, y, run, start)
+    with run.interruptible():
+        if run.stopped_by == "convergence" and run.spent < 0.5 and not model.is_deep:
+            search.try_other_lengthscales()
+            for term in _rival_terms(model, x):
+                search.try_term_alone(term)
+        for _ in range(run.restarts):
+            search.try_random_start()
+    restore(model.state(), search.best)
+
+
+class _Search:
+    """`best` is the state of the best finished fit. Each trial leaves the model in any state."""
+
+    def __init__(
+        self, optimise: Optimise, model: Model, x: Tensor, y: Targets, run: Run, start: list[Tensor]
+    ) -> None:
+        self.optimise, self.model, self.x, self.y, self.run = optimise, model, x, y, run
+        self.start, self.best, self.rows = start, snapshot(model.state()), _trial_rows(x, y)
+
+    def try_other_lengthscales(self) -> None:
+        """Fit again if they already do better, untrained; or, in place of given ones, start better."""
+        if not (lengthscales := _lengthscales(self.model)):
+            return
+        goal = self._best_loss() - MARGIN
+        restore(self.model.state(), self.start)
+        factor, loss = self._scale_lengthscales(self.model)
+        if factor != 1 and (loss < goal or _are_given(lengthscales)):
+            self._fit_again()
+
+    def try_term_alone(self, term: int) -> None:
+        """Fit again from one term if that does better than their sum, as when another has taken its place."""
+        if not self._seconds_left:
+            return
+        goal = self._best_loss()
+        restore(self.model.state(), self.start)
+        with torch.no_grad():
+            alone = self.model._with_term_alone(term)
+        try:
+            self._scale_lengthscales(alone)
+            steps = TERM_STEPS if alone.batch_size is None else SPARSE_TERM_STEPS
+            self.optimise(alone, *self.rows, self.run.aside(steps, self._seconds_left or math.ulp(0)))
+        except (torch.linalg.LinAlgError, FloatingPointError):
+            return  # a term need not be a model of its own
+        if _trial_loss(alone, *self.rows) < goal - self._margin:
+            _go_on_from_term(self.model, term, alone.kernel.weights.sum(), self.rows[0])
+            self._fit_again()
+
+    def try_random_start(self) -> None:
+        if not self._seconds_left:
+            return
+        restore(self.model.state(), self.start)
+        for parameter in _positive([self.model.kernel, self.model.likelihood]):
+            # A shift that the entries share: separate ones would cancel out over many columns.
+            shared, own = torch.randn(()), torch.randn(parameter.raw.shape)
+            parameter.raw.detach().add_((RESTART_SPREAD * (shared + own / 2)).to(parameter.raw))
+        self._fit_again()
+
+    def _fit_again(self) -> None:
+        """From the present state. The report takes its steps only if it is kept."""
+        run, model = self.run, self.model
+        if not (seconds := self._seconds_left):
+            return
+        try:
+            self.optimise(model, self.x, self.y, again := run.aside(run.max_steps, seconds))
+        except (torch.linalg.LinAlgError, FloatingPointError):
+            return  # only this start is at fault, since the first one worked
+        state, loss = snapshot(model.state()), self._loss(model, COMPARED_DRAWS)
+        if not run.is_interrupted and loss < self._best_loss(COMPARED_DRAWS):
+            self.best, run.stopped_by = state, again.stopped_by
+            run.steps, run.rollbacks = run.steps + again.steps, run.rollbacks + again.rollbacks
+            run.record(again.losses)
+
+    @torch.no_grad()
+    def _scale_lengthscales(self, model: Model) -> tuple[float, float]:
+        """Multiply them by the best factor. The result is that factor, and the loss there."""
+        lengthscales, state = _lengthscales(model), model.state()
+        start = snapshot(state)
+
+        def scale_by(factor: float) -> None:
+            restore(state, start)
+            for lengthscale in lengthscales:
+                lengthscale.raw += math.log(factor)
+
+        def loss_at(factor: float) -> float:
+            scale_by(factor)
+            try:
+                return _trial_loss(model, *self.rows) if self._seconds_left else math.inf
+            except torch.linalg.LinAlgError:
+                return math.inf
+
+        factors = (*SHORTER, *(OTHER_UNITS if _are_given(lengthscales) else ())) if lengthscales else ()
+        losses = {factor: loss_at(factor) for factor in (1.0, *factors)}
+        scale_by(best := min(losses, key=losses.__getitem__))
+        return best, losses[best]
+
+    def _best_loss(self, draws: int = 1) -> float:
+        restore(self.model.state(), self.best)
+        return self._loss(self.model, draws)
+
+    def _loss(self, model: Model, draws: int) -> float:
+        is_random = model.weight_posterior or model.hierarchy or model.is_deep
+        return _trial_loss(model, *self.rows, draws if is_random else 1)
+
+    @property
+    def _margin(self) -> float:
+        return MARGIN * (1 + len(self.model.kernel.parts)) if self.model.weight_posterior else 0.0
+
+    @property
+    def _seconds_left(self) -> float:
+        run = self.run
+        return 0.0 if run.is_interrupted else max(min(run.max_time - run.seconds, run.seconds_to_spare), 0.0)
 
 
 @torch.no_grad()
 def better_start(models: list[Model], x: Tensor, y: Targets) -> Model:
-    """The model with the lowest loss on some rows, all under the same random draws."""
+    """The model with the lowest loss on some rows."""
     x, y = _trial_rows(x, y)
-
-    def loss(model: Model) -> float:
-        with torch.random.fork_rng([x.device] if x.is_cuda else []):
-            return _trial_loss(copy.deepcopy(model), x, y)
-
-    return min(models, key=loss)
+    return min(models, key=lambda model: _trial_loss(copy.deepcopy(model), x, y))
 
 
 @torch.no_grad()
 def revive(model: Model, x: Tensor) -> None:
     """Bring columns and terms that a fit has switched off back to where they have a gradient."""
-    for raw in _guessed_lengthscales(model):
-        raw.clamp_(max=LONGEST)
+    for lengthscale in _lengthscales(model):
+        if lengthscale.is_guessed:
+            lengthscale.raw.clamp_(max=LONGEST)
     kernel, noise = model.kernel, model.likelihood._latent_noise()
     for weight, diagonal in zip(kernel._weight_parameters, kernel._mean_diagonals(x), strict=True):
         if weight.raw is not None and weight.prior is None and (variance := weight.value * diagonal) > 0:
             weight.raw.add_((FAINTEST * noise / variance).log().clamp_min(0))
 
 
+def _rival_terms(model: Model, x: Tensor) -> list[int]:
+    """The terms worth fitting alone. Where that is costly, those that share a column with another."""
+    terms = model.kernel.parts
+    if len(terms) == 1 or model.hierarchy:  # with priors on all values, no term takes another's place
+        return []
+    if not model.weight_posterior and any(weight.is_fixed for weight in model.kernel._weight_parameters):
+        return []
+    columns = [{position for position, _ in term._column_use(range(x.shape[1]))} for term in terms]
+    return [
+        term
+        for term, own in enumerate(columns)
+        if model.batch_size is None or sum(not own.isdisjoint(other) for other in columns) > 1
+    ]
+
+
 @torch.no_grad()
-def _take_shorter_start(model: Model, start: list[Tensor], x: Tensor, y: Targets, run: Run) -> bool:
-    if not (raws := _guessed_lengthscales(model)):
-        return False
-    (x, y), state = _trial_rows(x, y), model.state()
-    best = converged = snapshot(state)
-    with run.interruptible():
-        lowest = _trial_loss(model, x, y) - MARGIN
-        for shrinkage in SHRINKAGES:
-            restore(state, start)
-            for raw in raws:
-                raw -= math.log(shrinkage)
-            if (loss := _trial_loss(model, x, y)) < lowest:
-                best, lowest = snapshot(state), loss
-    best = converged if run.is_interrupted else best
-    restore(state, best)
-    return best is not converged
+def _go_on_from_term(model: Model, term: int, weight: Tensor, x: Tensor) -> None:
+    """Give it this `weight`, and nearly silence the others. A posterior of weights finds its own way."""
+    kernel = model.kernel
+    targets = SILENT * model.likelihood._latent_noise() / kernel._mean_diagonals(x)
+    targets[term] = weight
+    for parameter, target in zip(kernel._weight_parameters, targets, strict=True):
+        if parameter.raw is not None and (step := (target / parameter.value).log()).isfinite():
+            parameter.raw += step
 
 
-def _guessed_lengthscales(model: Model) -> list[Tensor]:
-    guesses = [part.raw for part in model.modules() if isinstance(part, Parameter) and part.upper_guess]
-    return [raw for raw in guesses if raw is not None]
+def _positive(modules: list[Any]) -> list[Any]:
+    parts = dict.fromkeys(part for module in modules for part in module.modules())
+    return [p for p in parts if isinstance(p, Parameter) and not p.is_fixed and p.constraint != "real"]
 
 
-def _trial_loss(model: Model, x: Tensor, y: Targets) -> float:
-    model._prepare_trial(x, y)
-    return team().agreed(float(ELBO().differentiable_loss(model.model, model.guide, x, y)))
+def _lengthscales(model: Model) -> list[Any]:
+    return [parameter for parameter in _positive([model]) if parameter.upper_guess]
+
+
+def _are_given(lengthscales: list[Parameter]) -> bool:
+    return not all(lengthscale.is_guessed for lengthscale in lengthscales)
+
+
+@torch.no_grad()
+def _trial_loss(model: Model, x: Tensor, y: Targets, draws: int = 1) -> float:
+    """Every trial has the same random draws."""
+    with seeded(0, x.device):
+        model._prepare_trial(x, y)
+        losses = [float(ELBO().differentiable_loss(model.model, model.guide, x, y)) for _ in range(draws)]
+    return team().agreed(math.inf if math.isnan(loss := fmean(losses)) else loss)
 
 
 def _trial_rows(x: Tensor, y: Targets) -> tuple[Tensor, Targets]:

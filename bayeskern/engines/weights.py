@@ -139,12 +139,11 @@ class WeightPosterior(nn.Module):
         distributions = self._prior.distributions(self.rows.new_ones(len(kernel.parts)))
         return self._weights(kernel, {name: sample(name, fn) for name, fn in distributions.items()})
 
-    def guide(self, kernel: Sum) -> dict[str, Tensor]:
-        """The values of its sites, and of the hierarchy's."""
-        values = {} if self.hierarchy is None else self.hierarchy.guide(kernel)
+    def guide(self) -> dict[str, Tensor]:
+        """The values of its sites."""
         q = dist.MultivariateNormal(self.loc, scale_tril=self._scale_tril())
         u = pyro.sample("unconstrained_weights", q, infer={"is_auxiliary": True})
-        return values | {
+        return {
             name: pyro.sample(name, _Image(value, -log_jacobian, value.ndim))
             for name, (value, log_jacobian) in self._prior.constrain(u).items()
         }

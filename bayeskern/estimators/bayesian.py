@@ -37,6 +37,7 @@ class BayesianEstimator(Estimator):
     inference: Any
     likelihood: Any
     mean: Any = "constant"
+    n_restarts = 0
     model_: Model
     _posterior: Posterior
     _structure: Structure

@@ -48,10 +48,10 @@ class DefaultModel(WeightedKernels):
         points = next(points for most, points in POINTS_UP_TO.items() if rows <= most)
         return super().usual_settings(rows) | {"n_inducing": points}
 
-    def weight_posterior(self, kernel: Any, task: Task) -> WeightPosterior:
+    def weight_posterior(self, task: Task) -> WeightPosterior:
         variance = task.variance * (SEPARATION if task.likelihood.n_classes else 1.0)
-        rows, hierarchy = thinned(task.x, WEIGHT_ROWS), Hierarchy(kernel).to(task.x.device)
-        return WeightPosterior(self.prior, len(kernel.parts), rows, variance, hierarchy)
+        rows, hierarchy = thinned(task.x, WEIGHT_ROWS), Hierarchy(task).to(task.x.device)
+        return WeightPosterior(self.prior, len(task.kernel.parts), rows, variance, hierarchy)
 
     def schedule(self, model: Model, rows: int) -> Schedule:
         is_free_of_noise = type(model) is ExactGP or rows <= BATCH_ROWS

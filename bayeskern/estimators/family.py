@@ -56,10 +56,11 @@ class WeightedKernels(Family):
     def initialised(self, task: Task) -> Task:
         kernel = super().initialised(task).kernel
         kernel = kernel._with_weights(fixed(1.0) for _ in kernel.parts)  # the draws take their place
-        return replace(task, kernel=kernel, weight_posterior=self.weight_posterior(kernel, task))
+        task = replace(task, kernel=kernel)
+        return replace(task, weight_posterior=self.weight_posterior(task))
 
-    def weight_posterior(self, kernel: Any, task: Task) -> WeightPosterior:
-        return WeightPosterior(self.prior, len(kernel.parts), task.x, task.variance)
+    def weight_posterior(self, task: Task) -> WeightPosterior:
+        return WeightPosterior(self.prior, len(task.kernel.parts), task.x, task.variance)
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from bayeskern.engines.model import Model
 from bayeskern.engines.posterior import Posterior
 from bayeskern.engines.restarts import revive
 from bayeskern.engines.task import Task
+from bayeskern.engines.weak_priors import WeakPriors, are_few
 from bayeskern.estimators import settings, unknown_cells, warm_start
 from bayeskern.estimators.agreement import agree
 from bayeskern.estimators.family import Family
@@ -34,6 +35,7 @@ from bayeskern.training.run import NO_REASON, FitReport, Run
 from bayeskern.workers import team, together
 
 MAX_STEPS = 50_000
+AVERAGING_STEPS = 100  # in fewer, L-BFGS may find point estimates, but SVI finds no posterior
 PROBE_ROWS = 256  # on which a broken kernel is found before a step can hide it
 
 
@@ -68,6 +70,7 @@ def running(estimator: Any, seed: int) -> Iterator[Run]:
             isolated(checkpoint.seed, settings.device(estimator.device)),
             closing(Run(max_steps, max_time, estimator.verbose, batch_size, checkpoint)) as run,
         ):
+            run.restarts = settings.count("n_restarts", estimator.n_restarts, minimum=0, default=0)
             yield run
         checkpoint.finish()
 
@@ -120,9 +123,10 @@ def train(engine: Engine, family: Family, task: Task, data: Data, run: Run) -> F
         engine.check(task)
         model, few = engine.build(task).to(data.device), thinned(task.x, PROBE_ROWS)
         cholesky(model.kernel.forward(few, few))
+    is_guarded = run.max_steps and model.can_overfit(task.rows)
+    model.weak_priors = None if is_guarded or engine.guide else _weak_priors(model, task, run)
     plan_closing(model, task, run)
     run.schedule = family.schedule(model, task.rows)
-    is_guarded = run.max_steps and model.can_overfit(task.rows)
     x = (moved if engine.streams and not is_guarded else float_copy)(data.table.values, data.device)
     if is_guarded:
         train_with_early_stopping(engine, model, x, data.y, run)
@@ -131,6 +135,18 @@ def train(engine: Engine, family: Family, task: Task, data: Data, run: Run) -> F
     model.zero_grad()
     team().adopt([*model.state(), *model.samples.values()])  # the processes differ by rounding
     return Fitted(engine, model, x, data.y)
+
+
+def _weak_priors(model: Model, task: Task, run: Run) -> WeakPriors | None:
+    """A warm start goes on with the last fit's posterior, until the rows are no longer few."""
+    last = task.last and task.last.weak_priors
+    if not run.max_steps:
+        return last
+    if model.is_deep or (task.weight_posterior and task.weight_posterior.hierarchy):
+        return None
+    if not (are_few(task.rows, model) and (last or run.max_steps >= AVERAGING_STEPS)):
+        return None
+    return last or WeakPriors(model).to(task.x.device)
 
 
 @torch.no_grad()

@@ -24,7 +24,7 @@ from bayeskern.kernels.inputs import OneHot
 from bayeskern.linalg.geometry import varies
 from bayeskern.parameters import Parameter
 
-LIMITS = ("max_steps", "max_time", "batch_size")
+LIMITS = ("n_restarts", "max_steps", "max_time", "batch_size")
 RUN_ARGUMENTS = (*LIMITS, "device", "random_state", "warm_start", "checkpoint", "distributed", "verbose")
 
 

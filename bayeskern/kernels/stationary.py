@@ -93,7 +93,7 @@ class Stationary(Kernel):
 
     def initialize(self, x: Tensor) -> None:
         lengthscale = self.parameter("lengthscale")
-        lengthscale.upper_guess |= not lengthscale.is_set
+        lengthscale.upper_guess = True
         lengthscale.start_at(radius(x))
 
     def initialize_outer(self, a: Tensor, t: Tensor) -> None:

@@ -49,7 +49,7 @@ RECORDS = {
     "Targets": ("engines.Targets", "values known"),
     "Parameter": (
         "Parameter",
-        "start raw unit prior constraint floor relative is_set is_duration upper_guess",
+        "start raw unit prior constraint floor relative is_set is_guessed is_duration upper_guess",
     ),
     "Prior": ("priors.Prior", "family arguments low high is_assumed"),
     # Kernels
@@ -107,7 +107,7 @@ RECORDS = {
         "baseline=_baseline scales=_scales unit=_unit columns=_columns known=_known n_latent n_classes slack",
     ),
     "Additive": ("likelihoods.Additive", "noise_variance typical=_typical"),
-    "Model": ("engines.Model", "kernel likelihood mean weight_posterior samples"),
+    "Model": ("engines.Model", "kernel likelihood mean weight_posterior weak_priors samples"),
     "ExactGP": ("engines.ExactGP", ""),
     "SparseGP": ("engines.SparseGP", "basis sites dtype"),
     "DeepGP": ("engines.deep.DeepGP", "layers passed_on weights frequencies seed"),
@@ -123,6 +123,7 @@ RECORDS = {
         "prior variance rows loc log_scale coupling hierarchy",
     ),
     "Hierarchy": ("engines.hierarchy.Hierarchy", "groups is_shifted centres spreads log_scale"),
+    "WeakPriors": ("engines.weak_priors.WeakPriors", "is_alone"),
     "Posterior": ("engines.posterior.Posterior", "model x y calibration donors"),
     "Calibration": ("engines.calibration.Calibration", "gain excess curve trends"),
     "Donors": ("engines.donors.Donors", "rows lacked is_code categories"),

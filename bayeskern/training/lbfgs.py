@@ -1,6 +1,7 @@
 """L-BFGS-B, for an ELBO with no noise in it."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
@@ -16,8 +17,8 @@ from bayeskern.training.run import Run
 REACH = 20.0  # a positive value stays within a factor of e²⁰ of its start
 
 
-def lbfgs(model: nn.Module, X: Tensor, y: Targets, run: Run) -> None:
-    evaluate = Objective(model, X, y, run)
+def lbfgs(model: nn.Module, X: Tensor, y: Targets, run: Run, solve: Callable[[], None] | None = None) -> None:
+    evaluate = Objective(model, X, y, run, solve)
     parameters = evaluate.parameters
     if not run.goes_on():
         return

@@ -1,6 +1,7 @@
 """An ELBO on all the rows, in the form that quasi-Newton methods take."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,10 @@ class Objective:
     Parameters
     ----------
     model, X, y, run : object
-        The arguments of an engine's `train`. A checkpoint keeps each evaluation.
+        The arguments of an engine's `train`. A checkpoint keeps each evaluation. The model's values become
+        point estimates, if they had a posterior under weak priors.
+    solve : callable, optional
+        Sets the model's variational sites to their optimum before each evaluation. The vector omits them.
 
     Examples
     --------
@@ -27,9 +31,13 @@ class Objective:
     >>> loss, gradient = objective(objective.point())
     """
 
-    def __init__(self, model: Any, X: Tensor, y: Any, run: Run) -> None:
-        self.model, self.X, self.y, self._checkpoint = model, X, y, run.checkpoint
-        self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    def __init__(
+        self, model: Any, X: Tensor, y: Any, run: Run, solve: Callable[[], None] | None = None
+    ) -> None:
+        self.model, self.X, self.y, self._checkpoint, self._solve = model, X, y, run.checkpoint, solve
+        model.weak_priors = None  # their draws would make the loss random
+        stepped = {parameter for group in model._relative_rates().values() for parameter in group}
+        self.parameters = [p for p in model.parameters() if p.requires_grad and (p in stepped or not solve)]
 
     def point(self) -> np.ndarray:
         """The parameters as they stand."""
@@ -51,6 +59,8 @@ class Objective:
         return loss, gradient.copy()
 
     def _evaluated(self) -> tuple[float, np.ndarray]:
+        if self._solve:
+            self._solve()
         loss = ELBO().differentiable_loss(self.model.model, self.model.guide, self.X, self.y)
         gradient = _flatten(list(torch.autograd.grad(loss, self.parameters, materialize_grads=True)))
         loss, gradient = team().agreed((loss.detach().cpu(), gradient))

@@ -50,6 +50,8 @@ class Run:
         What `fit_report_` will show. `details` is a dict of further entries.
     stopped_by : str or None
         `"convergence"`, or any other reason to stop. The user is warned of one that was not asked for.
+    restarts : int
+        The estimator's `n_restarts`, which `Engine.train` carries out.
     is_guarded : bool
         Whether held-out rows stop a network early. Then a fit must take small steps from one start.
 
@@ -70,6 +72,7 @@ class Run:
         self.checkpoint, self.batch_size = checkpoint or Checkpoint(), batch_size
         self.details: dict[str, Any] = {}
         self.schedule: Any = None  # in place of the model's own
+        self.restarts = 0  # from random values
         self._main = self._latest = self  # see `aside`
         self.max_steps, self.max_time = max_steps, max_time or math.inf
         self.steps = self.rollbacks = 0
@@ -121,7 +124,7 @@ class Run:
         """A run with its own limits and record, for a part of this one's work."""
         other = Run(max_steps, max_time, batch_size=self.batch_size)
         other.checkpoint, other.schedule, other._main = self.checkpoint, self.schedule, self
-        self._latest = other
+        other.restarts, self._latest = self.restarts, other
         return other
 
     @contextmanager

@@ -102,7 +102,7 @@ class HierarchicalGaussian(Stationary):
         for row, columns in zip(lengths, members.bool(), strict=True):
             row[columns] = radius(x[:, columns])
         lengthscale = self.parameter("lengthscale")
-        lengthscale.upper_guess |= not lengthscale.is_set
+        lengthscale.upper_guess = True
         lengthscale.start_at(lengths * jitter(*lengths.shape))
         # Siblings' weights sum to ½, which passes small distances up the tree unchanged.
         shares = [

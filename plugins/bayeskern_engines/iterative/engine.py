@@ -80,6 +80,7 @@ class Iterative(bk.engines.Exact):
         exact = ExactGP(model)  # with the same parameters
         size = CPU_SAMPLE if x.device.type == "cpu" else ACCELERATOR_SAMPLE
         if len(x) <= size:
+            exact.weak_priors = model.weak_priors
             super().train(exact, x, y, run)
             model.samples = exact.samples
         elif self.guide is not None:
@@ -113,15 +114,13 @@ class Iterative(bk.engines.Exact):
             _leave_rounding(exact, x, y)
         if run.is_interrupted:
             return
-        full = Objective(model, x, y, run)
-        learned = sum(parameter.numel() for parameter in full.parameters)
-        if model.weight_posterior or learned > MAX_NEWTON_PARAMETERS or self.optimizer or self.loss:
+        is_drawn = model.weight_posterior or model.hierarchy
+        learned = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
+        if is_drawn or learned > MAX_NEWTON_PARAMETERS or self.optimizer or self.loss:
             bk.Engine.optimise(self, model, x, y, run)
         elif learned:
-            limit, part = (
-                max(MAX_CONDITION, _condition(model, x, y)),
-                Objective(exact, x[sample], y[sample], run),
-            )
+            full, part = Objective(model, x, y, run), Objective(exact, x[sample], y[sample], run)
+            limit = max(MAX_CONDITION, _condition(model, x, y))
             newton(full, part, run, model.schedule.tolerance, lambda: _condition(model, x, y) <= limit)
         else:
             run.stopped_by = "convergence"

@@ -1,0 +1,66 @@
+"""Priors on the values that the user left out, around the starting values that the table gave them.
+
+A lengthscale starts at its column's deviation times the root of the number of columns, so its prior scales
+with that number. The entries of one parameter are pooled around a common centre. Where rows are few, all
+these values have a posterior; elsewhere they are point estimates, and only the pooling still has a say.
+"""
+
+from typing import Any
+
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from bayeskern.engines.hierarchy import Hierarchy
+from bayeskern.parameters import Parameter
+
+# Point estimates of p values need about p rows for each, within these limits.
+FEWEST_ROWS_FOR_EACH, MOST_ROWS_FOR_EACH = 8, 30
+# Deviations of logarithms, or of a signed value in its typical changes.
+LONE_SPREAD, POOLING_SPREAD = 2.5, 1.5
+
+
+def left_out(model: Any) -> list[Any]:
+    """The learned parameters for which the user gave neither a value nor a prior."""
+    parts = (part for whole in (model.kernel, model.likelihood, model.mean) for part in whole.modules())
+    return [
+        part
+        for part in dict.fromkeys(parts)
+        if isinstance(part, Parameter) and part.is_guessed and not part.is_fixed and part.prior is None
+    ]
+
+
+def are_few(rows: int, model: Any) -> bool:
+    """Whether point estimates of the model's left-out values would follow the noise in so many `rows`."""
+    values = sum(parameter.start.numel() for parameter in left_out(model))
+    return rows < values * min(max(values, FEWEST_ROWS_FOR_EACH), MOST_ROWS_FOR_EACH)
+
+
+def log_pooling_prior(pooled: list[Any]) -> Tensor:
+    """For point estimates. Its spread is fixed, since the most probable one would be zero."""
+    deviations = torch.cat([(parameter.raw - parameter.raw.mean()).flatten() for parameter in pooled])
+    return -deviations.square().sum() / (2 * POOLING_SPREAD**2)
+
+
+class WeakPriors(Hierarchy):
+    """The hierarchy over the left-out values of the kernel, the likelihood and the mean."""
+
+    site = "left_out_values"
+    spread_prior = 0.5, 1.5  # wide enough for columns that are all alike, and for one that matters in 1,000
+    members = staticmethod(left_out)
+    is_alone: Tensor
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        self.register_buffer("is_alone", (self.groups.bincount() == 1)[self.groups])
+
+    def prior(self) -> Any:
+        """One value alone could not tell its group's centre and spread."""
+        pooled = super().prior()
+        centres = pooled.loc.masked_fill(self.is_alone, 0.0)
+        return dist.Normal(centres, pooled.scale.masked_fill(self.is_alone, LONE_SPREAD))
+
+    def _noise(self, count: int) -> Tensor:
+        """So few draws would otherwise give each value a deviation that is off by a quarter."""
+        noise = super()._noise(count)
+        return noise / noise.square().mean(0).sqrt()
