@@ -19,6 +19,9 @@ from bayeskern.linalg.geometry import divisor, spread, varies
 from bayeskern.linalg.terms import Mixture
 from bayeskern.parameters import Parameter, fixed
 
+FEWEST_CANDIDATES, MOST_CANDIDATES = 4, 20  # rows for each inducing point to be chosen from
+SEEDING_VALUES = 2**20  # in all of them, since k-means++ reads them again for each point
+
 
 class Basis(nn.Module):
     size: int
@@ -65,7 +68,8 @@ class Points(Basis):
     @classmethod
     def inducing(cls, kernel: Sum, x: Tensor, count: int, sampler: Sampler) -> "Points":
         """Every distinct row if there are few; otherwise k-means++ seeds, learned in continuous columns."""
-        candidates = sampler.rows(x, 20 * count)
+        for_each = min(max(SEEDING_VALUES // (count * x.shape[1]), FEWEST_CANDIDATES), MOST_CANDIDATES)
+        candidates = sampler.rows(x, for_each * count)
         if len(candidates) <= count:
             return cls(kernel, fixed(candidates), x)
         use = set(kernel._column_use(range(x.shape[1])))

@@ -15,7 +15,7 @@ FEWEST_PAIRS = 4  # of draws of the weights alone; draws of many more parameters
 FEWEST_HELD_OUT, MOST_HELD_OUT = 512, 8192  # rows
 # As measured, in steps of training in float64:
 FIXED_COST = 1.0  # the fitted attributes and the checks
-DRAW_COST = 0.25  # a draw's factorisation
+DRAW_COST = 0.3  # a draw's factorisation
 HELD_OUT_COST = 0.5  # its predictions of a batch of left-out rows, for the default model's correction
 
 
@@ -26,17 +26,24 @@ def plan_closing(model: Model, task: Task, run: Run) -> None:
     if model.weight_posterior is not None and 2 * pairs < model.most_draws:
         model.most_draws = 2 * max(pairs, 1 if model.hierarchy else FEWEST_PAIRS)
     if run.max_time < math.inf:
-        each = DRAW_COST + (HELD_OUT_COST if model.hierarchy else 0.0)
-        run.closing_steps = _in_steps(FIXED_COST + each * len(bound_draws(model, task.rows)), model)
+        draws = len(bound_draws(model, task.rows))
+        run.closing_steps = _in_steps(FIXED_COST + DRAW_COST * draws + _correction_cost(model, draws), model)
 
 
 def held_out_rows(posterior: Posterior, run: Run) -> int:
     """How many rows a correction has time to predict: the batch that was planned for, and any more."""
     model, spare = posterior.model, max(run.seconds_to_spare, 0.0)
     batch = run.batch_size or model.batch_size or MOST_HELD_OUT
-    seconds = _in_steps(HELD_OUT_COST * len(posterior.parts), model) * (run.step_seconds or run.pass_seconds)
+    steps = _in_steps(_correction_cost(model, len(posterior.parts)), model)
+    seconds = steps * (run.step_seconds or run.pass_seconds)
     batches = 1 + spare / seconds if seconds else math.inf
     return int(min(max(batches * batch, FEWEST_HELD_OUT), MOST_HELD_OUT))
+
+
+def _correction_cost(model: Model, draws: int) -> float:
+    """Only the default model has one. A sparse regressor's needs just the central draw."""
+    needs_each = model.batch_size is None or model.likelihood.n_classes
+    return HELD_OUT_COST * (draws if needs_each else 1) if model.hierarchy else 0.0
 
 
 def _in_steps(cost: float, model: Model) -> float:

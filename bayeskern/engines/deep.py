@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from bayeskern.binding import bind
+from bayeskern.data.table import SAMPLE_ROWS
 from bayeskern.data.targets import Targets
 from bayeskern.engines.layers import sampled
 from bayeskern.engines.mean_field import MeanField, ProductMoments
@@ -52,7 +53,8 @@ class DeepGP(Model):
         if drawn and task.frequencies != "prior-fixed":
             noise = [torch.randn_like(draw) for draw in drawn] if task.frequencies == "var-fixed" else None
             # Left free, most frequencies return to their prior, and their features become noise.
-            self.frequencies = MeanField(drawn, noise, max_scale=len(x) ** -0.25).to(task.dtype)
+            max_scale = min(task.rows, SAMPLE_ROWS) ** -0.25
+            self.frequencies = MeanField(drawn, noise, max_scale).to(task.dtype)
         if (affordable := DRAWN_VALUES // self._latent_size) < self.most_draws:
             self.most_draws = max(affordable, FEWEST_DRAWS)
 
