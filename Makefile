@@ -48,6 +48,7 @@ speed: .venv/installed-bench
 	$(BIN)/python benchmarks/deep_step.py
 	$(BIN)/python benchmarks/against_commit.py
 	$(BIN)/python benchmarks/prediction.py
+	$(BIN)/python benchmarks/limits.py
 	$(BIN)/python benchmarks/iterative.py --data "$(DATA)"
 	$(BIN)/python benchmarks/streaming.py tables --data "$(DATA)"
 	$(BIN)/python benchmarks/streaming.py scaling --models deep --seconds 300

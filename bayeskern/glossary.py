@@ -30,7 +30,8 @@ GLOSSARY = {
     "exact GP without storing its matrix), `'sparse'` or `'features'`. `'auto'` is exact for Gaussian noise "
     "up to 3,000 rows (2,000 in Bayesian MKL), and otherwise sparse.",
     "n_inducing": "int: The number of inducing points. By default it is 128, or 256 above 1,000 rows; the "
-    "default Bayesian MKL model takes from 128 to 512, and a deep GP 128 in each layer.",
+    "default Bayesian MKL model takes from 128 to 512, and a deep GP 128 in each layer. Many classes or "
+    "targets get fewer: at most 2,048 over the root of their number.",
     "n_features": "int: The number of random features; by default 256, or 128 in each layer of a deep GP.",
     "likelihood": "str or Likelihood: A `bayeskern.Likelihood` or its name. For numbers there are "
     "`'gaussian'` (which `'auto'` means), `'student_t'` for outliers and `'poisson'` for counts. For classes "
@@ -45,7 +46,7 @@ GLOSSARY = {
     "max_time": "float: A limit on the time of the fit, in seconds.",
     "batch_size": "int: The number of rows in a minibatch. Exact and iterative inference use all the rows.",
     "dtype": "{'float32', 'float64'}: The precision of minibatch training; by default float64, or float32 in "
-    "a deep GP. Everything else, including the outputs, is float64.",
+    "a deep GP or with more than 16 classes. Everything else, including the outputs, is float64.",
     "device": "str or torch.device: Where kernels are computed. `'auto'` uses a CUDA device if there is one.",
     "random_state": "int or numpy.random.Generator: An integer makes the random draws repeatable.",
     "warm_start": "bool: Whether `fit` starts from the last fit's parameters. Give it all the rows so far.",

@@ -1,8 +1,8 @@
 """The coverage of 95 % intervals on new rows, over rows, columns, noise and estimators.
 
 A cell is a few seeded tables of one shape and noise, which take turns among four functions. A fit that warns
-has told its user, so a cell's figure is the mean coverage of its other fits. It fails below 85 %. A classifier
-covers a row if its label is among the most probable ones that together have 95 %.
+has told its user, so a cell's figure is the mean coverage of its other fits. It fails below 85 %. A
+classifier covers a row if its label is among the most probable ones that together have 95 %.
 """
 
 import time

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 SAMPLE_ROWS = 50_000
+SAMPLE_CELLS, FEWEST_SAMPLE_ROWS = 2**21, 4096  # a wide table's sample has fewer rows
 _BLOCK = 2**18  # values in one block of a pass over an array
 
 
@@ -92,9 +93,14 @@ class Table:
     def owned(self) -> "Table":
         return Table(float_copy(self.values), self.columns)
 
+    @property
+    def sample_size(self) -> int:
+        return min(max(SAMPLE_CELLS // self.values.shape[1], FEWEST_SAMPLE_ROWS), SAMPLE_ROWS)
+
     def sample(self, generator: np.random.Generator) -> Tensor:
-        """The positions of about `SAMPLE_ROWS` random rows, which span the ranges and categories of all."""
-        chosen = [spread_positions(len(self.values), SAMPLE_ROWS, generator), _extremes(self.values.numpy())]
+        """The positions of about `sample_size` random rows, which span the ranges and categories of all."""
+        values = self.values.numpy()
+        chosen = [spread_positions(len(values), self.sample_size, generator), _extremes(values)]
         codes = (c.cells.codes.numpy() for c in self.columns if c.cells is not None and not c.refusal)
         chosen += [np.unique(column, return_index=True)[1] for column in codes]
         return torch.from_numpy(np.unique(np.concatenate(chosen)))

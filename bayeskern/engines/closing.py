@@ -23,8 +23,8 @@ HELD_OUT_COST = 0.5  # its predictions of a batch of left-out rows, for the defa
 def plan_closing(model: Model, task: Task, run: Run) -> None:
     """Give a very wide table fewer draws, and tell the `run` how much time to leave for them."""
     pairs = READ_VALUES // (2 * model.size(task.rows) * task.x.shape[1])
-    if model.weight_posterior is not None and 2 * pairs < model.most_draws:
-        model.most_draws = 2 * max(pairs, 1 if model.hierarchy else FEWEST_PAIRS)
+    if (model.weight_posterior or model.hierarchy) and pairs < model._most_pairs:
+        model._most_pairs = max(pairs, 1 if model.hierarchy else FEWEST_PAIRS)
     if run.max_time < math.inf:
         draws = len(bound_draws(model, task.rows))
         run.closing_steps = _in_steps(FIXED_COST + DRAW_COST * draws + _correction_cost(model, draws), model)
@@ -42,8 +42,9 @@ def held_out_rows(posterior: Posterior, run: Run) -> int:
 
 def _correction_cost(model: Model, draws: int) -> float:
     """Only the default model has one. A sparse regressor's needs just the central draw."""
+    is_default = model.weight_posterior and model.weight_posterior.hierarchy
     needs_each = model.batch_size is None or model.likelihood.n_classes
-    return HELD_OUT_COST * (draws if needs_each else 1) if model.hierarchy else 0.0
+    return HELD_OUT_COST * (draws if needs_each else 1) if is_default else 0.0
 
 
 def _in_steps(cost: float, model: Model) -> float:

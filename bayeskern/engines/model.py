@@ -77,6 +77,7 @@ class Model(nn.Module):
     batch_size: int | None = 1024
     most_draws, is_deep = 64, False
     draw = Draw()
+    _most_pairs = 2**10  # of draws; a fit lowers it if the table is very wide
 
     def __init__(self, task: Any) -> None:
         super().__init__()
@@ -91,8 +92,8 @@ class Model(nn.Module):
 
     @property
     def hierarchy(self) -> Any:
-        """The prior and the guide of the parameters over which predictions average, or `None`."""
-        return self.weak_priors or (self.weight_posterior and self.weight_posterior.hierarchy)
+        """The default model's prior and guide of its kernel's parameters; or else `weak_priors`."""
+        return (self.weight_posterior and self.weight_posterior.hierarchy) or self.weak_priors
 
     def model(self, X: Tensor, y: Any = None, rows: int | None = None) -> None:
         """The Pyro model of `X` and `y`, in the user's units. `rows` counts a minibatch's whole table."""
@@ -159,8 +160,8 @@ class Model(nn.Module):
         self.samples = samples
         for name, parameter in self._prior_sites:
             parameter._move_to(samples[name].mean(0))
-        if self.hierarchy is not None:
-            self.hierarchy.centre_on(samples, self)
+        for hierarchy in self._hierarchies:
+            hierarchy.centre_on(samples, self)
 
     def weight_draws(self, count: int) -> Tensor:
         """Up to `count` rows of kernel weights from the posterior. A point estimate has one."""
@@ -184,8 +185,8 @@ class Model(nn.Module):
     def _given(self, sample: Callable[[str, Any], Tensor]) -> Self:
         """Bound to its priors' sites, whose values come from `sample(name, distribution)`."""
         bound = with_values(self, {p: sample(name, p.prior.over(p.start)) for name, p in self._prior_sites})
-        if bound.hierarchy is not None:
-            bound = bind(bound, bound.hierarchy.model(bound, sample))
+        for hierarchy in bound._hierarchies:
+            bound = bind(bound, hierarchy.model(bound, sample))
         if (posterior := bound.weight_posterior) is None:
             return bound
         return bound.at_weights(posterior.model(bound.kernel, sample))
@@ -195,8 +196,8 @@ class Model(nn.Module):
             name: pyro.sample(name, dist.Delta(parameter.value, event_dim=parameter.start.ndim))
             for name, parameter in self._prior_sites
         }
-        if self.hierarchy is not None:
-            values |= self.hierarchy.guide(self)
+        for hierarchy in self._hierarchies:
+            values |= hierarchy.guide(self)
         if self.weight_posterior is not None:
             values |= self.weight_posterior.guide()
         self.approximate(lambda: self._at(values))
@@ -229,6 +230,10 @@ class Model(nn.Module):
     @cached_property
     def _prior_sites(self) -> list[tuple[str, Any]]:
         return prior_sites(self)
+
+    @property
+    def _hierarchies(self) -> list[Any]:
+        return list(filter(None, dict.fromkeys([self.hierarchy, self.weak_priors])))
 
     @cached_property
     def _pooled(self) -> list[Any]:

@@ -22,7 +22,9 @@ LONE_SPREAD, POOLING_SPREAD = 2.5, 1.5
 
 def left_out(model: Any) -> list[Any]:
     """The learned parameters for which the user gave neither a value nor a prior."""
-    parts = (part for whole in (model.kernel, model.likelihood, model.mean) for part in whole.modules())
+    has_own_hierarchy = model.weight_posterior and model.weight_posterior.hierarchy
+    wholes = [*([] if has_own_hierarchy else [model.kernel]), model.likelihood, model.mean]
+    parts = (part for whole in wholes for part in whole.modules())
     return [
         part
         for part in dict.fromkeys(parts)

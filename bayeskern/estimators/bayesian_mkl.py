@@ -22,7 +22,7 @@ class _BayesianMKL(ManyKernels):
     kernels : list, dict or Kernel
         A list of kernels, a dict of them by name, or a sum; weights written into them are ignored. Left out,
         it is the default model: a smooth, a rough and a linear kernel on learned warps of the columns, with a
-        posterior over all their parameters. That model takes missing values in X.
+        posterior over all their parameters.
     """
 
     prior: Any

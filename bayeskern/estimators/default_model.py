@@ -55,7 +55,7 @@ class DefaultModel(WeightedKernels):
 
     def schedule(self, model: Model, rows: int) -> Schedule:
         is_free_of_noise = type(model) is ExactGP or rows <= BATCH_ROWS
-        return replace(BRISK, least_gain=min(0.04 * rows, 40.0)) if is_free_of_noise else PATIENT
+        return replace(BRISK, least_gain=min(max(0.04 * rows, 1.0), 40.0)) if is_free_of_noise else PATIENT
 
     def calibration(self, posterior: Posterior, x: Tensor, y: Targets, most_rows: int) -> Calibration:
         (model, f), *_ = posterior.parts
@@ -66,7 +66,9 @@ class DefaultModel(WeightedKernels):
     def _from_held_out_rows(self, posterior: Posterior, x: Tensor, y: Targets, most_rows: int) -> Calibration:
         likelihood, keeps_rows = posterior.model.likelihood, len(posterior.x) > 0
         is_plain_noise = (
-            isinstance(likelihood, Gaussian) and likelihood.get_params()["noise_variance"] is None
+            isinstance(likelihood, Gaussian)
+            and likelihood.get_params()["noise_variance"] is None
+            and not posterior.model.weak_priors  # one curve would take the place of the noise's posterior
         )
         if (
             posterior.model.samples

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from bayeskern import checks
 from bayeskern.data.schema import Schema
-from bayeskern.data.table import SAMPLE_ROWS, Table, float_copy, moved, thinned
+from bayeskern.data.table import Table, float_copy, moved, thinned
 from bayeskern.data.targets import Targets
 from bayeskern.engines.closing import held_out_rows, plan_closing
 from bayeskern.engines.early_stopping import train_with_early_stopping
@@ -95,7 +95,7 @@ def initialise(estimator: Any, family: Family, data: Data, run: Run) -> Task:
     kernel = first._resolved(table.columns).to(data.device).eval()
     likelihood = likelihood.to(data.device).eval()._initialised(data.y).to(data.device)
 
-    some = table.sample(np.random.default_rng(seed)) if rows > SAMPLE_ROWS else slice(None)
+    some = table.sample(np.random.default_rng(seed)) if rows > table.sample_size else slice(None)
     x, y = float_copy(table.values[some], data.device), data.y[some]
     mean = make_mean(estimator.mean, likelihood, x, table.columns).to(data.device)
     variance, sampler = likelihood._starting_variance(y, mean(x)), Sampler(random_state=seed)
@@ -142,9 +142,7 @@ def _weak_priors(model: Model, task: Task, run: Run) -> WeakPriors | None:
     last = task.last and task.last.weak_priors
     if not run.max_steps:
         return last
-    if model.is_deep or (task.weight_posterior and task.weight_posterior.hierarchy):
-        return None
-    if not (are_few(task.rows, model) and (last or run.max_steps >= AVERAGING_STEPS)):
+    if model.is_deep or not are_few(task.rows, model) or not (last or run.max_steps >= AVERAGING_STEPS):
         return None
     return last or WeakPriors(model).to(task.x.device)
 
@@ -157,7 +155,7 @@ def posterior_of(fitted: Fitted, family: Family, data: Data, run: Run) -> Poster
     posterior = Posterior(model, *((x[none].double(), y[none]) if engine.streams else (x, y)))
     calibration = family.calibration(posterior, x, y, held_out_rows(posterior, run))
     posterior.calibration = calibration._replace(excess=run.details.get("excess_variance", 0.0))
-    posterior.donors = unknown_cells.donors(model, data.table, data.lacked)
+    unknown_cells.give_donors(posterior, data.table, data.lacked, y)
     run.details |= posterior.report()
     return posterior
 

@@ -63,7 +63,8 @@ def effects(model: Any, X: Any, columns: Any = None, *, level: float = 0.95, ax:
     table, is_one = reading.frame(X), columns is not None and not pd.api.types.is_list_like(columns)
     rows = table.sample(min(ROWS, len(table)), random_state=0)
     if columns is None:
-        unreadable = {column.name for column in getattr(model, "_columns", ()) if column.refusal}
+        known = model._schema.columns if hasattr(model, "_schema") else ()
+        unreadable = {column.name for column in known if column.refusal}
         usable = [table[name] for name in table if not {name, str(name)} & unreadable]
         grids = [grid for grid in map(_grid, usable) if len(grid) > 1]
         grids.sort(key=lambda grid: -max(np.ptp(curve.mean) for curve in _effect(model, rows, grid, None)))

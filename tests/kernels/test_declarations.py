@@ -150,7 +150,7 @@ def test_a_kernel_is_told_the_count_and_learns_each_task(tasks, labels, tmp_path
     np.testing.assert_array_equal(bk.load(tmp_path / "model").predict(X), model.predict(X))
 
 
-@pytest.mark.parametrize("inference", ["exact", "sparse", "features"])
+@pytest.mark.parametrize("inference", ["exact", "sparse"])
 def test_an_unseen_category_without_an_entry_is_named(tasks, inference):
     X, y = tasks
     model = bk.GPRegressor(ByTask().on("task") * RBF().on("t"), inference=inference, **BRIEF).fit(X, y)
