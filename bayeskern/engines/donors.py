@@ -26,13 +26,15 @@ TYPICAL_OF = 9  # a single fill is the median of so many plausible values
 class Donors:
     """Training `rows` in random order. A NaN in them is never given away; `lacked` marks the filled cells.
 
-    `categories` holds the sorted codes of each column in which the model can read no other code.
+    `categories` holds the sorted codes of each column in which the model can read no other code. `excess` is
+    the variance of f at a row with missing cells that their plausible values do not account for.
     """
 
     rows: Tensor
     lacked: Tensor
     is_code: Tensor
     categories: dict[int, Tensor]
+    excess: float = 0.0
 
     @classmethod
     def of(cls, rows: Tensor, lacked: Tensor, columns: Sequence[Column], closed: Sequence[int]) -> "Donors":

@@ -98,7 +98,7 @@ class Posterior:
     def components(self, x: Tensor) -> list[Moments]:
         """The same for each term of the kernel, without the prior mean."""
         cells = self._unknown_cells(x)
-        return self._components(x) if cells is None else cells.averaged(self._components)
+        return self._components(x) if cells is None else cells.averaged(self._components, is_whole=False)
 
     def joint(self, x: Tensor) -> Iterator[Moments]:
         """Each draw's mean (rows, outputs) and covariance (outputs, rows, rows)."""

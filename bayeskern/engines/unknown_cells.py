@@ -26,13 +26,17 @@ class UnknownCells:
         self.complete, self.partial = ((unknown.any(1) == flag).nonzero()[:, 0] for flag in (False, True))
         K = donors.choices(x[self.partial], COMPLETIONS).clamp_min(2)[:, None]
         self.caution = ((K + 1) / (K - 1)) ** (2 if is_linear else 1)
+        self.excess = donors.excess * x[self.partial].isnan().any(1, keepdim=True).double()
 
-    def averaged(self, function: Callable[[Tensor], list[Moments]]) -> list[Moments]:
-        """Each of the moments that `function` gives for complete rows."""
+    def averaged(self, function: Callable[[Tensor], list[Moments]], is_whole: bool = True) -> list[Moments]:
+        """Each of the moments that `function` gives for complete rows: of the whole of f, or of its terms."""
         blocks = [function(self.x[self.complete])] if len(self.complete) else []
-        for points, caution in zip(self._completions(), self.caution.split(BLOCK_ROWS), strict=True):
+        cautions, excesses = self.caution.split(BLOCK_ROWS), (is_whole * self.excess).split(BLOCK_ROWS)
+        for points, caution, excess in zip(self._completions(), cautions, excesses, strict=True):
             by_row = (map(_by_row, moments) for moments in function(points.flatten(0, 1)))
-            blocks.append([(m.mean(2), v.mean(2) + caution * m.var(2, correction=0)) for m, v in by_row])
+            blocks.append(
+                [(m.mean(2), v.mean(2) + caution * m.var(2, correction=0) + excess) for m, v in by_row]
+            )
         order = torch.cat([self.complete, self.partial]).argsort()
         joined = map(_joined, zip(*blocks, strict=True))
         return [(means[:, order], variances[:, order]) for means, variances in joined]
@@ -47,7 +51,9 @@ class UnknownCells:
         """
         means, variances = _joined([marginals(points.flatten(0, 1)) for points in self._completions()])
         partial, shared = self.partial, self._shared()
-        draws = zip(joint(self._stand_ins()), _by_row(means), _by_row(variances).mean(2), strict=True)
+        draws = zip(
+            joint(self._stand_ins()), _by_row(means), _by_row(variances).mean(2) + self.excess, strict=True
+        )
         for (mean, covariance), by_completion, variance in draws:
             own = covariance.diagonal(dim1=1, dim2=2).mT[partial]
             capped = own.minimum(variance)

@@ -13,6 +13,7 @@ import torch
 from sklearn.base import clone
 from torch import Tensor
 
+from bayeskern.binding import shallow_copy
 from bayeskern.data.missing import missing_counts
 from bayeskern.data.table import Table, float_copy, thinned
 from bayeskern.data.targets import Targets
@@ -29,7 +30,8 @@ from bayeskern.training.run import Run
 from bayeskern.workers import team
 
 PILOT_ROWS, PILOT_STEPS = 500, 100
-PROBE_ROWS, PROBE_CANDIDATES, NOISE_SHARES = 256, 64, tuple(0.5**halvings for halvings in range(6))
+PROBE_ROWS, PROBE_CANDIDATES = 192, 64  # on which the pilot's noise is chosen again
+NOISE_SHARES = tuple(0.5**halvings for halvings in range(6))
 FEWEST_COMPLETE, COMPLETE_SHARE = 20, 1 / 3  # rows, and of the table, from which the pilot needs no others
 PILOT_TIME, TOTAL_TIME = 0.15, 0.3  # of `max_time`; rows that are not reached by then keep the median
 MOST_CANDIDATES, FEWEST_CANDIDATES, ALL_CANDIDATES = 128, 4, 2**18  # for each row, and for the table
@@ -47,7 +49,7 @@ def completed(estimator: Any, family: Family, data: steps.Data, run: Run) -> ste
     few = data._replace(table=Table(donors.filled(x[rows]), data.table.columns), y=data.y[rows])
     pilot = _pilot(estimator, family, few, run, PILOT_TIME * limit)
 
-    filled, incomplete = x.where(~is_missing, donors.medians), is_missing.any(1).nonzero()[:, 0]
+    filled, incomplete = x.where(~is_missing, donors.medians), _incomplete_rows(is_missing)
     count = min(max(ALL_CANDIDATES // len(incomplete), FEWEST_CANDIDATES), MOST_CANDIDATES)
     y = _with_own_noise(pilot, donors, x, data.y)
     generator = np.random.default_rng(run.checkpoint.seed)
@@ -68,6 +70,12 @@ def _donors(x: Tensor, data: steps.Data) -> Donors:
     firsts = x[:, x[positions].isnan().all(0)].isnan().byte().argmin(0)
     rows = x[torch.cat([positions, firsts.unique()])]
     return Donors.of(rows, torch.zeros_like(rows, dtype=torch.bool), data.table.columns, closed=())
+
+
+def _incomplete_rows(is_missing: Tensor) -> Tensor:
+    """Those that lack the same cells come together, since they share a regression."""
+    rows = is_missing.any(1).nonzero()[:, 0]
+    return rows[np.lexsort(np.packbits(is_missing[rows].numpy(), axis=1).T)]
 
 
 def _pilot_rows(is_incomplete: Tensor, labels: Tensor | None) -> Tensor:
@@ -91,7 +99,9 @@ def _pilot(estimator: Any, family: Family, data: steps.Data, run: Run, seconds: 
     if own.is_interrupted:
         raise KeyboardInterrupt  # there is nothing to keep yet
     with torch.no_grad():
-        return Posterior(fitted.model.at_weights(), fitted.x, fitted.y)
+        centre = shallow_copy(fitted.model.at_weights())
+        centre.weak_priors = None  # each further draw would cost as much again
+        return Posterior(centre, fitted.x, fitted.y)
 
 
 def _with_own_noise(pilot: Posterior, donors: Donors, x: Tensor, y: Targets) -> Targets:

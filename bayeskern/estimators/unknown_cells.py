@@ -1,5 +1,6 @@
 """Which cells a model can read, given its kernels, and what it keeps for the others."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -8,14 +9,20 @@ from torch import Tensor, nn
 from bayeskern.data.missing import MissingValues
 from bayeskern.data.schema import Schema
 from bayeskern.data.table import Column, Table, float_copy
+from bayeskern.data.targets import Targets
 from bayeskern.engines.donors import Donors, kept_positions
+from bayeskern.engines.posterior import Posterior
 from bayeskern.estimators.family import Family
 from bayeskern.kernels.base import Kernel, encodes
 from bayeskern.kernels.discrete import Categorical, Constant
 from bayeskern.kernels.encoded import Encoded
 from bayeskern.kernels.features import FeatureMap
 from bayeskern.kernels.inputs import OneHot
-from bayeskern.kernels.reading import device_of
+from bayeskern.likelihoods.mixture import log_density
+
+CHECKED_ROWS = 64  # incomplete training rows, which are predicted as new ones would be
+EXCESS_SHARES = tuple(0.7**power for power in range(20))  # of the target's variance
+LEAST_GAIN = 1.0  # nats, which chance alone seldom gives
 
 
 def missing_values(estimator: Any, family: Family, last: Schema | None, table: Table) -> MissingValues:
@@ -27,12 +34,29 @@ def missing_values(estimator: Any, family: Family, last: Schema | None, table: T
     return MissingValues.of(table, as_category, last.missing.marked)
 
 
-def donors(model: nn.Module, table: Table, lacked: Tensor | None) -> Donors:
+def give_donors(posterior: Posterior, table: Table, lacked: Tensor | None, y: Targets) -> None:
     """From the training `table`, whose missing cells have been filled."""
     positions = kept_positions(*table.values.shape)
-    rows = float_copy(table.values[positions], device_of(model))
+    rows = float_copy(table.values[positions], posterior.device)
     lacked = torch.zeros_like(rows, dtype=torch.bool) if lacked is None else lacked[positions]
-    return Donors.of(rows, lacked, table.columns, _closed(model, table.columns))
+    posterior.donors = donors = Donors.of(
+        rows, lacked, table.columns, _closed(posterior.model, table.columns)
+    )
+    if len(some := lacked.any(1).nonzero()[:CHECKED_ROWS, 0]) and posterior.model.likelihood.is_linear:
+        incomplete = rows[some].masked_fill(donors.lacked[some], torch.nan)
+        posterior.donors = replace(donors, excess=_best_excess(posterior, incomplete, y[positions[some]]))
+
+
+def _best_excess(posterior: Posterior, x: Tensor, y: Targets) -> float:
+    """A cell may be missing because of its value, and then the other rows' values are a poor guide."""
+    likelihood, (means, variances) = posterior.model.likelihood, posterior.marginals(x)
+    y = Targets(y.values, posterior.calibration.known(means, y.known))
+
+    def fit(excess: float) -> float:
+        return float(log_density(likelihood, means, variances + excess, y).sum())
+
+    best = max((likelihood._unit**2 * share for share in EXCESS_SHARES), key=fit)
+    return best if fit(best) > fit(0.0) + LEAST_GAIN else 0.0
 
 
 def _takes_any_category(kernel: Kernel) -> bool:

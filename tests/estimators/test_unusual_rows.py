@@ -106,6 +106,16 @@ def test_missing_training_cells_do_not_become_noise(full, rng):
     assert_honest(full, without_first(X), y, deviation=2.02)
 
 
+def test_intervals_cover_where_the_largest_values_are_the_missing_ones(rng):
+    X, y = slope_and_wave(rng, 1200)
+    X[X[:, 0] > 0.6, 0] = np.nan
+    model, new = (
+        bk.GPRegressor(random_state=0).fit(X[:200], y[:200]),
+        200 + np.flatnonzero(np.isnan(X[200:, 0])),
+    )
+    assert_honest(model, X[new], y[new], deviation=1.0)
+
+
 def test_hardly_any_training_row_need_be_complete(rng):
     X = rng.normal(size=(500, 10))
     y = X[:, :5].sum(1) + 0.3 * rng.normal(size=500)
