@@ -64,10 +64,12 @@ def sine(rows, noise, periods, rng, columns=1):
 
 
 def shops(rows, count, rng, are_new=False):
+    """New shops come as the user's own indicator columns, which hide that they are new."""
     shop, x = rng.integers(count, size=rows + NEW_ROWS), rng.normal(size=rows + NEW_ROWS)
     shop[rows:] += count * are_new
     y = 2 * rng.normal(size=2 * count)[shop] + x + 0.3 * rng.normal(size=len(x))
-    return split(pd.DataFrame({"shop": pd.Categorical(shop), "x": x}), y, rows)
+    X = pd.DataFrame({"shop": pd.Categorical(shop), "x": x})
+    return split(pd.get_dummies(X, dtype=float).iloc[:, : 1 + count] if are_new else X, y, rows)
 
 
 def far_line(rng):

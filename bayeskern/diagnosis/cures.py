@@ -15,8 +15,8 @@ NOISE_AT_FLOOR = (
     f"{LEAVE_OUT}, use a smoother kernel, or state the noise with noise_variance=bayeskern.fixed(...)."
 )
 TOO_MANY_PARAMETERS = (
-    "Leave those values out, so that they get a prior; or give one lengthscale for all the columns; or use "
-    f"{DEFAULT_MODEL}."
+    "Leave out those values and max_steps, so that a GP averages over them; or give one lengthscale for all "
+    f"the columns; or use {DEFAULT_MODEL}."
 )
 OVERDISPERSED = "Use a likelihood with a dispersion of its own, or Gaussian noise on a transformed target."
 PRIOR_BOUND = "The data ask for more than the prior allows. Widen it, or hold the value with bayeskern.fixed."
@@ -44,7 +44,8 @@ def of_narrow_intervals(examination: Examination) -> str:
 
 
 def of_wide_intervals(examination: Examination) -> str:
-    return _likeliest_first(examination, _of_blur(examination), f"{LEAVE_OUT}, or use a smoother kernel.")
+    usual = "Use a smoother kernel. If a few targets are wild, correct them or use likelihood='student_t'."
+    return _likeliest_first(examination, _of_blur(examination), usual)
 
 
 def of_pattern(examination: Examination, kind: str) -> str:

@@ -1,13 +1,13 @@
 """Each training row's predictive distribution given the other rows, at the fitted parameters."""
 
-from collections.abc import Iterator
-from itertools import groupby, islice
+from itertools import groupby
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.distributions import Distribution, OneHotCategorical
 
+from bayeskern.data.table import thinned
 from bayeskern.data.targets import Targets
 from bayeskern.diagnosis.rows import KeptRows
 from bayeskern.engines.conditional import Columnwise
@@ -27,7 +27,7 @@ def leave_one_out(posterior: Posterior, rows: KeptRows, draws: int, most_rows: i
 
     No new matrix is factorised over more than `most_rows`.
     """
-    found = list(islice(_each_draw(posterior, rows, draws, most_rows), draws))
+    found = _each_draw(posterior, rows, draws, most_rows)
     if any(moments is None for _, moments in found):
         return None
     groups, calibration = [], posterior.calibration
@@ -44,16 +44,16 @@ def leave_one_out(posterior: Posterior, rows: KeptRows, draws: int, most_rows: i
     )
 
 
-def _each_draw(
-    posterior: Posterior, rows: KeptRows, draws: int, most_rows: int
-) -> Iterator[tuple[Model, Any]]:
+def _each_draw(posterior: Posterior, rows: KeptRows, draws: int, most_rows: int) -> list[tuple[Model, Any]]:
+    """Even steps through the draws keep opposite pairs together."""
     parts: list[Any] = posterior.parts
     if isinstance(posterior.model, ExactGP) and isinstance(parts[0][1], ShallowProcess):
-        return ((model, _exact(model, q, rows)) for model, f in parts for _, q in f.conditionals)
-    models = [model for model, _ in parts]
-    if not (posterior.model.samples or len(parts) == posterior.draws <= draws):
-        models = [posterior.model.at_weights()]  # the centre stands for many draws better than a few do
-    return ((model, _asked_of(model, posterior.x, posterior.y, rows, most_rows)) for model in models)
+        conditionals = [(model, q) for model, f in parts for _, q in f.conditionals]
+        return [(model, _exact(model, q, rows)) for model, q in thinned(conditionals, draws)]
+    models = thinned([model for model, _ in parts], draws)
+    if len(parts) < posterior.draws and not posterior.model.samples:  # one model stands for several draws
+        models = [posterior.model.at_weights()]
+    return [(model, _asked_of(model, posterior.x, posterior.y, rows, most_rows)) for model in models]
 
 
 def _asked_of(model: Model, x: Tensor, y: Targets, rows: KeptRows, most_rows: int) -> Moments | None:

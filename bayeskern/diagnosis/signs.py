@@ -12,7 +12,7 @@ from scipy.special import bdtr, bdtrc, chdtr, chdtrc, ndtr, stdtr
 
 from bayeskern.diagnosis import cures
 from bayeskern.diagnosis.bounds import bounds_reached
-from bayeskern.diagnosis.examination import TRAINING, Examination
+from bayeskern.diagnosis.examination import HELD_OUT, TRAINING, Examination
 from bayeskern.diagnosis.structure import Pattern
 
 SIGNIFICANCE = 0.002
@@ -22,6 +22,7 @@ LEVEL, LEAST_COVERAGE = 0.95, 0.88
 LEAST_DISPERSION, MOST_DISPERSION = 0.4, 1.5  # the variance of residuals, over what it should be
 NOISE_ROWS = 40  # with fewer, the errors in f itself may pass for noise
 MORE_MISTAKES, OVERCONFIDENCE = 1.5, 0.05  # than a classifier expects: a factor, and a share of the rows
+MEMORISED = 0.5  # of the best baseline's squared error, on rows that a model has seen
 NOISY = 0.01  # of a target's variance
 FAR_TAIL, MOST_IN_FAR_TAIL = 1e-3, 0.005
 LEAST_SHARE = 0.05  # of the residuals' variance
@@ -83,9 +84,11 @@ def miscalibrated(examination: Examination) -> Sign | None:
 
 def noise_at_floor(examination: Examination) -> Sign | None:
     """Targets count as noisy if a baseline, which smooths them, does better than passing through them."""
+    if examination.method == HELD_OUT or len(examination.x) < NOISE_ROWS:  # the errors may be those of f
+        return None
     squared, least = examination.losses[0].mean(0), examination.least_squared
     is_noisy = (squared > WORSE * least) & (least > NOISY * examination.variances)
-    if len(examination.x) < NOISE_ROWS or not (is_noisy.any() and examination.fit.learns_noise):
+    if not (is_noisy.any() and examination.fit.learns_noise):
         return None
     # Far above the floor, the likelihood is already too flat for the noise to come back.
     if not (is_noisy & (examination.fit.noise_at(examination.x) < NEGLIGIBLE * least)).any():
@@ -99,8 +102,11 @@ def too_many_parameters(examination: Examination) -> Sign | None:
     fit, rows = examination.fit, examination.total
     if not (rows and examination.variances.any() and fit.has_too_many_estimates(rows)):
         return None
+    is_modest = examination.losses[0].mean(0) > MEMORISED * examination.least_squared
+    if examination.method == TRAINING and is_modest.all():  # then it has not followed the noise
+        return None
     finding = (
-        f"{fit.point_estimates:,} of the kernel's values were fitted to {rows:,} rows without a prior, so "
+        f"{fit.point_estimates:,} of the kernel's values are point estimates from only {rows:,} rows, so "
         "they may follow the noise, and the model is likely to be surer than it should be."
     )
     return Sign("too_many_parameters", finding, cures.TOO_MANY_PARAMETERS, is_unfinished=True)
@@ -128,18 +134,19 @@ def outliers(examination: Examination) -> Sign | None:
 
 
 def wide_intervals(examination: Examination) -> Sign | None:
-    """Training errors are too small by nature, and errors near zero leave nothing to gain."""
-    if examination.classifies or examination.method == TRAINING:
+    """Caution is a fault only in a model that hardly beats the baselines, and has errors to speak of."""
+    if examination.classifies or examination.method == TRAINING:  # whose errors are too small by nature
         return None
     rows, ratios = len(examination.x), (examination.outcomes.normal_scores**2).mean(0)
-    ratios[examination.losses[0].mean(0) <= NEGLIGIBLE * examination.variances] = 1.0
+    enough = np.maximum(NEGLIGIBLE * examination.variances, examination.least_squared / WORSE**2)
+    ratios[(examination.losses[0].mean(0) <= enough) | (examination.variances == 0)] = 1.0
     ratio = ratios[column := ratios.argmin()]
     if ratio > LEAST_DISPERSION or chdtr(rows, rows * ratio) > SIGNIFICANCE / len(ratios):
         return None
     finding = (
         f"The intervals{_of(examination, column)} are {ratio**-0.5:.1f} times as wide as the errors need."
     )
-    return Sign("wide_intervals", finding, cures.of_wide_intervals(examination))
+    return Sign("wide_intervals", finding, cures.of_wide_intervals(examination), is_unfinished=True)
 
 
 def of_pattern(examination: Examination, pattern: Pattern) -> Sign | None:
@@ -218,8 +225,9 @@ Test = Callable[[Examination], Sign | None]
 AFTER_EVERY_FIT: list[Test] = [
     loses_to_baseline,
     miscalibrated,
+    wide_intervals,
     noise_at_floor,
     too_many_parameters,
     value_on_bound,
 ]
-ON_REQUEST: list[Test] = [*AFTER_EVERY_FIT, outliers, wide_intervals]
+ON_REQUEST: list[Test] = [*AFTER_EVERY_FIT, outliers]

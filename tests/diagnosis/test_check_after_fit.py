@@ -83,7 +83,7 @@ def test_noise_at_its_floor_is_a_sign_only_on_noisy_targets(rng):
 def test_many_given_lengthscales_on_few_rows_are_a_sign_of_their_own(rng):
     X = rng.normal(size=(12, 8))
     assert "too_many_parameters" in signs_of(
-        bk.GPRegressor(RBF(np.full(8, 3.0))), X, X[:, 0], "without a prior"
+        bk.GPRegressor(RBF(np.full(8, 3.0))), X, X[:, 0], "point estimates"
     )
     assert bk.GPRegressor(RBF(3.0)).fit(X, X[:, 0]).fit_report_.signs == ()
 
