@@ -90,12 +90,13 @@ class Softmax(Likelihood):
     def log_probabilities(self, mean: Tensor, variance: Tensor) -> Tensor:
         """The draws divide the nodes among them."""
         nodes = few_nodes(self._prediction_nodes, self.n_latent, mean.device)
-        total, deviation = mean.new_zeros(mean.shape[1:]), variance.sqrt()
+        mean, deviation = (part.movedim(-1, 1).contiguous() for part in (mean, variance.sqrt()))
+        total = mean.new_zeros(mean.shape[1:])
         for position, block in enumerate(nodes.tensor_split(max(len(mean), 32))):
             draw = position % len(mean)
             for z in _few_at_a_time(block, total):
-                total = total + torch.addcmul(mean[draw], deviation[draw], z).softmax(-1).sum(0)
-        return total[:, 0].clamp_min(torch.finfo(total.dtype).tiny).log()
+                total = total + torch.addcmul(mean[draw], deviation[draw], z).softmax(1).sum(0)
+        return total[..., 0].mT.clamp_min(torch.finfo(total.dtype).tiny).log()
 
     def sample(self, f: Tensor, generator: np.random.Generator, **known: Tensor) -> Tensor:
         gumbel = -(-log_ndtr(normal_like(f, generator))).log()
@@ -116,11 +117,12 @@ class ExpectedLogSumExp(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, mean: Tensor, deviation: Tensor, nodes: Tensor) -> Tensor:
+        mean, deviation = (part.movedim(-1, 0).contiguous() for part in (mean, deviation))
         total = of_mean = of_deviation = nodes.new_zeros(())
         for z in _few_at_a_time(nodes, mean):
             f = torch.addcmul(mean, deviation, z)
-            p = f.softmax(-1)
-            total = total + (f.amax(-1) - p.amax(-1).log()).sum(0)
+            p = f.softmax(1)
+            total = total + (f.amax(1) - p.amax(1).log()).sum(0)
             of_mean, of_deviation = of_mean + p.sum(0), of_deviation + p.mul_(z).sum(0)
         ctx.save_for_backward(of_mean / len(nodes), of_deviation / len(nodes))
         return total / len(nodes)
@@ -128,10 +130,10 @@ class ExpectedLogSumExp(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        return *(upstream[..., None] * slope for slope in ctx.saved_tensors), None
+        return *((upstream * slope).movedim(0, -1) for slope in ctx.saved_tensors), None
 
 
 def _few_at_a_time(nodes: Tensor, f: Tensor) -> tuple[Tensor, ...]:
-    """Groups of nodes that broadcast against `f` in a new first dimension."""
+    """Groups of nodes for an `f` whose classes come first, which makes a softmax over a few much faster."""
     count = max((CACHED_VALUES if f.is_cpu else ACCELERATOR_VALUES) // max(f.numel(), 1), 1)
-    return nodes.view(len(nodes), *[1] * (f.ndim - 1), f.shape[-1]).split(count)
+    return nodes.view(*nodes.shape, *[1] * (f.ndim - 1)).split(count)
