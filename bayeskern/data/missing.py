@@ -59,7 +59,7 @@ class MissingValues:
 
 def missing_counts(table: Table) -> np.ndarray:
     """For each column."""
-    return sum(np.count_nonzero(np.isnan(block), 0) for _, block in blocks(table.values.numpy(force=True)))
+    return np.sum([np.isnan(block).sum(0) for _, block in blocks(table.values.numpy(force=True))], axis=0)
 
 
 def _with_missing_category(column: Column, codes: torch.Tensor) -> Column:
