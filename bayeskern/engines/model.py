@@ -15,7 +15,7 @@ from bayeskern.data.targets import Targets
 from bayeskern.engines.observed import Observed, as_targets
 from bayeskern.engines.process import Process
 from bayeskern.engines.sites import Sites
-from bayeskern.engines.weak_priors import left_out, log_pooling_prior
+from bayeskern.engines.weak_priors import log_pooling_prior, pooled
 from bayeskern.likelihoods.base import Moments
 from bayeskern.parameters import Parameter, fixed, prior_sites, with_values
 from bayeskern.training.isolation import expose, forget_store
@@ -237,7 +237,7 @@ class Model(nn.Module):
 
     @cached_property
     def _pooled(self) -> list[Any]:
-        return [p for p in left_out(self) if p.start.numel() > 1 and p.constraint != "real"]
+        return pooled(self)
 
     @property
     def _has_sites(self) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyro.distributions as dist
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from bayeskern.engines.hierarchy import Hierarchy
 from bayeskern.parameters import Parameter
@@ -24,12 +24,14 @@ def left_out(model: Any) -> list[Any]:
     """The learned parameters for which the user gave neither a value nor a prior."""
     has_own_hierarchy = model.weight_posterior and model.weight_posterior.hierarchy
     wholes = [*([] if has_own_hierarchy else [model.kernel]), model.likelihood, model.mean]
-    parts = (part for whole in wholes for part in whole.modules())
-    return [
-        part
-        for part in dict.fromkeys(parts)
-        if isinstance(part, Parameter) and part.is_guessed and not part.is_fixed and part.prior is None
-    ]
+    parts = dict.fromkeys(part for whole in wholes for part in whole.modules())
+    return list(filter(_is_left_out, parts))
+
+
+def pooled(model: nn.Module) -> list[Any]:
+    """Those of them that have several positive entries, in any layer."""
+    parameters: Any = filter(_is_left_out, model.modules())
+    return [p for p in parameters if p.start.numel() > 1 and p.constraint != "real"]
 
 
 def are_few(rows: int, model: Any) -> bool:
@@ -38,9 +40,9 @@ def are_few(rows: int, model: Any) -> bool:
     return rows < values * min(max(values, FEWEST_ROWS_FOR_EACH), MOST_ROWS_FOR_EACH)
 
 
-def log_pooling_prior(pooled: list[Any]) -> Tensor:
+def log_pooling_prior(parameters: list[Any]) -> Tensor:
     """For point estimates. Its spread is fixed, since the most probable one would be zero."""
-    deviations = torch.cat([(parameter.raw - parameter.raw.mean()).flatten() for parameter in pooled])
+    deviations = torch.cat([(parameter.raw - parameter.raw.mean()).flatten() for parameter in parameters])
     return -deviations.square().sum() / (2 * POOLING_SPREAD**2)
 
 
@@ -66,3 +68,7 @@ class WeakPriors(Hierarchy):
         """So few draws would otherwise give each value a deviation that is off by a quarter."""
         noise = super()._noise(count)
         return noise / noise.square().mean(0).sqrt()
+
+
+def _is_left_out(part: nn.Module) -> bool:
+    return isinstance(part, Parameter) and part.is_guessed and not part.is_fixed and part.prior is None

@@ -147,7 +147,10 @@ def plain_loss(program, X, y):
         inputs = torch.cat([hidden, (X - X.mean(0)) / X.std(0, correction=0)], 1)
     noise = program.likelihood.parameter("noise_variance").value
     fit = Normal(program.mean(X) + mean, noise.sqrt()).log_prob(y[:, None]) - variance / noise / 2
-    return sum(kl_divergence(Normal(f.loc, f.scale), Normal(0, 1)).sum() for f in fields) - fit.sum()
+    divergence = sum(kl_divergence(Normal(f.loc, f.scale), Normal(0, 1)).sum() for f in fields)
+    left_out = [p for p in program.layers.modules() if isinstance(p, bk.Parameter) and p.is_guessed]
+    logs = [p.raw for p in left_out if not p.is_fixed]
+    return divergence - fit.sum() + sum(((raw - raw.mean()) ** 2).sum() for raw in logs) / (2 * 1.5**2)
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ def test_given_values_predict_as_scikit_learn(wave, rng):
 
 def test_the_fit_finds_scikit_learns_optimum(wave):
     X, y = wave[0][:, :2], wave[1]
-    ours = bk.GPRegressor(RBF(), mean="zero").fit(X, y)
+    ours = bk.GPRegressor(RBF([1.0, 1.0]), mean="zero").fit(X, y)
     theirs = GaussianProcessRegressor(1.0 * sk.RBF([1.0, 1.0]) + sk.WhiteKernel(0.1), alpha=0).fit(X, y)
     assert ours.fit_report_.converged
     assert ours.log_marginal_likelihood_ == pytest.approx(theirs.log_marginal_likelihood_value_, abs=1e-4)

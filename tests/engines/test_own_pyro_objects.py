@@ -55,7 +55,8 @@ def test_sampled_parameters_and_predictions_are_those_of_quadrature(engine, few)
     (log_mean, mean), (log_deviation, deviation) = on_a_grid(*few, new)
     logs = model.model_.samples["kernel.0.lengthscale"].log()
     assert model.fit_report_.converged
-    assert float(logs.mean()) == pytest.approx(log_mean, abs=0.3 * log_deviation)
+    slack = 0.4 if engine.guide else 0.3  # a normal guide leans towards the mode of a skewed posterior
+    assert float(logs.mean()) == pytest.approx(log_mean, abs=slack * log_deviation)
     assert float(logs.std()) == pytest.approx(log_deviation, rel=0.3)
     np.testing.assert_allclose(
         model.predict(new, return_std=True, noise=False), [[mean], [deviation]], atol=0.1
@@ -257,6 +258,6 @@ def test_each_kernel_keeps_to_its_own_range_of_a_batched_prior(wave):
 
 def test_the_priors_that_nuts_assumes_do_not_reach_a_warm_start(few):
     model = bk.GPRegressor(RBF(), inference="nuts", max_steps=20, warm_start=True, random_state=0).fit(*few)
-    model.set_params(inference="exact", max_steps=None).fit(*few)
-    fresh = bk.GPRegressor(RBF()).fit(*few)
+    model.set_params(inference="exact", max_steps=99).fit(*few)  # for point estimates
+    fresh = bk.GPRegressor(RBF(), max_steps=99).fit(*few)
     assert model.log_marginal_likelihood_ == pytest.approx(fresh.log_marginal_likelihood_, abs=1e-3)

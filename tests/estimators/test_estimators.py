@@ -20,7 +20,8 @@ from bayeskern.kernels import RBF, Categorical, Linear, Precomputed
 @pytest.mark.parametrize(
     "estimator",
     [
-        bk.GPRegressor(),
+        bk.GPRegressor(max_steps=50),
+        pytest.param(bk.GPRegressor(), marks=pytest.mark.slow),
         bk.GPClassifier(n_inducing=12, max_steps=10),
         pytest.param(bk.DeepGPRegressor(n_features=16, max_steps=40), marks=pytest.mark.slow),
         pytest.param(bk.DeepGPClassifier(n_features=16, max_steps=40), marks=pytest.mark.slow),

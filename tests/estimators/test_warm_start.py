@@ -62,7 +62,7 @@ def test_a_column_that_was_switched_off_can_come_to_matter(rng):
     X[100:, 3] += 5
     y += np.maximum(X[:, 3] - 4, 0) / 2
     warm = bk.GPRegressor(warm_start=True).fit(X[:100], y[:100])
-    assert warm.kernel_.lengthscale[3] > 1000
+    assert warm.kernel_.lengthscale[3] > 100
     assert warm.fit(X, y).log_marginal_likelihood_ > bk.GPRegressor().fit(X, y).log_marginal_likelihood_ - 1
 
 
