@@ -69,13 +69,13 @@ class Estimator(BaseEstimator):
     def __sklearn_clone__(self) -> Self:
         # One copy of all the arguments keeps shared parameters shared.
         twin = type(self)(**copy.deepcopy(self.get_params(deep=False)))
-        state = _with_plain_requests(vars(self))
-        vars(twin).update(copy.deepcopy({name: state[name] for name in CONFIGURATION if name in state}))
+        state = _with_plain_requests(self.__dict__)
+        twin.__dict__.update(copy.deepcopy({name: state[name] for name in CONFIGURATION if name in state}))
         twin._restore_requests()
         return twin
 
     def _restore_requests(self) -> None:
-        if (plain := vars(self).pop(REQUESTS, None)) is not None:
+        if (plain := self.__dict__.pop(REQUESTS, None)) is not None:
             self._metadata_request = self._get_metadata_request()
             for method, requests in plain.items():
                 getattr(self._metadata_request, method).requests.update(requests)
