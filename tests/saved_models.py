@@ -18,6 +18,7 @@ import saved_plugin
 import torch
 from conftest import MODELS, small
 from pyro.infer.autoguide import AutoNormal
+from sklearn import config_context
 from sklearn.base import is_classifier
 
 import bayeskern as bk
@@ -120,6 +121,11 @@ def with_a_plugin():
     return bk.GPRegressor(kernel, likelihood=saved_plugin.Laplace(), n_inducing=4, **BRIEF)
 
 
+def with_a_request():
+    with config_context(enable_metadata_routing=True):
+        return bk.GPRegressor(**BRIEF).set_fit_request(noise_variance=True)
+
+
 def cases():
     """Name → an unfitted estimator, its table and its target."""
     sizes = {"n_inducing": 4, "n_features": 8, "max_steps": 3, "hidden": (2,)}
@@ -150,12 +156,16 @@ def cases():
         "deep-layers": bk.DeepGPRegressor(
             [k.RBF(), k.Linear() * k.ArcCosine()], hidden=(2,), n_features=4, **BRIEF
         ),
+        "few-rows": bk.GPRegressor(max_steps=100),
+        "requests": with_a_request(),
         "plugin-engine": bk.GPRegressor(inference=saved_plugin.Dense(), **BRIEF),
     }
     counts = (3 * TARGET**2).round()
     return {name: (m, NUMBERS, LABELS if is_classifier(m) else TARGET) for name, m in plain.items()} | {
         "poisson": (bk.GPRegressor(likelihood="poisson", n_inducing=4, **BRIEF), NUMBERS, counts),
         "targets": (bk.GPRegressor(**BRIEF), NUMBERS.to_numpy(), np.c_[TARGET, counts]),
+        "wide": (bk.BayesianMKLRegressor(**BRIEF), scatter(ROWS, 110), TARGET),
+        "text-dates": (bk.GPRegressor(**BRIEF), MIXED.assign(day=MIXED.day.dt.strftime("%d-%b-%Y")), TARGET),
         "gaps": (bk.BayesianMKLRegressor(**BRIEF), MIXED.mask(scatter(ROWS, 5) > 0.9), TARGET),
         "basic": (bk.GPRegressor(basic(), **BRIEF), MIXED, TARGET),
         "basic-deep": (bk.DeepGPRegressor(basic(), hidden=(2,), n_features=16, **BRIEF), MIXED, TARGET),

@@ -55,8 +55,7 @@ class DeepGP(Model):
             # Left free, most frequencies return to their prior, and their features become noise.
             max_scale = min(task.rows, SAMPLE_ROWS) ** -0.25
             self.frequencies = MeanField(drawn, noise, max_scale).to(task.dtype)
-        if (affordable := DRAWN_VALUES // self._latent_size) < self.most_draws:
-            self.most_draws = max(affordable, FEWEST_DRAWS)
+        self.most_draws = min(max(DRAWN_VALUES // self._latent_size, FEWEST_DRAWS), self.most_draws)
 
     @property
     def _latent_size(self) -> int:

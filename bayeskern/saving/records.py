@@ -10,7 +10,7 @@ RECORDS = {
     "Estimator": (
         "estimators.base.Estimator",
         "schema=_schema n_features_in_ feature_names_in_ classes_ kernel_ kernel_names_ kernel_weights_ "
-        "fit_report_ n_features_out=_n_features_out",
+        "fit_report_ n_features_out=_n_features_out metadata_requests",
     ),
     "BayesianEstimator": (
         "estimators.bayesian.BayesianEstimator",
@@ -113,7 +113,7 @@ RECORDS = {
     ),
     "ExactGP": ("engines.ExactGP", ""),
     "SparseGP": ("engines.SparseGP", "basis sites dtype"),
-    "DeepGP": ("engines.deep.DeepGP", "layers passed_on weights frequencies seed"),
+    "DeepGP": ("engines.deep.DeepGP", "layers passed_on weights frequencies seed most_draws"),
     "ConstantMean": ("engines.means.ConstantMean", "constant"),
     "ModuleMean": ("engines.means.ModuleMean", "module scales probe=_probe"),
     "Points": ("engines.basis.Points", "terms points size low high"),

@@ -46,7 +46,7 @@ def check_likelihood(likelihood: Likelihood) -> None:
         )
         x, new_y = trial.model.to_tensors(*trial.held_out)
         fitted = trial.model.likelihood_
-        means, variances = fitted._latent(*trial.model._posterior.marginals(x))
+        means, variances = fitted._latent(*(draws[:1] for draws in trial.model._posterior.marginals(x)))
     for title, formula in (
         ("expectation", _expectation),
         ("prediction", _prediction),
