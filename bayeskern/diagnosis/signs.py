@@ -137,7 +137,9 @@ def wide_intervals(examination: Examination) -> Sign | None:
     """Caution is a fault only in a model that hardly beats the baselines, and has errors to speak of."""
     if examination.classifies or examination.method == TRAINING:  # whose errors are too small by nature
         return None
-    rows, ratios = len(examination.x), (examination.outcomes.normal_scores**2).mean(0)
+    if (rows := len(examination.x)) < NOISE_ROWS:  # then caution is right
+        return None
+    ratios = (examination.outcomes.normal_scores**2).mean(0)
     enough = np.maximum(NEGLIGIBLE * examination.variances, examination.least_squared / WORSE**2)
     ratios[(examination.losses[0].mean(0) <= enough) | (examination.variances == 0)] = 1.0
     ratio = ratios[column := ratios.argmin()]

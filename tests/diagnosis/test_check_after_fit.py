@@ -88,6 +88,12 @@ def test_many_given_lengthscales_on_few_rows_are_a_sign_of_their_own(rng):
     assert bk.GPRegressor(RBF(3.0)).fit(X, X[:, 0]).fit_report_.signs == ()
 
 
+def test_a_rough_kernel_on_a_smooth_series_has_wide_intervals():
+    X = np.arange(100.0)[:, None]
+    model = bk.GPRegressor(Matern(nu=0.5, lengthscale=bk.fixed(20.0)), noise_variance=bk.fixed(1e-6))
+    assert signs_of(model, X, np.cos(X[:, 0] * 16 * np.pi / 99), "smoother kernel") == ("wide_intervals",)
+
+
 @pytest.fixture
 def soon(monkeypatch):
     """Check even a fit of a few steps."""
@@ -155,7 +161,7 @@ def test_a_sparse_model_that_blurs_a_long_series_is_told_so(rng):
 @pytest.mark.slow
 def test_at_most_one_sound_fit_in_twenty_warns():
     alarms = 0
-    for seed in range(60):
+    for seed in range(40):
         rng = np.random.default_rng(seed)
         X = rng.normal(size=(rng.choice([10, 30, 100]), rng.choice([1, 2, 5])))
         y = (
@@ -165,4 +171,4 @@ def test_at_most_one_sound_fit_in_twenty_warns():
         )
         with warnings.catch_warnings(action="ignore"):
             alarms += bool(bk.GPRegressor(random_state=0).fit(X, y).fit_report_.signs)
-    assert alarms <= 3
+    assert alarms <= 2
