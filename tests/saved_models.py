@@ -159,6 +159,9 @@ def cases():
         "few-rows": bk.GPRegressor(max_steps=100),
         "requests": with_a_request(),
         "plugin-engine": bk.GPRegressor(inference=saved_plugin.Dense(), **BRIEF),
+        "plugin-engine-few-rows": bk.GPRegressor(
+            inference=saved_plugin.Dense(), max_steps=100, random_state=0
+        ),
     }
     counts = (3 * TARGET**2).round()
     return {name: (m, NUMBERS, LABELS if is_classifier(m) else TARGET) for name, m in plain.items()} | {

@@ -19,6 +19,7 @@ TOO_MANY_PARAMETERS = (
     f"the columns; or use {DEFAULT_MODEL}."
 )
 OVERDISPERSED = "Use a likelihood with a dispersion of its own, or Gaussian noise on a transformed target."
+TOO_FEW_ROWS = "Add rows, or state the noise with noise_variance=bayeskern.fixed(...)."
 PRIOR_BOUND = "The data ask for more than the prior allows. Widen it, or hold the value with bayeskern.fixed."
 FAR_START = "Start it nearer to that value, or leave it out."
 OUTLIERS = "Correct those rows, or use likelihood='student_t'."

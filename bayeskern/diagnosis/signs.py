@@ -20,6 +20,7 @@ WORSE = 1.1  # the ratio of errors from which a loss to a baseline matters
 NEGLIGIBLE = 1e-3  # of a target's variance
 LEVEL, LEAST_COVERAGE = 0.95, 0.88
 LEAST_DISPERSION, MOST_DISPERSION = 0.4, 1.5  # the variance of residuals, over what it should be
+SPREAD_ROWS = 5  # with fewer, the targets may lie close together by chance
 NOISE_ROWS = 40  # with fewer, the errors in f itself may pass for noise
 MORE_MISTAKES, OVERCONFIDENCE = 1.5, 0.05  # than a classifier expects: a factor, and a share of the rows
 MEMORISED = 0.5  # of the best baseline's squared error, on rows that a model has seen
@@ -110,6 +111,17 @@ def too_many_parameters(examination: Examination) -> Sign | None:
         "they may follow the noise, and the model is likely to be surer than it should be."
     )
     return Sign("too_many_parameters", finding, cures.TOO_MANY_PARAMETERS, is_unfinished=True)
+
+
+def too_few_rows(examination: Examination) -> Sign | None:
+    """Their intervals may be right on average over tables, but are far too narrow on too many of them."""
+    rows = examination.total
+    if not (0 < rows < SPREAD_ROWS and examination.fit.learns_noise):
+        return None
+    finding = (
+        f"The spread of the targets cannot be told from {rows} rows, so intervals may be far too narrow."
+    )
+    return Sign("too_few_rows", finding, cures.TOO_FEW_ROWS)
 
 
 def value_on_bound(examination: Examination) -> Sign | None:
@@ -230,6 +242,7 @@ AFTER_EVERY_FIT: list[Test] = [
     wide_intervals,
     noise_at_floor,
     too_many_parameters,
+    too_few_rows,
     value_on_bound,
 ]
 ON_REQUEST: list[Test] = [*AFTER_EVERY_FIT, outliers]

@@ -63,6 +63,13 @@ def test_a_handful_of_rows_has_honest_intervals(rows, tables):
     assert np.mean([coverage(bk.GPRegressor().fit(X, y), *new) for X, y, *new in splits]) > 0.85
 
 
+def test_three_rows_warn_unless_the_noise_is_known():
+    X, y, *_ = table(wave, 3, 1, 0.3)
+    with pytest.warns(bk.PoorFitWarning, match="cannot be told from 3 rows"):
+        bk.GPRegressor().fit(X, y)
+    assert bk.GPRegressor(noise_variance=bk.fixed(0.09)).fit(X, y).fit_report_.signs == ()
+
+
 def test_the_posterior_of_the_mean_is_the_closed_form():
     X, y, *_ = table(wave, 6, 1, 0.3)
     model = bk.GPRegressor(bk.fixed(1.0) * RBF(bk.fixed(1.0)), noise_variance=bk.fixed(0.1)).fit(X, y)
