@@ -17,6 +17,7 @@ SHORT_YEARS = ["%d-%b-%y", "%d %b %y", "%d/%b/%y", "%d%b%y", "%d-%B-%y", "%d %B 
 FORMATS = (ISO, QUARTERS, IN_WORDS, *IN_FIGURES, "%m/%Y", "%m-%Y", *SHORT_YEARS)
 RIVALS = "%y/%m/%d", "%y-%m-%d", "%y.%m.%d", "%b-%d", "%b %d"  # in which the last two digits are a day
 RIVAL_SPAN = 15  # years; days that are taken for years scatter more widely
+EVEN = 1.5  # the most that the steps of an even series differ by, as months or half months do
 CENTURY_SPAN = 90  # years; beyond it, some years of two digits have probably got the wrong century
 YEARS = 1700, 2200  # outside them, "1234-5" is a code
 
@@ -27,8 +28,15 @@ FIGURES = r"\d+([-/]\d+){1,2}|\d\d?\.\d\d?\.\d{4}|(\d\d){1,2}\.\d\d\.\d\d"
 DAY = rf"(?i){FIGURES}|{QUARTER}|[\w ,./-]{{0,16}}{MONTH}[\w ,./-]{{0,16}}"
 DAY_IN_WORDS = rf"(?i)(?=.*\d{{4}}).*{MONTH}.*"
 DAY_AND_CLOCK = r"^(.*?),?(?:[ T](\d\d?:\d\d.*))?$"
-# Dates that no format reads, such as "2023-W05", "Q1 2023" and "Mon Jan 2 10:00:00 2023".
-OTHER_DATES = rf"(?i)(19|20)\d\d[ /-]?[HMQW]\d\d?|[HQW]\d\d?[ /-](19|20)\d\d|(\w+ )?{MONTH} +\d\d? \d\d:.*"
+# Dates that no format reads, such as "2023-W05", "Q1 2023", "02-Jan", "02/23" and "Mon Jan 2 10:00:00 2023".
+OTHER_DATES = "(?i)" + "|".join(
+    [
+        r"(19|20)\d\d[ /-]?[HMQW]\d\d?|[HQW]\d\d?[ /-](19|20)\d\d",
+        rf"(\w+ )?{MONTH} +\d\d? \d\d:.*",
+        rf"\d\d?[ -]{MONTH}|{MONTH} ?'\d\d|(0[1-9]|1[0-2])/\d\d",
+        r"\d\d?/\w{1,3}/\d{4}[ :].*|\d{4}年\d\d?月.*",
+    ]
+)
 LONGEST = 50  # characters
 TRIED_TEXTS = 64  # on which formats are tried before a whole column is parsed
 
@@ -92,11 +100,22 @@ def _readings(days: pd.Series, formats: tuple[str, ...]) -> Iterator[tuple[str, 
 def _other_years(days: pd.Series, dates: pd.Series, format: str) -> Iterator[pd.Series]:
     """What else years of two digits may mean."""
     span = dates.max().year - dates.min().year if "%y" in format else 0
-    for rival in RIVALS if span > RIVAL_SPAN else ():
-        if (other := _parsed(days, rival)).notna().mean() > 0.99:  # without a year there is no 29 February
+    for rival in RIVALS if "%y" in format else ():
+        reads_all = (other := _parsed(days, rival)).notna().mean() > 0.99  # without a year, no 29 February
+        if reads_all and (span > RIVAL_SPAN or _is_neater(other, dates)):
             yield other
     if span > CENTURY_SPAN:
         yield dates.mask(dates == dates.max(), dates.max() - pd.DateOffset(years=100))
+
+
+def _is_neater(other: pd.Series, dates: pd.Series) -> bool:
+    """Whether the `other` reading is an even series, where these dates are an uneven or a sparser one."""
+    its_gaps, gaps = (
+        each.dropna().drop_duplicates().sort_values().diff().dropna() for each in (other, dates)
+    )
+    if len(its_gaps) < 2 or its_gaps.max() > EVEN * its_gaps.min():
+        return False
+    return bool(gaps.max() > EVEN * gaps.min() or gaps.sum() > its_gaps.sum())
 
 
 def _days_and_clocks(texts: pd.Series) -> tuple[pd.Series, pd.Series]:

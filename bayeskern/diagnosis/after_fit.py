@@ -11,7 +11,7 @@ from bayeskern.diagnosis import baselines
 from bayeskern.diagnosis.examination import Examination, without_refits
 from bayeskern.diagnosis.fit import Fit
 from bayeskern.diagnosis.rows import KeptRows
-from bayeskern.diagnosis.signs import AFTER_EVERY_FIT, Sign, collected
+from bayeskern.diagnosis.signs import AFTER_EVERY_FIT, Sign, collected, too_few_rows
 from bayeskern.training.run import Run
 from bayeskern.workers import team
 
@@ -46,6 +46,8 @@ def self_check(fit: Fit, x: Tensor, y: Targets, run: Run) -> tuple[KeptRows | No
             how, outcomes = without_refits(fit, rows, DRAWS, MOST_FACTORISED_ROWS, with_density=False)
             examination = Examination(fit, how, rows.x, outcomes, rows.losses, rows.total)
             signs, method = collected(examination, (test(examination) for test in AFTER_EVERY_FIT)), how
+    elif run.stopped_by != "max_steps" and (sign := too_few_rows(fit, rows.total)):  # it takes no time
+        signs = [sign]
     signs, method = team().agreed((signs, method))  # where warnings are errors, all the processes must fail
     fit.report.update(signs=tuple(sign.name for sign in signs), checked_by=method)
     news = [sign for sign in signs if not (sign.is_unfinished and fit.is_cut_short)]

@@ -13,6 +13,7 @@ from scipy.special import bdtr, bdtrc, chdtr, chdtrc, ndtr, stdtr
 from bayeskern.diagnosis import cures
 from bayeskern.diagnosis.bounds import bounds_reached
 from bayeskern.diagnosis.examination import HELD_OUT, TRAINING, Examination
+from bayeskern.diagnosis.fit import Fit
 from bayeskern.diagnosis.structure import Pattern
 
 SIGNIFICANCE = 0.002
@@ -113,10 +114,9 @@ def too_many_parameters(examination: Examination) -> Sign | None:
     return Sign("too_many_parameters", finding, cures.TOO_MANY_PARAMETERS, is_unfinished=True)
 
 
-def too_few_rows(examination: Examination) -> Sign | None:
+def too_few_rows(fit: Fit, rows: int) -> Sign | None:
     """Their intervals may be right on average over tables, but are far too narrow on too many of them."""
-    rows = examination.total
-    if not (0 < rows < SPREAD_ROWS and examination.fit.learns_noise):
+    if not (0 < rows < SPREAD_ROWS and fit.learns_noise):
         return None
     finding = (
         f"The spread of the targets cannot be told from {rows} rows, so intervals may be far too narrow."
@@ -242,7 +242,7 @@ AFTER_EVERY_FIT: list[Test] = [
     wide_intervals,
     noise_at_floor,
     too_many_parameters,
-    too_few_rows,
+    lambda examination: too_few_rows(examination.fit, examination.total),
     value_on_bound,
 ]
 ON_REQUEST: list[Test] = [*AFTER_EVERY_FIT, outliers]

@@ -1,4 +1,4 @@
-"""A guard for models that hold a neural network.
+"""Guards for models that can memorise their rows: those with a neural network, and deep GPs on wide tables.
 
 The marginal likelihood does not pay for a network's weights. With enough of them it sorts the training rows
 by their targets, and then finds no noise (Ober et al. 2021). So rows that the network never sees decide when
@@ -7,10 +7,12 @@ to stop, and how much variance the model has missed.
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
+from bayeskern.data.table import float_copy
 from bayeskern.data.targets import Targets
 from bayeskern.engines.engine import Engine
 from bayeskern.engines.model import Model
@@ -24,6 +26,9 @@ FOLDS = 5
 MAX_HELD_OUT = 1024
 ENOUGH_ERRORS = 256  # to know their deviation within 5 %
 LEAST_SECONDS = 1e-3  # a limit of zero would be none
+FEWEST_ROWS, ROWS_FOR_EACH_COLUMN = 50, 200  # between which a deep GP holds rows out
+HELD_OUT_SHARE, FEWEST_HELD_OUT = 0.1, 12  # the share is also that of the steps on all the rows
+CLOSING_RATE = 0.2  # of the first learning rate
 LANDING_COST = 4 / 3  # a fit slows down before its limit, so it needs more steps to go as far
 
 
@@ -46,19 +51,41 @@ def train_with_early_stopping(engine: Engine, model: Model, x: Tensor, y: Target
                 engine.train(model, *fold.training, rerun)
                 losses += [] if rerun.is_interrupted else [fold.loss(model)]
     restore(state, best)
-    candidates = [0.0, *(model.likelihood._unit**2 * torch.logspace(-6, 3, 145)).tolist()]
-    # As noise, it also smooths the mean.
-    excess = model.likelihood._absorb(
-        min(candidates, key=lambda excess: sum(loss(excess) for loss in losses))
-    )
+    excess = model.likelihood._absorb(_best_excess(model, losses))  # as noise, it also smooths the mean
     engine.train(model, x, y, Run(0, max(limit - run.seconds, LEAST_SECONDS), batch_size=run.batch_size))
     run.details.update(held_out_rows=size, excess_variance=excess)
+
+
+def needs_held_out_rows(model: Model, rows: int, columns: int) -> bool:
+    """A deep GP learns directions among the columns, and with many of them it finds some in the noise."""
+    return model.is_deep and FEWEST_ROWS <= rows < ROWS_FOR_EACH_COLUMN * (columns - 1)
+
+
+def train_with_held_out_rows(engine: Engine, model: Model, x: Tensor, y: Targets, run: Run) -> None:
+    """A few rows measure the variance that the model has missed, and then join the others for some steps."""
+    size, limit = min(max(round(HELD_OUT_SHARE * len(x)), FEWEST_HELD_OUT), ENOUGH_ERRORS), run.max_time
+    fold = _Fold(x, y, _shuffled(x, y), size)
+    run.max_time = (1 - HELD_OUT_SHARE) * limit
+    engine.train(model, *fold.training, run)
+    run.max_time, loss = limit, run.complete(fold.loss, model)
+    if (seconds := limit - run.seconds) > 0 and not run.is_interrupted:
+        closing = run.aside(math.ceil(HELD_OUT_SHARE * run.steps), seconds)
+        closing.schedule = replace(model.schedule, rate=CLOSING_RATE * model.schedule.rate, warm_up=0)
+        engine.optimise(model, x, y, closing)
+    run.details.update(
+        held_out_rows=size, excess_variance=model.likelihood._absorb(_best_excess(model, [loss]))
+    )
+
+
+def _best_excess(model: Model, losses: list[Callable[[float], float]]) -> float:
+    candidates = [0.0, *(model.likelihood._unit**2 * torch.logspace(-6, 3, 145)).tolist()]
+    return min(candidates, key=lambda excess: sum(loss(excess) for loss in losses))
 
 
 class _Fold:
     def __init__(self, x: Tensor, y: Targets, order: Tensor, size: int) -> None:
         self.training = x[order[size:]], y[order[size:]]
-        self.x, self.y = x[order[:size]], y[order[:size]]
+        self.x, self.y = float_copy(x[order[:size]]), y[order[:size]]
 
     @torch.no_grad()
     def loss(self, model: Model) -> Callable[[float], float]:

@@ -44,6 +44,8 @@ class Task:
         In a deep GP, the hidden layers' `widths`, and `kernel(depth, inputs, variance)`.
     last : Model or None
         In a warm start, a copy of the last fit's model. The kernel, likelihood and mean are its own.
+    weak_priors : torch.nn.Module or None
+        In a warm start, the posterior of left-out values from which the fit goes on.
 
     Examples
     --------
@@ -69,6 +71,7 @@ class Task:
     weight_posterior: Any = None
     layers: Any = None
     last: Any = None
+    weak_priors: Any = None
 
     def __post_init__(self) -> None:
         self.n_inducing = checks.count("n_inducing", self.n_inducing)

@@ -34,9 +34,13 @@ def pooled(model: nn.Module) -> list[Any]:
     return [p for p in parameters if p.start.numel() > 1 and p.constraint != "real"]
 
 
+def count_left_out(model: Any) -> int:
+    return sum(parameter.start.numel() for parameter in left_out(model))
+
+
 def are_few(rows: int, model: Any) -> bool:
     """Whether point estimates of the model's left-out values would follow the noise in so many `rows`."""
-    values = sum(parameter.start.numel() for parameter in left_out(model))
+    values = count_left_out(model)
     return rows < values * min(max(values, FEWEST_ROWS_FOR_EACH), MOST_ROWS_FOR_EACH)
 
 

@@ -52,7 +52,7 @@ def completed(estimator: Any, family: Family, data: steps.Data, run: Run) -> ste
     filled, incomplete = x.where(~is_missing, donors.medians), _incomplete_rows(is_missing)
     count = min(max(ALL_CANDIDATES // len(incomplete), FEWEST_CANDIDATES), MOST_CANDIDATES)
     y = _with_own_noise(pilot, donors, x, data.y)
-    generator = np.random.default_rng(run.checkpoint.seed)
+    generator = np.random.default_rng(0)  # so that an exact GP needs no seed to be repeatable
     for some in incomplete.split(CHUNK // count):
         candidates = donors.completions(x[some], count)
         scores = _log_densities(pilot, _moments(pilot, candidates), y[some])

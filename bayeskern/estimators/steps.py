@@ -15,7 +15,11 @@ from bayeskern.data.schema import Schema
 from bayeskern.data.table import Table, float_copy, moved, thinned
 from bayeskern.data.targets import Targets
 from bayeskern.engines.closing import held_out_rows, plan_closing
-from bayeskern.engines.early_stopping import train_with_early_stopping
+from bayeskern.engines.early_stopping import (
+    needs_held_out_rows,
+    train_with_early_stopping,
+    train_with_held_out_rows,
+)
 from bayeskern.engines.engine import Engine
 from bayeskern.engines.means import make_mean
 from bayeskern.engines.model import Model
@@ -29,6 +33,7 @@ from bayeskern.estimators.family import Family
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.kernels.sum import Sum
 from bayeskern.linalg.factors import cholesky
+from bayeskern.linalg.geometry import varies
 from bayeskern.training.checkpoint import Checkpoint
 from bayeskern.training.isolation import isolated
 from bayeskern.training.run import NO_REASON, FitReport, Run
@@ -127,9 +132,13 @@ def train(engine: Engine, family: Family, task: Task, data: Data, run: Run) -> F
     model.weak_priors = None if is_guarded or engine.guide else _weak_priors(model, task, run)
     plan_closing(model, task, run)
     run.schedule = family.schedule(model, task.rows)
+    is_usual = run.max_steps >= AVERAGING_STEPS and not (task.last or engine.guide)
+    holds_out = is_usual and needs_held_out_rows(model, task.rows, task.x.shape[1])
     x = (moved if engine.streams and not is_guarded else float_copy)(data.table.values, data.device)
     if is_guarded:
         train_with_early_stopping(engine, model, x, data.y, run)
+    elif holds_out:
+        train_with_held_out_rows(engine, model, x, data.y, run)
     else:
         engine.train(model, x, data.y, run)
     model.zero_grad()
@@ -139,12 +148,13 @@ def train(engine: Engine, family: Family, task: Task, data: Data, run: Run) -> F
 
 def _weak_priors(model: Model, task: Task, run: Run) -> WeakPriors | None:
     """A warm start goes on with the last fit's posterior, until the rows are no longer few."""
-    last = task.last and task.last.weak_priors
     if not run.max_steps:
-        return last
-    if model.is_deep or not are_few(task.rows, model) or not (last or run.max_steps >= AVERAGING_STEPS):
+        return task.weak_priors
+    if model.is_deep or not are_few(task.rows, model) or not varies(task.y.columns.double()).any():
         return None
-    return last or WeakPriors(model).to(task.x.device)
+    if task.weak_priors or run.max_steps < AVERAGING_STEPS:
+        return task.weak_priors
+    return WeakPriors(model).to(task.x.device)
 
 
 @torch.no_grad()

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bayeskern.data.missing import MissingValues
+from bayeskern.data.missing import MissingValues, missing_counts
 from bayeskern.data.schema import Schema
 from bayeskern.data.table import Column, Table, float_copy
 from bayeskern.data.targets import Targets
@@ -31,6 +31,12 @@ def missing_values(estimator: Any, family: Family, last: Schema | None, table: T
     as_category = has_categories and all(map(_takes_any_category, estimator._kernels(table.columns)))
     if last is None or last.missing is None or len(last.given) != len(table.columns):
         return MissingValues.of(table, as_category, family.marks_missing)
+    for column, filler, count in zip(last.given, last.missing.fillers, missing_counts(table), strict=True):
+        if count == len(table.values) and (column.has_text or filler != 0):
+            raise ValueError(
+                f"warm_start cannot go on from the last fit: column {column.name!r} now has no values. "
+                "Add rows that have some, or fit once with warm_start=False."
+            )
     return MissingValues.of(table, as_category, last.missing.marked)
 
 

@@ -15,6 +15,7 @@ from bayeskern.data.targets import Targets
 from bayeskern.engines.basis import Points
 from bayeskern.engines.model import Model
 from bayeskern.engines.task import Task
+from bayeskern.engines.weak_priors import WeakPriors
 from bayeskern.estimators.carry_over import carry_over
 from bayeskern.estimators.family import Family
 from bayeskern.estimators.fingerprint import fingerprint
@@ -71,8 +72,8 @@ def continued(last: Model, then: Structure, now: Structure, table: Table, task: 
             module.prior = None
     for kernel, cells in readers(model, table.columns):
         kernel.include(cells)
-    parts = {name: getattr(model, name) for name in ("kernel", "likelihood", "mean", "weight_posterior")}
-    return replace(task, last=model, **parts)
+    parts = "kernel", "likelihood", "mean", "weight_posterior", "weak_priors"
+    return replace(task, last=model, **{name: getattr(model, name) for name in parts})
 
 
 def has_new_categories(last: Model, table: Table) -> bool:
@@ -89,7 +90,11 @@ def rebuilt(last: Model, then: Structure, now: Structure, task: Task) -> Task:
     if not last.is_deep:  # whose layers have no use for values without the weights that went with them
         for name in ("kernel", "likelihood", "mean"):
             carry_over(getattr(last, name), getattr(task, name))
-    return task
+    if not last.weak_priors:
+        return task
+    weak_priors = WeakPriors(task).to(task.x.device)
+    carry_over(last.weak_priors, weak_priors)
+    return replace(task, weak_priors=weak_priors)
 
 
 def _require_same(then: Structure, now: Structure) -> None:

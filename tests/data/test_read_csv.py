@@ -261,3 +261,17 @@ def test_a_sample_spans_the_rows_where_default_integers_have_32_bits(monkeypatch
     monkeypatch.setattr(np, "arange", lambda stop, dtype=np.int32: arange(stop, dtype=dtype))
     rows = Table(torch.zeros(200_000, 1), (Column(0),)).sample(np.random.default_rng(0))
     assert set((rows // 4).tolist()) == set(range(50_000))
+
+
+@pytest.mark.parametrize(("step", "format"), [("MS", "%y-%m-%d"), ("D", "%y-%m-%d"), ("D", "%b %d")])
+def test_a_short_year_that_may_be_a_day_is_refused(step, format):
+    days = pd.date_range("2020-01-01", periods=36 if step == "MS" else 12, freq=step).strftime(format)
+    with pytest.raises(ValueError, match="may be"):
+        bk.GPRegressor(max_steps=0).fit(pd.DataFrame({"day": days}), np.arange(len(days)))
+
+
+@pytest.mark.parametrize("format", ["%m/%y", "%d-%b", "%b'%y", "%d/%m/%Y %I %p", "%Y年%m月%d日"])
+def test_dates_that_no_format_reads_are_named(format):
+    days = pd.date_range("2020-01-01", periods=15, freq="32D").strftime(format).repeat(3)
+    with pytest.warns(UserWarning, match="'day'"):
+        bk.GPRegressor(max_steps=0).fit(pd.DataFrame({"day": days}), np.arange(len(days)))

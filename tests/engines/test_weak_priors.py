@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+import pandas as pd
 import pyro
 import pytest
 import torch
@@ -117,3 +118,21 @@ def test_a_warm_start_averages_until_the_rows_are_many(tmp_path):
         afresh = bk.GPRegressor().fit(X, y)
         model.fit(X, y)
     np.testing.assert_allclose(*(m.predict(new, return_std=True) for m in (model, afresh)), atol=0.01)
+
+
+@pytest.mark.parametrize("inference", ["exact", "iterative"])
+def test_a_function_without_noise_is_still_interpolated(inference):
+    X = np.linspace(0, 1, 14)[:, None]
+    for y in (np.sin(6 * X[:, 0]), np.full(14, 1e6)):
+        np.testing.assert_allclose(bk.GPRegressor(inference=inference).fit(X, y).predict(X), y, atol=1e-3)
+
+
+def test_a_brief_warm_start_with_a_new_category_still_averages():
+    X, y, *_ = table(bowl, 350, 20, 0.5)
+    X = pd.DataFrame(X).add_prefix("x").assign(shop=np.resize(["p", "q"], len(X)))
+    model = bk.GPRegressor(warm_start=True, max_steps=100).fit(X[:50], y[:50])
+    X.loc[50, "shop"] = "new"
+    model.set_params(max_steps=30).fit(X[:51], y[:51])
+    assert coverage(model, X[51:], y[51:]) > 0.9
+    with pytest.raises(ValueError, match="'shop' now has no values"):
+        model.fit(X[:51].assign(shop=None), y[:51])

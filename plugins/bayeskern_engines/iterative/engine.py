@@ -82,7 +82,7 @@ class Iterative(bk.engines.Exact):
         if len(x) <= size:
             exact.weak_priors = model.weak_priors
             super().train(exact, x, y, run)
-            model.samples = exact.samples
+            model.samples, model.weak_priors = exact.samples, exact.weak_priors
         elif self.guide is not None:
             super().train(model, x, y, run)
         elif run.goes_on() and (run.is_guarded or model.can_overfit(size)):
