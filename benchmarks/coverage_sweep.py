@@ -41,6 +41,8 @@ def table(function, rows, columns, noise, seed):
     """The `noise` is in deviations of the function."""
     rng = np.random.default_rng([seed, rows, columns])
     X = rng.normal(size=(rows + NEW_ROWS, columns))
+    if columns == 1 and seed % 2:  # a series, in which no close pair of rows shows the noise
+        X[:rows, 0], X[rows:, 0] = np.linspace(-5, 5, rows), rng.uniform(-5, 5, NEW_ROWS)
     f = function(X)
     return X, f / f.std() + noise * rng.normal(size=len(X))
 

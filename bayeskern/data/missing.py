@@ -36,9 +36,6 @@ class MissingValues:
                 fillers.append(MISSING_CATEGORY if is_empty or (count and as_category) else math.nan)
         return cls(tuple(fillers), tuple(incomplete if marks is True else marks or ()))
 
-    def of_new_rows(self, table: Table) -> Table:
-        return self.filled(table)
-
     def filled(self, table: Table) -> Table:
         """A table with nothing to fill or mark stays a view."""
         if not self.marked and all(map(math.isnan, self.fillers)):

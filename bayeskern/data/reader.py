@@ -58,7 +58,7 @@ def view_table(X: Any, with_missing: bool = False) -> Table:
             raise ValueError(
                 f"X contains a missing value (NaN) {where}. Drop those rows or fill them in, for example "
                 "with sklearn.impute.SimpleImputer; or use a GP, Bayesian MKL or deep GP estimator, which "
-                "takes them as they are."
+                "takes them as they are unless an older version fitted it."
             )
     return Table(_tensor_over(values), columns)
 

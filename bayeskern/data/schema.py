@@ -88,7 +88,7 @@ class Schema:
                     f"Column {old.name!r} held {old.content} at the fit, but holds {now} now. Convert it."
                 )
             warn_of_respellings(old, new)
-        return table if self.missing is None else self.missing.of_new_rows(table)
+        return table if self.missing is None else self.missing.filled(table)
 
     def read_tensor(self, X: Tensor) -> Tensor:
         """Rows (..., n, d) of numbers and codes, with their gradient."""
@@ -100,7 +100,7 @@ class Schema:
             )
         rows, missing = X.flatten(0, -2), self.missing if X.shape[-1] == len(self.given) else None
         table = Table(rows, view_table(rows, missing is not None).columns)
-        return (table if missing is None else missing.of_new_rows(table)).values.unflatten(0, X.shape[:-1])
+        return (table if missing is None else missing.filled(table)).values.unflatten(0, X.shape[:-1])
 
 
 def _labels(given: Any, X: Any) -> list[str] | None:

@@ -19,6 +19,8 @@ TOO_MANY_PARAMETERS = (
     f"the columns; or use {DEFAULT_MODEL}."
 )
 OVERDISPERSED = "Use a likelihood with a dispersion of its own, or Gaussian noise on a transformed target."
+REPEATED_ROWS = "Unless they were measured again, drop the copies, as with DataFrame.drop_duplicates."
+TOO_ROUGH = "Use the kernel RBF(), or state the noise with noise_variance=bayeskern.fixed(...)."
 TOO_FEW_ROWS = "Add rows, or state the noise with noise_variance=bayeskern.fixed(...)."
 PRIOR_BOUND = "The data ask for more than the prior allows. Widen it, or hold the value with bayeskern.fixed."
 FAR_START = "Start it nearer to that value, or leave it out."

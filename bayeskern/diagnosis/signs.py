@@ -14,6 +14,7 @@ from bayeskern.diagnosis import cures
 from bayeskern.diagnosis.bounds import bounds_reached
 from bayeskern.diagnosis.examination import HELD_OUT, TRAINING, Examination
 from bayeskern.diagnosis.fit import Fit
+from bayeskern.diagnosis.smoother import best_smoother
 from bayeskern.diagnosis.structure import Pattern
 
 SIGNIFICANCE = 0.002
@@ -25,6 +26,8 @@ SPREAD_ROWS = 5  # with fewer, the targets may lie close together by chance
 NOISE_ROWS = 40  # with fewer, the errors in f itself may pass for noise
 MORE_MISTAKES, OVERCONFIDENCE = 1.5, 0.05  # than a classifier expects: a factor, and a share of the rows
 MEMORISED = 0.5  # of the best baseline's squared error, on rows that a model has seen
+MOST_COPIES = 0.05  # of the rows
+SMOOTHER_ROWS, MORE_NOISE = 20, 2.0  # the rows that a second opinion needs, and the factor that matters
 NOISY = 0.01  # of a target's variance
 FAR_TAIL, MOST_IN_FAR_TAIL = 1e-3, 0.005
 LEAST_SHARE = 0.05  # of the residuals' variance
@@ -97,6 +100,43 @@ def noise_at_floor(examination: Examination) -> Sign | None:
         return None
     finding = "The noise has fallen to nothing, so the model passes through targets that seem to be noisy."
     return Sign("noise_at_floor", finding, cures.NOISE_AT_FLOOR)
+
+
+def noise_taken_for_detail(examination: Examination) -> Sign | None:
+    """A smoother kernel predicts better, and finds far more noise."""
+    fit, x, y = examination.fit, examination.x, examination.outcomes.y
+    is_whole = len(x) == examination.total >= SMOOTHER_ROWS and examination.method != HELD_OUT
+    is_series_or_map = 0 < len(fit.read_columns) <= 2 and not any(fit.read_columns.values())
+    if not (is_whole and is_series_or_map and fit.learns_noise and y.shape[1] == 1):
+        return None
+    errors, noise = examination.losses[0, :, 0], fit.noise_at(x)[0]
+    if not max(MORE_NOISE * noise, NEGLIGIBLE * examination.variances[0]) < errors.mean():
+        return None
+    other = best_smoother(x[:, list(fit.read_columns)].numpy(force=True), y[:, 0])
+    is_noisy = other.noise > max(MORE_NOISE * noise, NEGLIGIBLE * examination.variances[0])
+    if not (is_noisy and WORSE * other.squared < errors[other.rows].mean()):
+        return None
+    finding = (
+        f"The noise's deviation was fitted as {noise**0.5:.2g}, but a smoother kernel predicts better and "
+        f"finds {other.noise**0.5:.2g}, so intervals between the rows are likely to be too narrow."
+    )
+    return Sign("noise_taken_for_detail", finding, cures.TOO_ROUGH)
+
+
+def repeated_rows(examination: Examination) -> Sign | None:
+    """Each row that is left out is then predicted by its copy, so no score can show the harm."""
+    if not (examination.fit.learns_noise and examination.variances.all()):
+        return None
+    rows = np.column_stack([examination.x.numpy(force=True), examination.outcomes.y])
+    copies = len(rows) - len(np.unique(rows, axis=0))
+    if copies < MOST_COPIES * len(rows):
+        return None
+    if (examination.fit.noise_at(examination.x) > NEGLIGIBLE * examination.variances).all():
+        return None
+    finding = (
+        f"{copies:,} of {len(rows):,} rows repeat another in both X and y, so the fit has found no noise."
+    )
+    return Sign("repeated_rows", finding, cures.REPEATED_ROWS)
 
 
 def too_many_parameters(examination: Examination) -> Sign | None:
@@ -241,6 +281,8 @@ AFTER_EVERY_FIT: list[Test] = [
     miscalibrated,
     wide_intervals,
     noise_at_floor,
+    noise_taken_for_detail,
+    repeated_rows,
     too_many_parameters,
     lambda examination: too_few_rows(examination.fit, examination.total),
     value_on_bound,

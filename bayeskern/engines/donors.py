@@ -1,6 +1,6 @@
 """Plausible values for cells that a model cannot read, taken from some of its training rows.
 
-A missing number comes from predictive mean matching (Little 1988): a regression on the row's known numbers,
+A missing number comes from predictive mean matching (Little 1988): a regression on the row's known cells,
 plus the error of a donor whose own regression was similar. Every value is one that a donor really holds, so
 it is valid for any kernel. Nothing here is random, and no row depends on the rows beside it.
 """
@@ -18,6 +18,7 @@ from bayeskern.linalg.geometry import spread
 
 MOST_ROWS, FEWEST_ROWS, MOST_VALUES = 512, 64, 2**18  # that are kept
 FEWEST_USABLE = 8  # donors that have the very cells that a row lacks
+FEWEST_OF_A_CATEGORY = 4  # donors, from which it has an effect of its own
 RIDGE = 0.01  # on the columns' correlations, beside what their number calls for
 TYPICAL_OF = 9  # a single fill is the median of so many plausible values
 
@@ -60,11 +61,15 @@ class Donors:
             # Each category counts once, however many rows it has. Columns are shuffled to be independent.
             evenly = (2 * np.random.default_rng(position).permutation(count) + 1) * len(codes) // (2 * count)
             values[:, :, position] = codes[evenly]
-        patterns, pattern_of_row = is_missing.unique(dim=0, return_inverse=True)
-        for number, pattern in enumerate(patterns):
+        knows_codes = self._with_categories.knows(given)
+        patterns, pattern_of_row = torch.column_stack([is_missing, knows_codes]).unique(
+            dim=0, return_inverse=True
+        )
+        for number, (pattern, uses_codes) in enumerate(zip(patterns[:, :-1], patterns[:, -1], strict=True)):
             if pattern.any():
                 rows, columns = (pattern_of_row == number).nonzero(), pattern.nonzero()[:, 0]
-                values[rows, :, columns] = self._matched(given[rows[:, 0]], columns, count).mT
+                regression = self._with_categories if uses_codes else self._on_numbers
+                values[rows, :, columns] = self._matched(regression, given[rows[:, 0]], columns, count).mT
         return values.where(self.unknown(x)[:, None], x[:, None])
 
     def filled(self, x: Tensor) -> Tensor:
@@ -89,12 +94,12 @@ class Donors:
     def medians(self) -> Tensor:
         return self.rows.nanmedian(0).values
 
-    def _matched(self, x: Tensor, columns: Tensor, count: int) -> Tensor:
+    def _matched(self, regression: "_Regression", x: Tensor, columns: Tensor, count: int) -> Tensor:
         """For rows that all lack these `columns`: (rows, count, columns)."""
         is_number = ~self.is_code[columns]
         numbers = columns[is_number]
-        expected, theirs = self._regression.predict(x, numbers)
-        errors = self._regression.z[:, numbers] - theirs
+        expected, theirs = regression.predict(x, numbers)
+        errors = regression.z[:, numbers] - theirs
         # Among equally good donors the first ones win, which makes them a fair sample.
         handicap = torch.linspace(0, 1, len(errors)).to(x) * (errors.square().mean(0).sum() + RIDGE)
         distances = torch.cdist(expected, theirs, compute_mode="donot_use_mm_for_euclid_dist") ** 2 + handicap
@@ -105,27 +110,43 @@ class Donors:
         # Even quantiles of the errors have the right mean and spread more surely than a sample has.
         evenly = (2 * torch.arange(count, device=x.device) + 1) * near.shape[1] // (2 * count)
         chosen = near.gather(1, errors.sum(1)[near].argsort(stable=True)[:, evenly])
-        held = self._regression.rows[:, columns]
+        held = regression.rows[:, columns]
         values = held[chosen]
-        wanted = self._regression.in_units(expected[:, None] + errors[chosen], numbers)
+        wanted = regression.in_units(expected[:, None] + errors[chosen], numbers)
         values[..., is_number] = _nearest(held[:, is_number], wanted)
         return values
 
     @cached_property
-    def _regression(self) -> "_Regression":
-        return _Regression(self.rows.where(~self.rows.isnan(), self.medians), self.lacked, self.is_code)
+    def _on_numbers(self) -> "_Regression":
+        return self._regression({})
+
+    @cached_property
+    def _with_categories(self) -> "_Regression":
+        """Only for rows whose categories it knows, since its errors leave out the spread between them."""
+        common = {}
+        for position in self.is_code.nonzero()[:, 0].tolist():
+            codes, counts = self.rows[:, position].nan_to_num(torch.inf).unique(return_counts=True)
+            is_common = (counts >= FEWEST_OF_A_CATEGORY) & codes.isfinite()
+            if counts[is_common].sum() > len(self.rows) / 2:
+                common[position] = codes[is_common]
+        return self._regression(common) if common else self._on_numbers
+
+    def _regression(self, categories: dict[int, Tensor]) -> "_Regression":
+        return _Regression(
+            self.rows.where(~self.rows.isnan(), self.medians), self.lacked, self.is_code, categories
+        )
 
 
 class _Regression:
-    """Ridge regressions of any numeric columns on the others, and on which cells were missing.
+    """Ridge regressions of any numeric columns on the others, on missing cells and on some `categories`.
 
     The standardised rows z have a precision matrix that is proportional to I − WWᵀ, so one decomposition
     serves every set of columns.
     """
 
-    def __init__(self, rows: Tensor, lacked: Tensor, is_code: Tensor) -> None:
-        self.rows, self.marked = rows, lacked.any(0)
-        both = torch.cat([rows, lacked[:, self.marked]], 1)
+    def __init__(self, rows: Tensor, lacked: Tensor, is_code: Tensor, categories: dict[int, Tensor]) -> None:
+        self.rows, self.marked, self.categories = rows, lacked.any(0), categories
+        both = torch.cat([rows, lacked[:, self.marked], *self._indicators(rows)], 1)
         self.centre, self.scale = both.mean(0), spread(both)
         self.scale[: len(is_code)][is_code] = torch.inf  # codes have no sizes
         self.z = (both - self.centre) / self.scale
@@ -137,7 +158,8 @@ class _Regression:
 
     def predict(self, x: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
         """The standardised `columns` of new rows; and of the donors, each by a fit without itself."""
-        z = ((torch.cat([x, x.isnan()[:, self.marked]], 1) - self.centre) / self.scale).nan_to_num()
+        both = torch.cat([x, x.isnan()[:, self.marked], *self._indicators(x)], 1)
+        z = ((both - self.centre) / self.scale).nan_to_num()
         W, own = self.W[columns], self.z[:, columns]
         precision = torch.eye(len(columns)).to(W) - W @ W.mT
         slopes = torch.linalg.solve(precision, W).mT
@@ -147,6 +169,14 @@ class _Regression:
 
     def in_units(self, z: Tensor, columns: Tensor) -> Tensor:
         return self.centre[columns] + self.scale[columns] * z
+
+    def knows(self, x: Tensor) -> Tensor:
+        """Whether each row has one of its categories in every such column."""
+        known = [indicators.any(1) for indicators in self._indicators(x)]
+        return torch.stack([x.new_ones(len(x), dtype=torch.bool), *known]).all(0)
+
+    def _indicators(self, x: Tensor) -> list[Tensor]:
+        return [x[:, position, None] == codes for position, codes in self.categories.items()]
 
 
 def kept_positions(rows: int, columns: int) -> Tensor:

@@ -8,33 +8,28 @@ import torch
 from pyro.distributions import TorchDistribution, constraints
 from torch import Tensor
 
-from bayeskern.binding import shallow_copy
 from bayeskern.data.targets import Targets
+from bayeskern.engines.averaging import reconsidered
 from bayeskern.engines.basis import Points
 from bayeskern.engines.conditional import Columnwise, Conditional
 from bayeskern.engines.engine import Variational
 from bayeskern.engines.model import Model
 from bayeskern.engines.shallow import ShallowModel
 from bayeskern.engines.task import Task
-from bayeskern.engines.weak_priors import count_left_out
 from bayeskern.glossary import documented
 from bayeskern.likelihoods.base import Moments
 from bayeskern.linalg.factors import inverse_, solve_lower
 from bayeskern.linalg.marginal import log_marginal, noisy_cholesky
-from bayeskern.training.descent import restore, snapshot
 from bayeskern.training.isolation import seeded
 from bayeskern.training.lbfgs import lbfgs
 from bayeskern.training.run import Run
 from bayeskern.training.schedule import Schedule
-from bayeskern.workers import team
 
 MAX_ROWS = 20_000  # three matrices of this size take 10 GB
 MAX_LEAVE_ONE_OUT_ROWS = 8192
 STEADY = Schedule(rate=0.1, window=50, tolerance=1e-3)
 # A posterior from few rows is wide, so its last nat is not worth waiting for.
-FEW_ROWS = Schedule(rate=0.2, window=25, least_gain=1.0, plateaus=3, betas=(0.8, 0.95))
-PROBE_STEPS, PROBE_TIME, PROBE_ROWS_FOR_EACH_VALUE = 40, 0.2, 2  # the second is a share of `max_time`
-NO_NOISE, NO_ERROR = 1e-5, 1e-3  # of the target's variance
+FEW_ROWS = Schedule(rate=0.2, window=25, tolerance=0.01, least_gain=1.0, plateaus=3, betas=(0.8, 0.95))
 
 
 class ExactGP(ShallowModel):
@@ -155,9 +150,8 @@ class Exact(Variational):
         return ExactGP(task)
 
     def train(self, model: Model, x: Tensor, y: Targets, run: Run) -> None:
-        is_plain = not (model.weight_posterior or self.optimizer or self.loss)
-        if model.weak_priors and is_plain and run.max_steps and _is_free_of_noise(model, x, y, run):
-            model.weak_priors = None
+        if not (model.weight_posterior or run.is_guarded or self.guide or self.optimizer or self.loss):
+            model.weak_priors = reconsidered(model, x, y, run)
         super().train(model, x, y, run)
 
     def optimise(self, model: Model, x: Tensor, y: Targets, run: Run) -> None:
@@ -167,21 +161,3 @@ class Exact(Variational):
         is_repeatable = model.weak_priors and not model.weight_posterior
         with seeded(0, x.device) if is_repeatable else nullcontext():
             return super().optimise(model, x, y, run)
-
-
-def _is_free_of_noise(model: Model, x: Tensor, y: Targets, run: Run) -> bool:
-    """Whether a point estimate finds no noise, and predicts each row from the others almost exactly.
-
-    Then it has no noise to follow, and a posterior would only blur the results of a computer experiment.
-    """
-    if len(x) < PROBE_ROWS_FOR_EACH_VALUE * count_left_out(model):
-        return False
-    start, point = snapshot(model.state()), shallow_copy(model)
-    point.weak_priors = None
-    lbfgs(point, x, y, run.aside(PROBE_STEPS, PROBE_TIME * run.max_time))
-    with torch.no_grad():
-        variance = float(y.values.var())
-        moments = point.leave_one_out(x, y) if point.likelihood.noise().max() < NO_NOISE * variance else None
-        is_exact = moments is not None and (y.columns - moments[0]).square().mean() < NO_ERROR * variance
-    restore(model.state(), start)
-    return team().agreed(bool(is_exact))

@@ -3,21 +3,21 @@
 import copy
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from bayeskern.binding import shallow_copy, without_caches
-from bayeskern.data.table import Column
+from bayeskern.data.table import Column, blocks
 from bayeskern.data.targets import Targets
 from bayeskern.engines.calibration import Calibration
 from bayeskern.engines.donors import Donors
 from bayeskern.engines.draws import bound_draws
 from bayeskern.engines.model import Model
 from bayeskern.engines.process import Process
-from bayeskern.engines.unknown_cells import UnknownCells
+from bayeskern.engines.unknown_cells import COMPLETIONS, UnknownCells
 from bayeskern.kernels.encoded import including
 from bayeskern.kernels.reading import device_of
 from bayeskern.likelihoods.base import Likelihood, Moments
@@ -83,6 +83,14 @@ class Posterior:
         vars(twin)["parts"] = list(zip(models, processes, strict=True))
         return twin
 
+    def for_rows(self, x: Tensor) -> "Posterior":
+        """The posterior that predicts targets at the rows `x`, which may be a view in any dtype."""
+        likelihood, donors = self.model.likelihood, self.donors
+        if donors is None or likelihood.is_linear or likelihood.n_classes:
+            return self
+        has_unknown = any(donors.unknown(some.to(donors.rows)).any() for _, some in blocks(x.detach()))
+        return _ByCompletion(self) if has_unknown else self
+
     def means(self, x: Tensor) -> Tensor:
         """Of shape (draws, rows, outputs). Here and below, rows may hold NaN and new categories."""
         if (cells := self._unknown_cells(x)) is None:
@@ -133,6 +141,35 @@ class Posterior:
 
     def __getstate__(self) -> dict[str, Any]:
         return without_caches(self)
+
+
+class _ByCompletion(Posterior):
+    """A draw for each plausible value of the unknown cells.
+
+    One normal distribution in their place would do for f, but under a log link its tail would inflate y.
+    """
+
+    donors: Donors
+
+    def __init__(self, posterior: Posterior) -> None:
+        vars(self).update(vars(posterior), parts=posterior.parts)
+        self.likelihoods = [
+            (likelihood, slice(COMPLETIONS * draws.start, COMPLETIONS * draws.stop))
+            for likelihood, draws in posterior.likelihoods
+        ]
+
+    def marginals(self, x: Tensor) -> Moments:
+        means, variances = zip(*map(self._marginals, self._completions(x)), strict=True)
+        return torch.stack(means, 1).flatten(0, 1), torch.stack(variances, 1).flatten(0, 1)
+
+    def joint(self, x: Tensor) -> Iterator[Moments]:
+        return chain.from_iterable(zip(*map(self._joint, self._completions(x)), strict=True))
+
+    def _completions(self, x: Tensor) -> tuple[Tensor, ...]:
+        """A new category's code turns their order, so that different ones do not move together."""
+        turns = (x.detach().where(self.donors.unknown(x), 0.0).nan_to_num() % COMPLETIONS).sum(1).long()
+        order = (turns[:, None] + torch.arange(COMPLETIONS, device=x.device)) % COMPLETIONS
+        return self.donors.completions(x, COMPLETIONS).take_along_dim(order[..., None], 1).unbind(1)
 
 
 def _joined(parts: Sequence[Tensor]) -> Tensor:

@@ -13,6 +13,7 @@ from bayeskern.data.table import float_copy, spread_positions
 from bayeskern.data.targets import Targets
 from bayeskern.engines.model import Model
 from bayeskern.engines.observed import torch_seeded_generator
+from bayeskern.likelihoods import Additive
 from bayeskern.parameters import Parameter
 from bayeskern.training.descent import restore, snapshot
 from bayeskern.training.elbo import ELBO
@@ -24,6 +25,7 @@ Optimise = Callable[[Model, Tensor, Targets, Run], None]
 
 SHORTER = (1 / 4, 1 / 16, 1 / 64, 1 / 256)  # factors on the starting lengthscales
 OTHER_UNITS = (1 / 4096, 16, 256, 4096)  # and further ones, if the user gave them
+QUIETER = 1 / 50  # a factor on the starting noise
 TRIAL_ROWS = 4096
 MARGIN = 5.0  # nats; more than one draw of the kernel weights can explain
 COMPARED_DRAWS = 8  # of a random loss, to choose between finished fits
@@ -115,26 +117,35 @@ class _Search:
 
     @torch.no_grad()
     def _scale_lengthscales(self, model: Model) -> tuple[float, float]:
-        """Multiply them by the best factor. The result is that factor, and the loss there."""
+        """Multiply them by the best factor. The result is that factor, and the loss there.
+
+        Shorter ones explain more, so they are also tried with less noise.
+        """
         lengthscales, state = _lengthscales(model), model.state()
         start = snapshot(state)
 
-        def scale_by(factor: float) -> None:
+        noises = _positive(model.likelihood._noises) if isinstance(model.likelihood, Additive) else []
+
+        def scale_by(factor: float, of_noise: float) -> None:
             restore(state, start)
+            for noise in noises:
+                noise.raw += math.log(of_noise)
             for lengthscale in lengthscales:
                 lengthscale.raw += math.log(factor)
 
-        def loss_at(factor: float) -> float:
-            scale_by(factor)
+        def loss_at(factors: tuple[float, float]) -> float:
+            scale_by(*factors)
             try:
                 return _trial_loss(model, *self.rows) if self._seconds_left else math.inf
             except torch.linalg.LinAlgError:
                 return math.inf
 
         factors = (*SHORTER, *(OTHER_UNITS if _are_given(lengthscales) else ())) if lengthscales else ()
-        losses = {factor: loss_at(factor) for factor in (1.0, *factors)}
-        scale_by(best := min(losses, key=losses.__getitem__))
-        return best, losses[best]
+        trials = [(factor, 1.0) for factor in (1.0, *factors)]
+        trials += [(factor, QUIETER) for factor in SHORTER if noises and lengthscales]
+        losses = {trial: loss_at(trial) for trial in trials}
+        scale_by(*(best := min(losses, key=losses.__getitem__)))
+        return best[0], losses[best]
 
     def _best_loss(self, draws: int = 1) -> float:
         restore(self.model.state(), self.best)

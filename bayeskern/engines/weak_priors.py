@@ -2,20 +2,19 @@
 
 A lengthscale starts at its column's deviation times the root of the number of columns, so its prior scales
 with that number. The entries of one parameter are pooled around a common centre. Where rows are few, all
-these values have a posterior; elsewhere they are point estimates, and only the pooling still has a say.
+these values have a posterior; elsewhere they are point estimates, and only two of the priors have a say.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 
 from bayeskern.engines.hierarchy import Hierarchy
+from bayeskern.likelihoods import Additive
 from bayeskern.parameters import Parameter
 
-# Point estimates of p values need about p rows for each, within these limits.
-FEWEST_ROWS_FOR_EACH, MOST_ROWS_FOR_EACH = 8, 30
 # Deviations of logarithms, or of a signed value in its typical changes.
 LONE_SPREAD, POOLING_SPREAD = 2.5, 1.5
 
@@ -28,26 +27,27 @@ def left_out(model: Any) -> list[Any]:
     return list(filter(_is_left_out, parts))
 
 
-def pooled(model: nn.Module) -> list[Any]:
-    """Those of them that have several positive entries, in any layer."""
-    parameters: Any = filter(_is_left_out, model.modules())
-    return [p for p in parameters if p.start.numel() > 1 and p.constraint != "real"]
+class PointPriors(NamedTuple):
+    """For point estimates: the parameters that are `pooled`, in any layer, and the likelihood's `noises`.
 
+    The pooling's spread is fixed, since the most probable one would be zero. The noise keeps its prior
+    because on a grid of any size, the likelihood may be flat all the way down to none.
+    """
 
-def count_left_out(model: Any) -> int:
-    return sum(parameter.start.numel() for parameter in left_out(model))
+    pooled: list[Any]
+    noises: list[Any]
 
+    @classmethod
+    def of(cls, model: Any) -> "PointPriors":
+        positive = [part for part in model.modules() if _is_left_out(part) and part.constraint != "real"]
+        noises = model.likelihood._noises if isinstance(model.likelihood, Additive) else []
+        return cls([p for p in positive if p.start.numel() > 1], [p for p in positive if p in noises])
 
-def are_few(rows: int, model: Any) -> bool:
-    """Whether point estimates of the model's left-out values would follow the noise in so many `rows`."""
-    values = count_left_out(model)
-    return rows < values * min(max(values, FEWEST_ROWS_FOR_EACH), MOST_ROWS_FOR_EACH)
-
-
-def log_pooling_prior(parameters: list[Any]) -> Tensor:
-    """For point estimates. Its spread is fixed, since the most probable one would be zero."""
-    deviations = torch.cat([(parameter.raw - parameter.raw.mean()).flatten() for parameter in parameters])
-    return -deviations.square().sum() / (2 * POOLING_SPREAD**2)
+    def log_density(self) -> Tensor:
+        """Up to a constant."""
+        scores = [(p.raw - p.raw.mean()).flatten() / POOLING_SPREAD for p in self.pooled]
+        scores += [p.raw.flatten() / LONE_SPREAD for p in self.noises]
+        return -torch.cat(scores).square().sum() / 2
 
 
 class WeakPriors(Hierarchy):

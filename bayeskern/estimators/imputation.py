@@ -15,12 +15,12 @@ from torch import Tensor
 
 from bayeskern.binding import shallow_copy
 from bayeskern.data.missing import missing_counts
-from bayeskern.data.table import Table, float_copy, thinned
+from bayeskern.data.table import SAMPLE_ROWS, Column, Table, float_copy, thinned
 from bayeskern.data.targets import Targets
 from bayeskern.engines.donors import Donors, kept_positions
 from bayeskern.engines.posterior import Posterior
 from bayeskern.engines.prediction import CHUNK
-from bayeskern.estimators import settings, steps
+from bayeskern.estimators import settings, steps, warm_start
 from bayeskern.estimators.family import Family
 from bayeskern.likelihoods.additive import Additive
 from bayeskern.likelihoods.base import Moments
@@ -33,6 +33,7 @@ PILOT_ROWS, PILOT_STEPS = 500, 100
 PROBE_ROWS, PROBE_CANDIDATES = 192, 64  # on which the pilot's noise is chosen again
 NOISE_SHARES = tuple(0.5**halvings for halvings in range(6))
 FEWEST_COMPLETE, COMPLETE_SHARE = 20, 1 / 3  # rows, and of the table, from which the pilot needs no others
+MOST_OUTSIDE = 0.1  # the share of incomplete rows that may lie beyond the complete ones in a column
 PILOT_TIME, TOTAL_TIME = 0.15, 0.3  # of `max_time`; rows that are not reached by then keep the median
 MOST_CANDIDATES, FEWEST_CANDIDATES, ALL_CANDIDATES = 128, 4, 2**18  # for each row, and for the table
 
@@ -45,13 +46,15 @@ def completed(estimator: Any, family: Family, data: steps.Data, run: Run) -> ste
     is_missing, donors = x.isnan(), _donors(x, data)
     # A resumed fit must arrive at the same table, so with a checkpoint the clock has no say.
     limit = math.inf if run.checkpoint.path else run.max_time
-    rows = _pilot_rows(is_missing.any(1), data.y.values if hasattr(estimator, "classes_") else None)
+    complete_suffice = _complete_rows_suffice(x, data.schema.given)
+    usable = ~is_missing.any(1) | (not complete_suffice)
+    rows = _pilot_rows(usable, data.y.values if hasattr(estimator, "classes_") else None)
     few = data._replace(table=Table(donors.filled(x[rows]), data.table.columns), y=data.y[rows])
     pilot = _pilot(estimator, family, few, run, PILOT_TIME * limit)
 
     filled, incomplete = x.where(~is_missing, donors.medians), _incomplete_rows(is_missing)
     count = min(max(ALL_CANDIDATES // len(incomplete), FEWEST_CANDIDATES), MOST_CANDIDATES)
-    y = _with_own_noise(pilot, donors, x, data.y)
+    y = data.y if complete_suffice else _with_own_noise(pilot, donors, x, data.y)
     generator = np.random.default_rng(0)  # so that an exact GP needs no seed to be repeatable
     for some in incomplete.split(CHUNK // count):
         candidates = donors.completions(x[some], count)
@@ -78,11 +81,26 @@ def _incomplete_rows(is_missing: Tensor) -> Tensor:
     return rows[np.lexsort(np.packbits(is_missing[rows].numpy(), axis=1).T)]
 
 
-def _pilot_rows(is_incomplete: Tensor, labels: Tensor | None) -> Tensor:
-    """The complete rows show the true noise, but too few of them would show little else."""
-    rows, complete = torch.arange(len(is_incomplete)), (~is_incomplete).nonzero()[:, 0]
-    suffice = len(complete) >= min(max(COMPLETE_SHARE * len(rows), FEWEST_COMPLETE), PILOT_ROWS)
-    rows = thinned(complete if suffice else rows, PILOT_ROWS)
+def _complete_rows_suffice(x: Tensor, columns: tuple[Column, ...]) -> bool:
+    """They alone show the true noise. But they must be many, and like the others.
+
+    A pilot that had never seen a shop would explain that shop's effect by the values that it draws.
+    """
+    x = thinned(x, SAMPLE_ROWS)[:, : len(columns)]
+    is_complete = ~x.isnan().any(1)
+    complete, others = x[is_complete], x[~is_complete]
+    if len(complete) < min(max(COMPLETE_SHARE * len(x), FEWEST_COMPLETE), PILOT_ROWS):
+        return False
+    is_outside = (others < complete.amin(0)) | (others > complete.amax(0))
+    for position, column in enumerate(columns):
+        if column.levels:
+            cells = others[:, position]
+            is_outside[:, position] = ~(torch.isin(cells, complete[:, position]) | cells.isnan())
+    return not (is_outside.sum(0) > MOST_OUTSIDE * len(others)).any()
+
+
+def _pilot_rows(is_usable: Tensor, labels: Tensor | None) -> Tensor:
+    rows = thinned(is_usable.nonzero()[:, 0], PILOT_ROWS)
     if labels is None:
         return rows
     _, one_of_each = np.unique(labels.numpy(force=True), return_index=True)
@@ -93,7 +111,9 @@ def _pilot(estimator: Any, family: Family, data: steps.Data, run: Run, seconds: 
     """The estimator's own model by the quickest engine; for a deep GP, one layer of it."""
     twin, family = clone(estimator), family if family.kind == "shallow" else Family()
     vars(twin).update({name: value for name, value in vars(estimator).items() if name == "classes_"})
-    own = Run(min(run.max_steps, PILOT_STEPS), seconds, checkpoint=Checkpoint(seed=run.checkpoint.seed))
+    # A brief warm start keeps the last fit's noise, which only values as good as that fit's would bear out.
+    most_steps = PILOT_STEPS if warm_start.is_asked_for(estimator) else min(run.max_steps, PILOT_STEPS)
+    own = Run(most_steps, seconds, checkpoint=Checkpoint(seed=run.checkpoint.seed))
     task = steps.initialise(twin, family, data, own)
     fitted = steps.train(settings.engine("auto", family.kind), family, task, data, own)
     if own.is_interrupted:

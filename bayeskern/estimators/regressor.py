@@ -219,7 +219,7 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
         posterior, x = read
         known = self._known_of_new_rows(x.shape[-2], noise_variance)
         known = {name: part.repeat(x.shape[:-2].numel(), 1) for name, part in known.items()}
-        return Prediction(posterior, x, noise, known, device)
+        return Prediction(posterior.for_rows(x.flatten(0, -2)), x, noise, known, device)
 
 
 def _known(noise_variance: Any, rows: int, columns: int) -> dict[str, Tensor]:

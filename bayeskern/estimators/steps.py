@@ -14,6 +14,7 @@ from bayeskern import checks
 from bayeskern.data.schema import Schema
 from bayeskern.data.table import Table, float_copy, moved, thinned
 from bayeskern.data.targets import Targets
+from bayeskern.engines.averaging import FEWEST_STEPS, weak_priors_of
 from bayeskern.engines.closing import held_out_rows, plan_closing
 from bayeskern.engines.early_stopping import (
     needs_held_out_rows,
@@ -26,21 +27,18 @@ from bayeskern.engines.model import Model
 from bayeskern.engines.posterior import Posterior
 from bayeskern.engines.restarts import revive
 from bayeskern.engines.task import Task
-from bayeskern.engines.weak_priors import WeakPriors, are_few
-from bayeskern.estimators import settings, unknown_cells, warm_start
+from bayeskern.estimators import readable_cells, settings, warm_start
 from bayeskern.estimators.agreement import agree
 from bayeskern.estimators.family import Family
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.kernels.sum import Sum
 from bayeskern.linalg.factors import cholesky
-from bayeskern.linalg.geometry import varies
 from bayeskern.training.checkpoint import Checkpoint
 from bayeskern.training.isolation import isolated
 from bayeskern.training.run import NO_REASON, FitReport, Run
 from bayeskern.workers import team, together
 
 MAX_STEPS = 50_000
-AVERAGING_STEPS = 100  # in fewer, L-BFGS may find point estimates, but SVI finds no posterior
 PROBE_ROWS = 256  # on which a broken kernel is found before a step can hide it
 
 
@@ -83,7 +81,7 @@ def running(estimator: Any, seed: int) -> Iterator[Run]:
 def read(estimator: Any, family: Family, X: Any, y: Any, known: dict[str, Any]) -> Data:
     """Step 1. A classifier learns its `classes_` here."""
     last = estimator._schema if warm_start.is_asked_for(estimator) else None
-    missing_values = partial(unknown_cells.missing_values, estimator, family, last)
+    missing_values = partial(readable_cells.missing_values, estimator, family, last)
     schema, table = Schema.of(estimator, X, missing_values, last)
     device = settings.device(estimator.device)
     return Data(schema, table, estimator._training_targets(y, len(table.values), **known).to(device), device)
@@ -129,10 +127,10 @@ def train(engine: Engine, family: Family, task: Task, data: Data, run: Run) -> F
         model, few = engine.build(task).to(data.device), thinned(task.x, PROBE_ROWS)
         cholesky(model.kernel.forward(few, few))
     is_guarded = run.max_steps and model.can_overfit(task.rows)
-    model.weak_priors = None if is_guarded or engine.guide else _weak_priors(model, task, run)
+    model.weak_priors = None if is_guarded or engine.guide else weak_priors_of(model, task, run)
     plan_closing(model, task, run)
     run.schedule = family.schedule(model, task.rows)
-    is_usual = run.max_steps >= AVERAGING_STEPS and not (task.last or engine.guide)
+    is_usual = run.max_steps >= FEWEST_STEPS and not (task.last or engine.guide)
     holds_out = is_usual and needs_held_out_rows(model, task.rows, task.x.shape[1])
     x = (moved if engine.streams and not is_guarded else float_copy)(data.table.values, data.device)
     if is_guarded:
@@ -146,17 +144,6 @@ def train(engine: Engine, family: Family, task: Task, data: Data, run: Run) -> F
     return Fitted(engine, model, x, data.y)
 
 
-def _weak_priors(model: Model, task: Task, run: Run) -> WeakPriors | None:
-    """A warm start goes on with the last fit's posterior, until the rows are no longer few."""
-    if not run.max_steps:
-        return task.weak_priors
-    if model.is_deep or not are_few(task.rows, model) or not varies(task.y.columns.double()).any():
-        return None
-    if task.weak_priors or run.max_steps < AVERAGING_STEPS:
-        return task.weak_priors
-    return WeakPriors(model).to(task.x.device)
-
-
 @torch.no_grad()
 def posterior_of(fitted: Fitted, family: Family, data: Data, run: Run) -> Posterior:
     """Step 4."""
@@ -165,7 +152,7 @@ def posterior_of(fitted: Fitted, family: Family, data: Data, run: Run) -> Poster
     posterior = Posterior(model, *((x[none].double(), y[none]) if engine.streams else (x, y)))
     calibration = family.calibration(posterior, x, y, held_out_rows(posterior, run))
     posterior.calibration = calibration._replace(excess=run.details.get("excess_variance", 0.0))
-    unknown_cells.give_donors(posterior, data.table, data.lacked, y)
+    readable_cells.give_donors(posterior, data.table, data.lacked, y)
     run.details |= posterior.report()
     return posterior
 

@@ -172,3 +172,20 @@ def test_at_most_one_sound_fit_in_twenty_warns():
         with warnings.catch_warnings(action="ignore"):
             alarms += bool(bk.GPRegressor(random_state=0).fit(X, y).fit_report_.signs)
     assert alarms <= 2
+
+
+def test_copies_of_rows_that_hide_the_noise_are_named(rng):
+    X = rng.normal(size=(60, 3))
+    y = X[:, 0] + 0.5 * rng.normal(size=60)
+    with pytest.warns(bk.PoorFitWarning, match="60 of 120 rows repeat"):
+        bk.GPRegressor().fit(X.repeat(2, 0), y.repeat(2))
+
+
+def test_noise_that_a_rough_kernel_takes_for_detail_is_named_with_a_cure_that_works(rng):
+    X, new = np.linspace(0, 10, 300)[:, None], rng.uniform(0, 10, (300, 1))
+    y, truth = (np.sin(30 * x[:, 0]) + 0.1 * rng.normal(size=300) for x in (X, new))
+    with pytest.warns(bk.PoorFitWarning, match=r"smoother kernel predicts better.*RBF\(\)"):
+        bk.GPRegressor().fit(X, y)
+    cured = bk.GPRegressor("RBF").fit(X, y)
+    low, high = cured.predict_interval(new)
+    assert cured.fit_report_.signs == () and np.mean((low < truth) & (truth < high)) > 0.9

@@ -207,7 +207,7 @@ def test_the_order_of_a_table_that_is_sorted_by_its_target_is_no_sign(rng):
 def test_few_rows_and_constants_give_scores_without_warnings(count):
     found = bk.GPRegressor().fit(np.ones((count, 2)), np.full(count, 3.0)).diagnose()
     assert_allclose(found.scores.rmse, 0, atol=0.1)
-    assert not found.signs and "None" in repr(found)
+    assert set(found.signs) == ({"too_few_rows"} if rows < 5 else set())
 
 
 def test_half_of_the_arguments_and_one_row_are_refused(wave):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+from statsmodels.datasets import co2
 from torch.distributions import Uniform
 
 import bayeskern as bk
@@ -94,3 +95,8 @@ def test_random_features_converge_on_targets_without_noise(kernel):
     y = np.sin(4 * X[:, 0]) + X[:, 1] ** 2
     model = bk.GPRegressor(kernel, inference="features", max_steps=100, random_state=0).fit(X[:200], y[:200])
     assert model.fit_report_.converged and np.std(model.predict(X[200:]) - y[200:]) < 2e-3
+
+
+def test_a_season_on_a_steep_trend_is_not_taken_for_noise():
+    monthly = co2.load_pandas().data.co2.resample("MS").mean().dropna()[:300]
+    assert bk.GPRegressor().fit(monthly.index.to_frame(), monthly).noise_variance_ < 0.3

@@ -136,3 +136,9 @@ def test_a_brief_warm_start_with_a_new_category_still_averages():
     assert coverage(model, X[51:], y[51:]) > 0.9
     with pytest.raises(ValueError, match="'shop' now has no values"):
         model.fit(X[:51].assign(shop=None), y[:51])
+
+
+def test_a_short_even_series_does_not_lose_its_noise(rng):
+    X, new = np.linspace(0, 10, 35)[:, None], rng.uniform(0, 10, (300, 1))
+    y, truth = (np.sin(3 * x[:, 0]) + 0.1 * rng.normal(size=len(x)) for x in (X, new))
+    assert coverage(bk.GPRegressor().fit(X, y), new, truth) > 0.85

@@ -242,3 +242,31 @@ def test_five_thousand_categories_fit_in_three_gigabytes(estimator):
     """
     kilobytes = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
     assert int(kilobytes) < 3 * 2**20
+
+
+def test_the_counts_of_a_new_shop_are_like_those_of_the_known_ones(rng):
+    shop = np.arange(100) % 10
+    X, y = pd.DataFrame({"shop": [f"s{n}" for n in shop]}), rng.poisson(50.0 * (shop > 2))
+    model = bk.GPRegressor(likelihood="poisson", max_steps=60, random_state=0).fit(X, y)
+    new = pd.DataFrame({"shop": ["new", "s5"]})
+    low, high = model.predict_interval(new)
+    np.testing.assert_allclose(model.predict(new), [y.mean(), 50], rtol=0.15)
+    np.testing.assert_allclose(model.sample_y(new, 2000).mean(1), model.predict(new), rtol=0.1)
+    assert low[0] == 0 and 55 < high[0] < 80
+
+
+def test_a_category_tells_what_a_missing_number_may_be(rng):
+    group = np.arange(120) % 4
+    X = pd.DataFrame({"x": 3 * group + 0.3 * rng.normal(size=120), "group": [f"g{n}" for n in group]})
+    y = 2 * X.x + 0.1 * rng.normal(size=120)
+    model = bk.GPRegressor(max_steps=50).fit(X, y)
+    assert model.score(X.assign(x=np.nan), y) > 0.95
+    assert model.predict(X[:1].assign(x=np.nan, group="new"), return_std=True)[1] > 0.7 * y.std()
+
+
+def test_a_shop_that_never_recorded_a_column_keeps_its_own_effect(rng):
+    shop = np.arange(400) % 4
+    X = pd.DataFrame({"x": rng.normal(size=400), "shop": [f"s{n}" for n in shop]})
+    y = np.sin(2 * X.x) + np.array([0, 1, -1, 3])[shop] + 0.2 * rng.normal(size=400)
+    model = bk.GPRegressor().fit(X.assign(x=X.x.mask(shop == 3))[:120], y[:120])
+    assert abs((model.predict(X) - y)[shop == 3].mean()) < 0.4

@@ -1,0 +1,85 @@
+"""Whether a fit averages over its left-out values, or takes point estimates of them."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from bayeskern.binding import shallow_copy
+from bayeskern.data.targets import Targets
+from bayeskern.engines.model import Model
+from bayeskern.engines.restarts import with_restarts
+from bayeskern.engines.task import Task
+from bayeskern.engines.weak_priors import WeakPriors, left_out
+from bayeskern.linalg.geometry import varies
+from bayeskern.training.descent import restore, snapshot
+from bayeskern.training.lbfgs import lbfgs
+from bayeskern.training.run import Run
+from bayeskern.workers import team
+
+FEWEST_STEPS = 100  # in fewer, L-BFGS may find point estimates, but SVI finds no posterior
+FEWEST_ROWS_FOR_EACH, MOST_ROWS_FOR_EACH = 8, 16  # point estimates of p values need about p rows for each
+PROBE_STEPS, PROBE_TIME, PROBE_ROWS_FOR_EACH = 60, 0.2, 2  # the second is a share of `max_time`
+NO_NOISE, NO_ERROR = 1e-4, 1e-3  # of the target's variance
+GRID_ROWS, GRID_COLUMNS = 150, 2  # a short series or a small map
+UNSEEN_NOISE = 0.3  # of the leave-one-out squared error; so little could as well be several times more
+
+
+class Probe(NamedTuple):
+    """A point estimate's noise and leave-one-out squared error, as shares of the target's variance."""
+
+    noise: float
+    error: float
+
+
+def weak_priors_of(model: Model, task: Task, run: Run) -> WeakPriors | None:
+    """By the number of rows. A warm start goes on with the last fit's, until the rows are no longer few."""
+    if not run.max_steps:
+        return task.weak_priors
+    values = _count_left_out(model)
+    are_few = task.rows < values * min(max(values, FEWEST_ROWS_FOR_EACH), MOST_ROWS_FOR_EACH)
+    if model.is_deep or not are_few or not varies(task.y.columns.double()).any():
+        return None
+    if task.weak_priors or run.max_steps < FEWEST_STEPS:
+        return task.weak_priors
+    return WeakPriors(model).to(task.x.device)
+
+
+def reconsidered(model: Model, x: Tensor, y: Targets, run: Run) -> WeakPriors | None:
+    """For an exact GP, a quick point estimate tells more than the number of rows does.
+
+    If it finds no noise and makes no errors, as in a computer experiment, a posterior would only blur it. If
+    it finds little noise beside its errors, as on a grid where no two rows are close, it cannot be trusted.
+    """
+    may_be_exact = model.weak_priors and len(x) >= PROBE_ROWS_FOR_EACH * _count_left_out(model)
+    may_be_grid = len(x) <= GRID_ROWS and x.shape[1] <= GRID_COLUMNS and model._point_priors.noises
+    if not (may_be_exact if model.weak_priors else may_be_grid and run.max_steps >= FEWEST_STEPS):
+        return model.weak_priors
+    if not run.max_steps or (probe := _probe(model, x, y, run)) is None:
+        return model.weak_priors
+    if probe.noise < NO_NOISE and probe.error < NO_ERROR:
+        return None
+    if model.weak_priors or probe.noise > UNSEEN_NOISE * probe.error:
+        return model.weak_priors
+    return WeakPriors(model).to(x.device)
+
+
+def _probe(model: Model, x: Tensor, y: Targets, run: Run) -> Probe | None:
+    """It leaves the model as it was."""
+    if y.columns.shape[1] > 1 or not (variance := float(y.values.var())) > 0:
+        return None
+    start, point = snapshot(model.state()), shallow_copy(model)
+    point.weak_priors = None
+    brief = run.aside(PROBE_STEPS, PROBE_TIME * run.max_time)
+    brief.restarts = 0
+    with_restarts(lbfgs, point, x, y, brief)
+    with torch.no_grad():
+        noise, moments = float(point.likelihood.noise()), point.leave_one_out(x, y)
+    restore(model.state(), start)
+    if moments is None:
+        return None
+    return team().agreed(Probe(noise / variance, float((y.columns - moments[0]).square().mean()) / variance))
+
+
+def _count_left_out(model: Model) -> int:
+    return sum(parameter.start.numel() for parameter in left_out(model))
