@@ -71,14 +71,15 @@ def target_vector(estimator: Any, y: Any, rows: int, several: bool = False) -> n
     return y
 
 
-def numeric_target(y: np.ndarray) -> Tensor:
+def numeric_target(y: np.ndarray, minds_strays: bool = False) -> Tensor:
     for column in y.T if y.ndim == 2 else [y]:
         if column.dtype.kind in "mM" or pd.api.types.infer_dtype(column) == "string":
             raise ValueError(
                 f"A regressor needs a numeric target y; got {column[0]!r}. Convert it, or use a classifier."
             )
     values = check_array(y, ensure_2d=False, dtype=np.float64, copy=True, input_name="y")
-    warn_of_stray_targets(values)
+    if minds_strays:
+        warn_of_stray_targets(values)
     return torch.from_numpy(values)
 
 

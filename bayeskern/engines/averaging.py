@@ -10,8 +10,8 @@ from bayeskern.data.targets import Targets
 from bayeskern.engines.model import Model
 from bayeskern.engines.restarts import with_restarts
 from bayeskern.engines.task import Task
-from bayeskern.engines.weak_priors import WeakPriors, left_out
-from bayeskern.linalg.geometry import varies
+from bayeskern.engines.weak_priors import WeakPriors, is_left_out, left_out
+from bayeskern.linalg.geometry import spread, varies
 from bayeskern.training.descent import restore, snapshot
 from bayeskern.training.lbfgs import lbfgs
 from bayeskern.training.run import Run
@@ -22,6 +22,7 @@ FEWEST_ROWS_FOR_EACH, MOST_ROWS_FOR_EACH = 8, 16  # point estimates of p values 
 PROBE_STEPS, PROBE_TIME, PROBE_ROWS_FOR_EACH = 60, 0.2, 2  # the second is a share of `max_time`
 NO_NOISE, NO_ERROR = 1e-4, 1e-3  # of the target's variance
 GRID_ROWS, GRID_COLUMNS = 150, 2  # a short series or a small map
+CLOSE = 0.5  # of the usual distance between neighbours
 UNSEEN_NOISE = 0.3  # of the leave-one-out squared error; so little could as well be several times more
 
 
@@ -52,8 +53,8 @@ def reconsidered(model: Model, x: Tensor, y: Targets, run: Run) -> WeakPriors | 
     it finds little noise beside its errors, as on a grid where no two rows are close, it cannot be trusted.
     """
     may_be_exact = model.weak_priors and len(x) >= PROBE_ROWS_FOR_EACH * _count_left_out(model)
-    may_be_grid = len(x) <= GRID_ROWS and x.shape[1] <= GRID_COLUMNS and model._point_priors.noises
-    if not (may_be_exact if model.weak_priors else may_be_grid and run.max_steps >= FEWEST_STEPS):
+    may_hide_noise = run.max_steps >= FEWEST_STEPS and _guesses_noise_on_a_grid(model, x)
+    if not (may_be_exact if model.weak_priors else may_hide_noise):
         return model.weak_priors
     if not run.max_steps or (probe := _probe(model, x, y, run)) is None:
         return model.weak_priors
@@ -62,6 +63,16 @@ def reconsidered(model: Model, x: Tensor, y: Targets, run: Run) -> WeakPriors | 
     if model.weak_priors or probe.noise > UNSEEN_NOISE * probe.error:
         return model.weak_priors
     return WeakPriors(model).to(x.device)
+
+
+def _guesses_noise_on_a_grid(model: Model, x: Tensor) -> bool:
+    use = dict(model.kernel._column_use(range(x.shape[1])))
+    is_small = 1 < len(x) <= GRID_ROWS and 0 < len(use) <= GRID_COLUMNS and not any(use.values())
+    if not (is_small and any(map(is_left_out, model.likelihood.modules()))):
+        return False
+    z = (x - x[0])[:, list(use)] / spread(x)[list(use)]
+    nearest = torch.cdist(z, z).fill_diagonal_(torch.inf).amin(1)
+    return bool(nearest.min() > CLOSE * nearest.median())
 
 
 def _probe(model: Model, x: Tensor, y: Targets, run: Run) -> Probe | None:

@@ -26,7 +26,7 @@ FOLDS = 5
 MAX_HELD_OUT = 1024
 ENOUGH_ERRORS = 256  # to know their deviation within 5 %
 LEAST_SECONDS = 1e-3  # a limit of zero would be none
-FEWEST_ROWS, ROWS_FOR_EACH_COLUMN = 50, 200  # between which a deep GP holds rows out
+FEWEST_ROWS, ROWS_FOR_EACH_COLUMN, HARMLESS_COLUMNS = 50, 200, 4  # between which a deep GP holds rows out
 HELD_OUT_SHARE, FEWEST_HELD_OUT = 0.1, 12  # the share is also that of the steps on all the rows
 CLOSING_RATE = 0.2  # of the first learning rate
 LANDING_COST = 4 / 3  # a fit slows down before its limit, so it needs more steps to go as far
@@ -58,7 +58,7 @@ def train_with_early_stopping(engine: Engine, model: Model, x: Tensor, y: Target
 
 def needs_held_out_rows(model: Model, rows: int, columns: int) -> bool:
     """A deep GP learns directions among the columns, and with many of them it finds some in the noise."""
-    return model.is_deep and FEWEST_ROWS <= rows < ROWS_FOR_EACH_COLUMN * (columns - 1)
+    return model.is_deep and FEWEST_ROWS <= rows < ROWS_FOR_EACH_COLUMN * (columns - HARMLESS_COLUMNS)
 
 
 def train_with_held_out_rows(engine: Engine, model: Model, x: Tensor, y: Targets, run: Run) -> None:

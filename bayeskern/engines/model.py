@@ -15,7 +15,7 @@ from bayeskern.data.targets import Targets
 from bayeskern.engines.observed import Observed, as_targets
 from bayeskern.engines.process import Process
 from bayeskern.engines.sites import Sites
-from bayeskern.engines.weak_priors import PointPriors
+from bayeskern.engines.weak_priors import log_pooling_prior, pooled
 from bayeskern.likelihoods.base import Moments
 from bayeskern.parameters import Parameter, fixed, prior_sites, with_values
 from bayeskern.training.isolation import expose, forget_store
@@ -100,8 +100,8 @@ class Model(nn.Module):
         expose(self)
         x, targets = X.double(), as_targets(self.likelihood, X, y)
         for_each_particle(lambda: self._given(pyro.sample).generate(x, targets, rows or len(x)))
-        if self.hierarchy is None and any(self._point_priors):
-            pyro.factor("weak_priors", self._point_priors.log_density())
+        if self.hierarchy is None and self._pooled:
+            pyro.factor("pooling", log_pooling_prior(self._pooled))
 
     def guide(self, X: Tensor, y: Any = None, rows: int | None = None) -> None:
         """The Pyro guide, of the same arguments."""
@@ -236,8 +236,8 @@ class Model(nn.Module):
         return list(filter(None, dict.fromkeys([self.hierarchy, self.weak_priors])))
 
     @cached_property
-    def _point_priors(self) -> PointPriors:
-        return PointPriors.of(self)
+    def _pooled(self) -> list[Any]:
+        return pooled(self)
 
     @property
     def _has_sites(self) -> bool:

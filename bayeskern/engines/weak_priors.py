@@ -2,17 +2,16 @@
 
 A lengthscale starts at its column's deviation times the root of the number of columns, so its prior scales
 with that number. The entries of one parameter are pooled around a common centre. Where rows are few, all
-these values have a posterior; elsewhere they are point estimates, and only two of the priors have a say.
+these values have a posterior; elsewhere they are point estimates, and only the pooling still has a say.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 
 from bayeskern.engines.hierarchy import Hierarchy
-from bayeskern.likelihoods import Additive
 from bayeskern.parameters import Parameter
 
 # Deviations of logarithms, or of a signed value in its typical changes.
@@ -24,30 +23,19 @@ def left_out(model: Any) -> list[Any]:
     has_own_hierarchy = model.weight_posterior and model.weight_posterior.hierarchy
     wholes = [*([] if has_own_hierarchy else [model.kernel]), model.likelihood, model.mean]
     parts = dict.fromkeys(part for whole in wholes for part in whole.modules())
-    return list(filter(_is_left_out, parts))
+    return list(filter(is_left_out, parts))
 
 
-class PointPriors(NamedTuple):
-    """For point estimates: the parameters that are `pooled`, in any layer, and the likelihood's `noises`.
+def pooled(model: nn.Module) -> list[Any]:
+    """Those that have several positive entries, in any layer."""
+    parameters: Any = filter(is_left_out, model.modules())
+    return [p for p in parameters if p.start.numel() > 1 and p.constraint != "real"]
 
-    The pooling's spread is fixed, since the most probable one would be zero. The noise keeps its prior
-    because on a grid of any size, the likelihood may be flat all the way down to none.
-    """
 
-    pooled: list[Any]
-    noises: list[Any]
-
-    @classmethod
-    def of(cls, model: Any) -> "PointPriors":
-        positive = [part for part in model.modules() if _is_left_out(part) and part.constraint != "real"]
-        noises = model.likelihood._noises if isinstance(model.likelihood, Additive) else []
-        return cls([p for p in positive if p.start.numel() > 1], [p for p in positive if p in noises])
-
-    def log_density(self) -> Tensor:
-        """Up to a constant."""
-        scores = [(p.raw - p.raw.mean()).flatten() / POOLING_SPREAD for p in self.pooled]
-        scores += [p.raw.flatten() / LONE_SPREAD for p in self.noises]
-        return -torch.cat(scores).square().sum() / 2
+def log_pooling_prior(parameters: list[Any]) -> Tensor:
+    """For point estimates. Its spread is fixed, since the most probable one would be zero."""
+    deviations = torch.cat([(parameter.raw - parameter.raw.mean()).flatten() for parameter in parameters])
+    return -deviations.square().sum() / (2 * POOLING_SPREAD**2)
 
 
 class WeakPriors(Hierarchy):
@@ -74,5 +62,5 @@ class WeakPriors(Hierarchy):
         return noise / noise.square().mean(0).sqrt()
 
 
-def _is_left_out(part: nn.Module) -> bool:
+def is_left_out(part: nn.Module) -> bool:
     return isinstance(part, Parameter) and part.is_guessed and not part.is_fixed and part.prior is None

@@ -58,7 +58,7 @@ class MKLRegressor(RegressorMixin, MKLEstimator):
 
     def _machine(self, y: np.ndarray, device: torch.device) -> Machine:
         ridge = None if self.ridge is None else checks.number("ridge", self.ridge)
-        targets = numeric_target(y).to(device)[:, None]
+        targets = numeric_target(y, minds_strays=True).to(device)[:, None]
         return Ridge(targets, ridge, checks.flag("fit_intercept", self.fit_intercept))
 
     def predict(self, X: Any) -> np.ndarray:

@@ -1,5 +1,6 @@
 """What every Bayesian regressor predicts."""
 
+import math
 from typing import Any, Self
 
 import numpy as np
@@ -41,7 +42,8 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
         return tags
 
     def _training_targets(self, y: Any, rows: int, noise_variance: Any = None, **known: Any) -> Targets:
-        values = numeric_target(target_vector(self, y, rows, several=True))
+        reach = getattr(settings.likelihood(self.likelihood, "gaussian", "regression"), "reach", math.inf)
+        values = numeric_target(target_vector(self, y, rows, several=True), minds_strays=reach == math.inf)
         _, own = self._shared_and_own_noise(values)
         if own is not None and noise_variance is not None:
             raise ValueError("Give each row's noise_variance to the constructor or to fit, not to both.")

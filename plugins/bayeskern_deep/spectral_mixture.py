@@ -103,6 +103,8 @@ class SpectralMixture(Stationary):
         frequency.start_at(0.0, unit=unit * (frequency.value != 0))
         weights.start_at(x.new_full((self.n_components,), 1 / self.n_components))
         weights.fix_overall_scale()
+        # A cycle needs one component to part far from its start and from the others, against any prior.
+        frequency.is_guessed = lengthscale.is_guessed = weights.is_guessed = False
 
     def forget_columns(self) -> None:
         super().forget_columns()

@@ -158,7 +158,7 @@ def test_grid_search_reaches_the_kernel(wave):
 def test_a_warp_network_is_trained(wave):
     network = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.Tanh(), torch.nn.Dropout(0.5))
     X, y = 1e4 * wave[0], wave[1]
-    fitted = bk.GPRegressor(RBF().warp(network), max_steps=60).fit(X[:60], y[:60])
+    fitted = bk.GPRegressor(RBF().warp(network), max_steps=60, random_state=0).fit(X[:60], y[:60])
     frozen = bk.GPRegressor(RBF().warp(network.requires_grad_(False)), max_steps=60).fit(X[:60], y[:60])
     assert fitted.log_marginal_likelihood_ > frozen.log_marginal_likelihood_ + 5
     assert fitted.score(X[60:], y[60:]) > 0.8

@@ -173,7 +173,7 @@ def test_an_engine_reaches_the_exact_gp_and_is_saved(wave, tmp_path):
     np.testing.assert_allclose(*(m.predict(X + 0.5, return_std=True) for m in (dense, exact)), atol=1e-6)
     dense, exact = (model.set_params(max_steps=None).fit(X, y) for model in (dense, exact))
     assert dense.fit_report_.converged and dense.fit_report_.inference == "dense"
-    assert min(dense.fit_report_.losses) == pytest.approx(-exact.log_marginal_likelihood_, abs=0.5)
+    assert min(dense.fit_report_.losses) == pytest.approx(min(exact.fit_report_.losses), abs=0.5)
     dense.save(tmp_path / "model")
     np.testing.assert_allclose(bk.load(tmp_path / "model").predict_interval(X), dense.predict_interval(X))
 

@@ -56,7 +56,7 @@ def test_ctrl_c_leaves_a_usable_model(model, data):
 
 def test_an_interrupted_exact_fit_keeps_its_best_point(wave):
     with raising(KeyboardInterrupt, at=8), pytest.warns(ConvergenceWarning):
-        model = bk.GPRegressor().fit(*wave)
+        model = bk.GPRegressor(bk.kernels.Matern(2.5, [2.0] * 3)).fit(*wave)  # so no prior is in the loss
     assert model.log_marginal_likelihood_ == pytest.approx(-min(model.fit_report_.losses))
 
 

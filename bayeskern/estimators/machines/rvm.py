@@ -111,7 +111,7 @@ class RVMRegressor(RegressorMixin, _RVM):
         self._store(locals())
 
     def _learn(self, x: Tensor, columns: tuple[Column, ...], y: Any, seed: int) -> None:
-        y = numeric_target(target_vector(self, y, len(x)))
+        y = numeric_target(target_vector(self, y, len(x)), minds_strays=True)
         centre, unit = float(y.mean()), float(y.std(correction=0)) if varies(y) else 0.0
         standard = (y - centre) / unit if unit else torch.zeros_like(y)
         unit = unit or abs(centre) or 1.0
