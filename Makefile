@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 NEEDS_DATA = $(if $(DATA),,$(error name the folder of data sets: make $@ DATA=DIR))
 
-.PHONY: demo test test-slow fuzz cuda lint docs tutorials speed bench default-model tables
+.PHONY: demo test test-slow fuzz cuda lint docs tutorials speed bench coverage default-model tables
 
 demo: .venv/installed
 	$(BIN)/python -m bayeskern.demo
@@ -64,6 +64,9 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/structured.py --data "$(DATA)"
 	$(BIN)/python benchmarks/ngrams.py --data "$(DATA)"
 	$(BIN)/python benchmarks/self_check.py --data "$(DATA)"
+
+coverage: .venv/installed
+	$(BIN)/python benchmarks/coverage_sweep.py
 
 default-model: .venv/installed-bench
 	$(NEEDS_DATA)

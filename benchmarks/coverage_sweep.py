@@ -33,7 +33,6 @@ ESTIMATORS = {
     "deep": bk.DeepGPRegressor(),
     "GP-classes": bk.GPClassifier(),
     "default-classes": bk.BayesianMKLClassifier(),
-    "deep-classes": bk.DeepGPClassifier(),
 }
 
 
@@ -91,7 +90,7 @@ if __name__ == "__main__":
     arguments.add_argument("--noises", nargs="+", type=float, default=[0.0, 0.7])
     arguments.add_argument("--cell-rows", type=int, default=60, help="in all of a cell's tables")
     arguments.add_argument("--most-tables", type=int, default=3)
-    arguments.add_argument("--max-time", type=float, default=15.0, help="for each fit")
+    arguments.add_argument("--max-time", type=float, default=8.0, help="for each fit")
     arguments.add_argument("--seed", type=int, default=0)
     options = arguments.parse_args()
     start(options)

@@ -19,7 +19,7 @@ class _GP(OneKernel):
 
 @documented
 class GPRegressor(_GP, BayesianRegressor):
-    """Gaussian process regression, with point estimates of the kernel's parameters.
+    """Gaussian process regression, which averages over the left-out parameters if the rows are few.
 
     Attributes
     ----------

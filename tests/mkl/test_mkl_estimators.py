@@ -108,7 +108,7 @@ def test_an_indefinite_matrix_is_refused(rng):
 def test_a_gp_starts_from_the_learned_kernel_in_the_targets_units():
     X, y = load_diabetes(return_X_y=True, scaled=False)
     learned = bk.MKLRegressor().fit(X[:150], y[:150])
-    gp = bk.GPRegressor(learned.kernel_).fit(X[:150], y[:150])
+    gp = bk.GPRegressor(learned.kernel_, max_steps=20).fit(X[:150], y[:150])
     assert gp.kernel_names_ == learned.kernel_names_
     assert gp.score(X[150:], y[150:]) > 0.35
 
