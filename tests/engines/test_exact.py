@@ -98,7 +98,7 @@ def test_components_separate_trend_from_season(rng):
 def test_fast_wiggles_are_not_taken_for_noise(cycles, inference, rng):
     x = rng.uniform(0, 1, (200, 1))
     y = np.sin(2 * np.pi * cycles * x[:, 0]) + 0.1 * rng.normal(size=200)
-    fitted = bk.GPRegressor(RBF(), inference=inference, n_inducing=64, max_steps=1500, random_state=0).fit(
+    fitted = bk.GPRegressor(RBF(), inference=inference, n_inducing=64, max_steps=4000, random_state=0).fit(
         x, y
     )
     assert fitted.noise_variance_ == pytest.approx(0.01, rel=0.5)

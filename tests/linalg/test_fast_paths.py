@@ -159,7 +159,8 @@ def test_natural_steps_run_when_nothing_else_in_the_kernel_is_learned(wave):
 @pytest.mark.parametrize("noise", [0.1, 0.0])
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 @pytest.mark.slow
-def test_float32_reaches_the_loss_of_float64(inference, noise, device, rng):
+def test_float32_reaches_the_loss_of_float64(inference, noise, device, rng, monkeypatch):
+    monkeypatch.setattr(bk.Engine, "_may_use_lbfgs", lambda *_: False)  # which only float64 could
     X = 1000 + rng.normal(size=(600, 2))
     y = np.sin(2 * X[:, 0]) + X[:, 1] + noise * rng.normal(size=600)
     settings = {"n_inducing": 32, "n_features": 48, "max_steps": 300, "device": device, "random_state": 0}
