@@ -27,6 +27,8 @@ def bounds_reached(model: Any) -> Iterator[Bound]:
         for edge, distance in _edges(parameter):
             if ((values - edge).abs() < distance).any():
                 yield Bound(name, edge, is_of_prior=True)
+        if parameter.relative:  # one entry that outweighs all others only says that they vanish
+            continue
         is_stuck = parameter.raw.abs() > (1 - NEAR) * REACH
         is_stuck &= parameter.raw > 0 if parameter.constraint == "nonnegative" else parameter.raw < 0
         if is_stuck.any() and parameter.constraint != "real":
