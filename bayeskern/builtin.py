@@ -1,6 +1,6 @@
 """The core's kernels, likelihoods and engines, registered as any plugin's are."""
 
-from bayeskern.engines import Auto, Exact, Features, Sparse
+from bayeskern.engines import Auto, Exact, Features, LeaveOneOut, Sparse
 from bayeskern.kernels.arccosine import ArcCosine
 from bayeskern.kernels.discrete import Categorical, Constant, Precomputed
 from bayeskern.kernels.dot_product import Linear, Polynomial
@@ -22,4 +22,4 @@ def bayeskern_likelihoods() -> list[type]:
 
 @hookimpl
 def bayeskern_engines() -> list[type]:
-    return [Auto, Exact, Sparse, Features]
+    return [Auto, Exact, Sparse, Features, LeaveOneOut]

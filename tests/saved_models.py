@@ -170,6 +170,11 @@ def cases():
         "wide": (bk.BayesianMKLRegressor(**BRIEF), scatter(ROWS, 110), TARGET),
         "text-dates": (bk.GPRegressor(**BRIEF), MIXED.assign(day=MIXED.day.dt.strftime("%d-%b-%Y")), TARGET),
         "gaps": (bk.BayesianMKLRegressor(**BRIEF), MIXED.mask(scatter(ROWS, 5) > 0.9), TARGET),
+        "lacking-view": (
+            bk.BayesianMKLClassifier([["a"], ["b"]], inference="leave_one_out", **BRIEF),
+            NUMBERS.assign(b=NUMBERS.b.mask(np.arange(ROWS) % 7 == 0)),
+            LABELS,
+        ),
         "basic": (bk.GPRegressor(basic(), **BRIEF), MIXED, TARGET),
         "basic-deep": (bk.DeepGPRegressor(basic(), hidden=(2,), n_features=16, **BRIEF), MIXED, TARGET),
         "plugin": (with_a_plugin(), MIXED, TARGET),

@@ -57,7 +57,8 @@ class _UniformSum(Family):
     """It reads the table and chooses the inference as the `original` family does."""
 
     def __init__(self, original: Family) -> None:
-        vars(self).update(marks_missing=original.marks_missing, usual_settings=original.usual_settings)
+        shared = "marks_missing", "has_views", "usual_settings"
+        vars(self).update({name: getattr(original, name) for name in shared})
 
     def initialised(self, task: Task) -> Task:
         kernel = super().initialised(task).kernel

@@ -1,6 +1,7 @@
 """Targets, labels and known variances are checked and converted here."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,6 +28,8 @@ class Targets:
         Numbers, or class indices. It is `None` when a model simulates them.
     known : dict of tensors of shape (rows, columns)
         By the name of the likelihood's argument, such as `"noise_variance"`.
+    lacks : boolean tensor of shape (rows, terms), optional
+        Whether a row lacks the columns of each term of the kernel, and holds their expected values instead.
 
     Examples
     --------
@@ -36,6 +39,7 @@ class Targets:
 
     values: Any
     known: dict[str, Tensor] = field(default_factory=dict)
+    lacks: Tensor | None = None
 
     @property
     def columns(self) -> Tensor:
@@ -44,13 +48,17 @@ class Targets:
 
     def to(self, device: Any) -> "Targets":
         """The same on another `device`."""
-        return Targets(self.values.to(device), {name: part.to(device) for name, part in self.known.items()})
+        return self._mapped(lambda part: part.to(device))
 
     def __getitem__(self, rows: Any) -> "Targets":
-        return Targets(self.values[rows], {name: part[rows] for name, part in self.known.items()})
+        return self._mapped(lambda part: part[rows])
 
     def __len__(self) -> int:
         return len(self.values)
+
+    def _mapped(self, function: Callable[[Tensor], Tensor]) -> "Targets":
+        known = {name: function(part) for name, part in self.known.items()}
+        return Targets(function(self.values), known, None if self.lacks is None else function(self.lacks))
 
 
 def target_vector(estimator: Any, y: Any, rows: int, several: bool = False) -> np.ndarray:

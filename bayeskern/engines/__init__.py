@@ -9,6 +9,7 @@ from bayeskern.engines.conditional import Conditional
 from bayeskern.engines.engine import Engine
 from bayeskern.engines.exact import Exact, ExactGP
 from bayeskern.engines.layers import sampled
+from bayeskern.engines.leave_one_out import LeaveOneOut
 from bayeskern.engines.model import Model
 from bayeskern.engines.process import Process
 from bayeskern.engines.sites import StandardNormal
@@ -21,5 +22,6 @@ from bayeskern.workers import agreed
 
 __all__ = ["Auto", "Conditional", "Engine", "Exact", "ExactGP", "Features", "Model", "Objective", "Process"]
 __all__ += ["Run", "Schedule", "Sparse", "SparseGP", "StandardNormal", "Targets", "Task", "agreed", "sampled"]
+__all__ += ["LeaveOneOut"]
 __getattr__ = _partial(_registry.attribute, "engines")
 __dir__ = _partial(_registry.names, "engines", __all__)

@@ -13,6 +13,7 @@ from bayeskern.engines.basis import Basis, RandomWeights
 from bayeskern.engines.deep import DeepGP
 from bayeskern.engines.engine import Engine, Variational
 from bayeskern.engines.exact import Exact
+from bayeskern.engines.leave_one_out import LeaveOneOut
 from bayeskern.engines.model import Model
 from bayeskern.engines.restarts import better_start
 from bayeskern.engines.sparse import SparseGP
@@ -22,10 +23,15 @@ from bayeskern.likelihoods import Gaussian
 from bayeskern.training.lbfgs import lbfgs
 from bayeskern.training.run import Run
 
+WIDE = 50  # columns
+
 
 @documented
 class Auto(Variational):
     """`Exact` for Gaussian noise on a small table, `Sparse` for any other, and `Features` for a deep GP.
+
+    Bayesian MKL on your own kernels classifies a small, wide table by `LeaveOneOut`, unless you set
+    `n_inducing` or `batch_size`.
 
     Examples
     --------
@@ -39,6 +45,8 @@ class Auto(Variational):
     def select(self, task: Task) -> Engine:
         is_small = task.rows <= task.exact_rows and task.exact_size <= 2 * task.exact_rows
         shallow = Exact if is_small and isinstance(task.likelihood, Gaussian) else Sparse
+        if _has_wide_views(task):
+            return LeaveOneOut(**self.get_params(deep=False))
         return (shallow if task.layers is None else Features)(**self.get_params(deep=False))
 
 
@@ -122,6 +130,14 @@ class Features(Engine):
         solve = partial(model.fit_sites, x, y, len(x), 1)
         lbfgs(model, float_copy(x), y, run, solve)
         return run.complete(solve)
+
+
+def _has_wide_views(task: Task) -> bool:
+    """With few columns, the marginal likelihood is the steadier guide to a classifier's kernel."""
+    is_small = task.rows <= task.leave_one_out_rows and task.batch_size is None
+    if not (is_small and task.likelihood.n_classes):
+        return False
+    return len(dict(task.kernel._column_use(range(task.x.shape[1])))) >= WIDE
 
 
 def _on_basis(task: Task, basis: Basis) -> Model:

@@ -20,7 +20,7 @@ MOST_ROWS, FEWEST_ROWS, MOST_VALUES = 512, 64, 2**18  # that are kept
 FEWEST_USABLE = 8  # donors that have the very cells that a row lacks
 FEWEST_OF_A_CATEGORY = 4  # donors, from which it has an effect of its own
 RIDGE = 0.01  # on the columns' correlations, beside what their number calls for
-TYPICAL_OF = 9  # a single fill is the median of so many plausible values
+TYPICAL_OF = 9  # plausible values
 
 
 @dataclass(frozen=True)
@@ -72,13 +72,13 @@ class Donors:
                 values[rows, :, columns] = self._matched(regression, given[rows[:, 0]], columns, count).mT
         return values.where(self.unknown(x)[:, None], x[:, None])
 
-    def filled(self, x: Tensor) -> Tensor:
-        """`x` with one typical value in each missing cell."""
+    def filled(self, x: Tensor, count: int = TYPICAL_OF) -> Tensor:
+        """`x` with one typical value in each missing cell: the median of `count` plausible ones."""
         x = x.clone()
         for some in x.isnan().any(1).nonzero()[:, 0].split(MOST_ROWS):
             if len(some):
                 x[some] = (
-                    self.completions(x[some], TYPICAL_OF).median(1).values.where(x[some].isnan(), x[some])
+                    self.completions(x[some], count).median(1).values.where(x[some].isnan(), x[some])
                 )
         return x
 

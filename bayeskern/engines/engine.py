@@ -57,6 +57,7 @@ class Engine(BaseEstimator):
     guide: Any = None
     optimizer: Any = None
     loss: Any = None
+    _takes_lacking_views: ClassVar[bool] = False  # whether its model heeds `Targets.lacks`
 
     @property
     def name(self) -> str:

@@ -1,6 +1,7 @@
 """The exact GP: f is integrated out, and y ~ N(mean, K + noise)."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import pyro
@@ -10,11 +11,10 @@ from torch import Tensor
 
 from bayeskern.data.targets import Targets
 from bayeskern.engines.averaging import reconsidered
-from bayeskern.engines.basis import Points
 from bayeskern.engines.conditional import Columnwise, Conditional
 from bayeskern.engines.engine import Variational
 from bayeskern.engines.model import Model
-from bayeskern.engines.shallow import ShallowModel
+from bayeskern.engines.shallow import AllRowsModel
 from bayeskern.engines.task import Task
 from bayeskern.glossary import documented
 from bayeskern.likelihoods.base import Moments
@@ -32,7 +32,7 @@ STEADY = Schedule(rate=0.1, window=50, tolerance=1e-3)
 FEW_ROWS = Schedule(rate=0.2, window=25, tolerance=0.01, least_gain=1.0, plateaus=3, betas=(0.8, 0.95))
 
 
-class ExactGP(ShallowModel):
+class ExactGP(AllRowsModel):
     """The model of the `Exact` engine. A subclass may replace `log_density` and `process` with estimates.
 
     Parameters
@@ -46,16 +46,14 @@ class ExactGP(ShallowModel):
     True
     """
 
-    batch_size = None
-
     @property
     def schedule(self) -> Schedule:  # type: ignore[override]
-        return FEW_ROWS if self.weak_priors and not self.weight_posterior else STEADY
+        return FEW_ROWS if self.weak_priors else STEADY
 
     def generate(self, x: Tensor, y: Targets, rows: int) -> None:
         if rows != len(x):
             raise ValueError("The exact likelihood does not split into minibatches; use inference='sparse'.")
-        pyro.sample("y", Marginal(self, x, y.known), obs=y.values)
+        pyro.sample("y", Marginal(self, x, y), obs=y.values)
 
     def log_marginal_likelihood(self, x: Tensor, y: Targets) -> Tensor:
         first, *others = (self.log_density(x, noise, residual) for noise, residual in self.columns(x, y))
@@ -74,6 +72,8 @@ class ExactGP(ShallowModel):
         noise, values = self.likelihood.noise(**y.known), y.columns
         if (scales := self.likelihood._scales) is not None:
             noise, values = noise / scales.square(), values / scales
+        if y.lacks is not None:
+            noise = noise + self._lacking_variance(y)
         return list(zip(noise.expand_as(values).mT, (values - self.mean(x)).mT, strict=True))
 
     def leave_one_out(self, x: Tensor, y: Targets) -> Moments | None:
@@ -83,16 +83,14 @@ class ExactGP(ShallowModel):
         [(noise, residual)] = self.columns(x, y)
         inverse = inverse_(noisy_cholesky(self.kernel, x, noise)[0])
         total = 1 / inverse.diagonal()
-        return y.columns - (total * (inverse @ residual))[:, None], (total - noise).clamp_min(0)[:, None]
+        variance = (total - noise).clamp_min(0)[:, None] + self._lacking_variance(y)
+        return y.columns - (total * (inverse @ residual))[:, None], variance
 
     def _with_term_alone(self, term: int) -> Self:
         """It need not even evaluate the others."""
         twin = super()._with_term_alone(term)
         twin.kernel = twin.kernel.summands[term]
         return twin
-
-    def _basis(self, x: Tensor) -> Points:
-        return Points.at(self.kernel, x)
 
     def _conditional(self, x: Tensor, y: Targets) -> Conditional | Columnwise:
         parts = []
@@ -107,8 +105,8 @@ class Marginal(TorchDistribution):
 
     arg_constraints: ClassVar[dict[str, Any]] = {}
 
-    def __init__(self, gp: ExactGP, x: Tensor, known: dict[str, Tensor]) -> None:
-        self.gp, self.x, self.known, columns = gp, x, known, gp.likelihood._columns
+    def __init__(self, gp: ExactGP, x: Tensor, y: Targets) -> None:
+        self.gp, self.x, self.y, columns = gp, x, y, gp.likelihood._columns
         super().__init__(event_shape=torch.Size([len(x), *[columns] * (columns > 1)]))
 
     @property
@@ -118,12 +116,12 @@ class Marginal(TorchDistribution):
     def log_prob(self, value: Tensor) -> Tensor:
         if self._validate_args:
             self._validate_sample(value)
-        return self.gp.log_marginal_likelihood(self.x, Targets(value, self.known))
+        return self.gp.log_marginal_likelihood(self.x, replace(self.y, values=value))
 
     @torch.no_grad()
     def sample(self, sample_shape: Any = ()) -> Tensor:
         gp, x, columns = self.gp, self.x, []
-        for noise, less_mean in gp.columns(x, Targets(x.new_zeros(self.event_shape), self.known)):
+        for noise, less_mean in gp.columns(x, replace(self.y, values=x.new_zeros(self.event_shape))):
             factor, _ = noisy_cholesky(gp.kernel, x, noise)
             columns.append(x.new_empty(*sample_shape, len(x)).normal_() @ factor.mT - less_mean)
         return gp.likelihood._in_units(torch.stack(columns, -1)).squeeze(-1)
@@ -137,6 +135,8 @@ class Exact(Variational):
     --------
     >>> model = bk.GPRegressor(inference=bk.engines.Exact()).fit([[0], [1], [2]], [0.0, 0.8, 0.9])
     """
+
+    _takes_lacking_views = True
 
     def check(self, task: Task) -> None:
         task.require_gaussian_noise(self)

@@ -1,18 +1,23 @@
 """What exact and sparse GPs share: f is conditioned on the M variables of a basis."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
+import pyro.distributions as dist
 import torch
 from torch import Tensor
 
 from bayeskern.data.targets import Targets
-from bayeskern.engines.basis import Basis
+from bayeskern.engines.basis import Basis, Points
 from bayeskern.engines.model import Model
 from bayeskern.engines.process import Process, stacked
+from bayeskern.engines.task import Task
+from bayeskern.engines.weak_priors import LONE_SPREAD
 from bayeskern.kernels.sum import weighted_sum
 from bayeskern.likelihoods.base import Moments
+from bayeskern.parameters import Parameter
 
 
 class ShallowModel(Model):
@@ -31,6 +36,26 @@ class ShallowModel(Model):
 
     def _conditional(self, x: Tensor, y: Targets) -> Any:
         raise NotImplementedError
+
+
+class AllRowsModel(ShallowModel):
+    """Its basis is the training rows, and each of them may have a noise of its own."""
+
+    batch_size = None
+
+    def __init__(self, task: Any) -> None:
+        super().__init__(task)
+        if isinstance(task, Task) and task.y.lacks is not None:  # another model may stand in for the task
+            start = task.variance / len(self.kernel.parts)
+            prior = dist.LogNormal(math.log(start), LONE_SPREAD)
+            self.lacking_variances = Parameter([start] * len(self.kernel.parts), prior=prior)
+
+    def _lacking_variance(self, y: Targets) -> Any:
+        """What the views that a row lacks would have added to f, beyond their expected values: (rows, 1)."""
+        return 0.0 if y.lacks is None else y.lacks.double() @ self.lacking_variances.value[:, None]
+
+    def _basis(self, x: Tensor) -> Points:
+        return Points.at(self.kernel, x)
 
 
 class ShallowProcess(Process):

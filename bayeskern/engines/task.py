@@ -46,6 +46,8 @@ class Task:
         In a warm start, a copy of the last fit's model. The kernel, likelihood and mean are its own.
     weak_priors : torch.nn.Module or None
         In a warm start, the posterior of left-out values from which the fit goes on.
+    leave_one_out_rows : int
+        The most rows that `"auto"` classifies by `LeaveOneOut`.
 
     Examples
     --------
@@ -72,6 +74,7 @@ class Task:
     layers: Any = None
     last: Any = None
     weak_priors: Any = None
+    leave_one_out_rows: int = 0
 
     def __post_init__(self) -> None:
         self.n_inducing = checks.count("n_inducing", self.n_inducing)
@@ -125,4 +128,6 @@ class Task:
     def with_settings_of(self, holder: Any) -> "Task":
         """A copy with any `n_inducing`, `n_features`, `frequencies` and `dtype` that the `holder` sets."""
         given = {name: getattr(holder, name, None) for name in SETTINGS}
+        if given["n_inducing"] is not None:  # which asks for inducing points
+            given["leave_one_out_rows"] = 0
         return replace(self, **{name: value for name, value in given.items() if value is not None})

@@ -18,7 +18,7 @@ from bayeskern.data.targets import Targets
 from bayeskern.engines.model import Model
 from bayeskern.engines.posterior import Posterior
 from bayeskern.engines.prediction import Prediction
-from bayeskern.estimators import imputation, settings, shares, steps
+from bayeskern.estimators import imputation, lacking_views, settings, shares, steps
 from bayeskern.estimators.base import Estimator
 from bayeskern.estimators.family import Family
 from bayeskern.estimators.summary import Summary
@@ -48,7 +48,8 @@ class BayesianEstimator(Estimator):
         family = self._family()
         engine = settings.engine(self.inference, family.kind)
         with steps.running(self, seed) as run:
-            data = imputation.completed(self, family, steps.read(self, family, X, y, known), run)
+            data = lacking_views.filled(self, family, steps.read(self, family, X, y, known), run)
+            data = imputation.completed(self, family, data, run)
             task = steps.initialise(self, family, data, run)
             fitted = steps.train(engine, family, task, data, run)
             posterior = run.complete(steps.posterior_of, fitted, family, data, run)
@@ -138,6 +139,9 @@ class BayesianEstimator(Estimator):
         The index is (kind, name), with the kinds `"kernel"` and `"column"`, so `.loc["column"]` gives the
         columns. Within a kind, `share` falls and adds up to 1. `low` and `high` bound a credible interval of
         probability `level`. Each call evaluates the model some thousands of times, with the same result.
+
+        In Bayesian MKL on your own kernels, each also has its `weight`, between `weight_low` and
+        `weight_high`; the leave-one-out `score` that it reaches `alone`; and the score `lost` without it.
         """
         check_is_fitted(self)
         level = settings.level(level)
@@ -146,9 +150,13 @@ class BayesianEstimator(Estimator):
             self._term_names(),
         )
         return Summary.of(
-            kernel=(names, shares.of_terms(f, len(names)).columns(level)),
+            kernel=(names, shares.of_terms(f, len(names)).columns(level) | self._more_on_terms(level)),
             column=([column.name for column in self._schema.columns], shares.of_columns(f).columns(level)),
         )
+
+    def _more_on_terms(self, level: float) -> dict[str, np.ndarray]:
+        """Further columns of `summary`."""
+        return {}
 
     def to_tensors(self, X: Any, y: Any) -> tuple[Tensor, Tensor]:
         """The arguments of `model_.model` and `model_.guide`: text becomes codes, labels class indices.

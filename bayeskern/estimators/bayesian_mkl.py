@@ -2,8 +2,12 @@
 
 from typing import Any
 
+import numpy as np
+
 from bayeskern.data.table import Column
 from bayeskern.engines import Engine
+from bayeskern.estimators import worth
+from bayeskern.estimators.bayesian import WEIGHT_DRAWS
 from bayeskern.estimators.classifier import BayesianClassifier
 from bayeskern.estimators.default_model import DefaultModel, default_kernels
 from bayeskern.estimators.family import Family, WeightedKernels
@@ -20,9 +24,10 @@ class _BayesianMKL(ManyKernels):
     Parameters
     ----------
     kernels : list, dict or Kernel
-        A list of kernels, a dict of them by name, or a sum; weights written into them are ignored. Left out,
-        it is the default model: a smooth, a rough and a linear kernel on learned warps of the columns, with a
-        posterior over all their parameters.
+        A list of kernels, a dict of them by name, or a sum; weights written into them are ignored. A list of
+        columns in place of a kernel is a view, and stands for an RBF kernel on them. Left out, it is the
+        default model: a smooth, a rough and a linear kernel on learned warps of the columns, with a posterior
+        over all their parameters.
     """
 
     prior: Any
@@ -32,6 +37,18 @@ class _BayesianMKL(ManyKernels):
 
     def _default_kernels(self, columns: tuple[Column, ...]) -> list[Kernel]:
         return default_kernels()
+
+    def _more_on_terms(self: Any, level: float) -> dict[str, np.ndarray]:
+        posterior = self._posterior
+        rows = posterior if len(posterior.x) else self._kept_rows  # an old file may have neither
+        if not self._family().has_views:
+            return {}
+        draws = posterior.model.weight_draws(WEIGHT_DRAWS).numpy(force=True)
+        low, high = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
+        weights = {"weight": draws.mean(0), "weight_low": low, "weight_high": high}
+        if rows is None:
+            return weights
+        return weights | worth.of_terms(self.model_.kernel, rows.x, rows.y, self.likelihood_.n_classes)
 
 
 @documented

@@ -42,11 +42,11 @@ def default_kernels() -> list[Kernel]:
 
 
 class DefaultModel(WeightedKernels):
-    marks_missing = True
+    marks_missing, has_views = True, False
 
     def usual_settings(self, rows: int) -> dict[str, Any]:
         points = next(points for most, points in POINTS_UP_TO.items() if rows <= most)
-        return super().usual_settings(rows) | {"n_inducing": points}
+        return super().usual_settings(rows) | {"n_inducing": points, "leave_one_out_rows": 0}
 
     def weight_posterior(self, task: Task) -> WeightPosterior:
         variance = task.variance * (SEPARATION if task.likelihood.n_classes else 1.0)

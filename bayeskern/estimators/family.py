@@ -24,6 +24,7 @@ class Family:
 
     kind = "shallow"
     marks_missing = False  # whether further columns tell the kernels which numbers were missing
+    has_views = False  # whether the kernel's terms may stand for sources, which a row can lack
     free_arguments = ("inference", "n_inducing", "n_features", "dtype")  # which a warm start may change
 
     def usual_settings(self, rows: int) -> dict[str, Any]:
@@ -49,9 +50,10 @@ class WeightedKernels(Family):
     """Bayesian MKL: a posterior over the weights of the user's kernels."""
 
     prior: Any
+    has_views = True
 
     def usual_settings(self, rows: int) -> dict[str, Any]:
-        return super().usual_settings(rows) | {"exact_rows": 2000}
+        return super().usual_settings(rows) | {"exact_rows": 2000, "leave_one_out_rows": 1000}
 
     def initialised(self, task: Task) -> Task:
         kernel = super().initialised(task).kernel

@@ -43,7 +43,7 @@ def completed(estimator: Any, family: Family, data: steps.Data, run: Run) -> ste
     if not missing_counts(data.table).any():
         return data
     x = data.table.values.double()
-    is_missing, donors = x.isnan(), _donors(x, data)
+    is_missing, donors = x.isnan(), donors_among(x, data)
     # A resumed fit must arrive at the same table, so with a checkpoint the clock has no say.
     limit = math.inf if run.checkpoint.path else run.max_time
     complete_suffice = _complete_rows_suffice(x, data.schema.given)
@@ -67,7 +67,7 @@ def completed(estimator: Any, family: Family, data: steps.Data, run: Run) -> ste
     return data._replace(table=Table(filled, data.table.columns), lacked=is_missing)
 
 
-def _donors(x: Tensor, data: steps.Data) -> Donors:
+def donors_among(x: Tensor, data: steps.Data) -> Donors:
     """Among them is a value of every column, however few rows have one."""
     positions = kept_positions(*x.shape)
     firsts = x[:, x[positions].isnan().all(0)].isnan().byte().argmin(0)
@@ -107,10 +107,16 @@ def _pilot_rows(is_usable: Tensor, labels: Tensor | None) -> Tensor:
     return torch.cat([rows, torch.from_numpy(one_of_each)]).unique()
 
 
+def unfitted(estimator: Any) -> Any:
+    """A clone that knows the classes."""
+    twin = clone(estimator)
+    vars(twin).update({name: value for name, value in vars(estimator).items() if name == "classes_"})
+    return twin
+
+
 def _pilot(estimator: Any, family: Family, data: steps.Data, run: Run, seconds: float) -> Posterior:
     """The estimator's own model by the quickest engine; for a deep GP, one layer of it."""
-    twin, family = clone(estimator), family if family.kind == "shallow" else Family()
-    vars(twin).update({name: value for name, value in vars(estimator).items() if name == "classes_"})
+    twin, family = unfitted(estimator), family if family.kind == "shallow" else Family()
     # A brief warm start keeps the last fit's noise, which only values as good as that fit's would bear out.
     most_steps = PILOT_STEPS if warm_start.is_asked_for(estimator) else min(run.max_steps, PILOT_STEPS)
     own = Run(most_steps, seconds, checkpoint=Checkpoint(seed=run.checkpoint.seed))

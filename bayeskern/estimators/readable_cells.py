@@ -41,8 +41,12 @@ def missing_values(estimator: Any, family: Family, last: Schema | None, table: T
 
 
 def give_donors(posterior: Posterior, table: Table, lacked: Tensor | None, y: Targets) -> None:
-    """From the training `table`, whose missing cells have been filled."""
-    positions = kept_positions(*table.values.shape)
+    """From the training `table`, whose missing cells have been filled. An expected view is no donor's."""
+    if y.lacks is None:
+        positions = kept_positions(*table.values.shape)
+    else:
+        whole = (~y.lacks.any(1)).nonzero()[:, 0].cpu()
+        positions = whole[kept_positions(len(whole), table.values.shape[1])]
     rows = float_copy(table.values[positions], posterior.device)
     lacked = torch.zeros_like(rows, dtype=torch.bool) if lacked is None else lacked[positions]
     posterior.donors = donors = Donors.of(

@@ -13,12 +13,14 @@ import torch
 from torch import Tensor
 
 from bayeskern.engines.posterior import Posterior
+from bayeskern.estimators import terms
 from bayeskern.linalg.factors import symmetric_root
 
 SAMPLES = 512
 PLAYERS = 24  # columns that are followed one by one; the rest move together
 PATH_POINTS, PROBE_POINTS = 6144, 2048  # evaluations of the mean: along paths, and to rank columns
 JOINT_POINTS, JOINT_DRAWS = 640, 4  # the side of a covariance matrix, and how many of them are factorised
+TERM_DRAWS = 16  # the same for the terms, whose weights differ from draw to draw
 TINY = 1e-300
 
 
@@ -68,6 +70,22 @@ class Latent:
         means = [torch.stack([mean for mean, _ in self.posterior.components(x)], 1) for x in chunks]
         return torch.cat(means, 2).numpy(force=True) @ self._units
 
+    def memorised(self) -> np.ndarray | float:
+        """The part of `terms` that each row owes to its own target."""
+        own = terms.memorised(self.posterior, self._tensor(self.rows))
+        return own.numpy(force=True) @ self._units if isinstance(own, Tensor) else own
+
+    def term_samples(self, means: np.ndarray) -> Iterator[np.ndarray]:
+        """Joint samples (terms, rows, outputs) around the `means`, from each of the first draws in turn."""
+        if self.posterior.model.is_deep:  # its terms have no prior on the rows, so they divide errors evenly
+            for s, error in enumerate(self.errors(self.rows)):
+                yield means[s % len(means)] + error / means.shape[1]
+            return
+        count = SAMPLES // min(len(means), TERM_DRAWS)
+        by_draw = terms.errors(self.posterior, self._tensor(self.rows), count, self.generator)
+        for mean, errors in zip(means[:TERM_DRAWS], by_draw, strict=False):
+            yield from mean + errors.numpy(force=True) @ self._units
+
     def errors(self, points: np.ndarray) -> np.ndarray:
         """Joint samples of f less its mean, from each of the first draws in turn."""
         count = min(self.posterior.draws, JOINT_DRAWS)
@@ -87,24 +105,24 @@ class Latent:
 
 
 def of_terms(f: Latent, count: int) -> Shares:
-    """cov(fₖ, f) / var f, where f = Σ fₖ.
-
-    An error e in f moves cov(fₖ, f) by 2 cov(fₖ, e) if the terms are uncorrelated. How overlapping terms
-    divide f varies here only between draws, since a `Posterior` has no covariance for a single term.
-    """
+    """cov(fₖ, f) / var f, where f = Σ fₖ. A term earns nothing by remembering a row's own noise."""
     if count == 1 or not f.mean.any():
         return Shares(np.full(count, float(f.mean.any())), np.full((SAMPLES, count), float(f.mean.any())))
-    terms = f.terms()
-    terms -= terms.mean(2, keepdims=True)
-    mean = terms.mean(0)
-    estimate = _fractions(np.einsum("kro,ro->k", mean, mean.sum(0)))
-    samples = np.empty((SAMPLES, count))
-    for s, error in enumerate(f.errors(f.rows)):
-        parts, weights = terms[s % len(terms)], f.generator.dirichlet(np.ones(len(f.rows)))  # a bootstrap
-        total, error = (values - weights @ values for values in (parts.sum(0), error))
-        covariances = np.tensordot(parts, weights[:, None] * (total + 2 * error), 2)
-        samples[s] = _fractions(covariances + estimate * (weights @ error**2).sum())
-    return Shares(estimate, samples)
+    means = f.terms()
+    estimate = _fractions(
+        _covariances((means - f.memorised()).mean(0), np.full(len(f.rows), 1 / len(f.rows)))
+    )
+    samples = [
+        _fractions(_covariances(parts, f.generator.dirichlet(np.ones(len(f.rows)))))  # a bootstrap
+        for parts in f.term_samples(means)
+    ]
+    return Shares(estimate, np.stack(samples))
+
+
+def _covariances(parts: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Of each of the `parts` (terms, rows, outputs) with their sum, over rows of these `weights`."""
+    total = parts.sum(0)
+    return np.tensordot(parts, weights[:, None] * (total - weights @ total), 2)
 
 
 def of_columns(f: Latent) -> Shares:

@@ -1,6 +1,7 @@
 """What a fitted estimator says about itself."""
 
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,11 +26,11 @@ class Summary(pd.DataFrame):
 
     def __repr__(self) -> str:
         top, note = self._top()
-        return f"{top.to_string(float_format=_number, formatters=_FORMATS)}\n{note}".rstrip()
+        return f"{top.to_string(**_STYLE)}\n{note}".rstrip()
 
     def _repr_html_(self) -> str:
         top, note = self._top()
-        return top.to_html(float_format=_number, formatters=_FORMATS) + (note and f"<p>{note}</p>")
+        return top.to_html(**_STYLE) + (note and f"<p>{note}</p>")
 
     def _top(self) -> tuple[pd.DataFrame, str]:
         top = self.groupby(level=0, sort=False).head(SHOWN)
@@ -37,5 +38,8 @@ class Summary(pd.DataFrame):
         return top, f"... and {hidden:,} more; .to_string() shows all" if hidden else ""
 
 
-_number = "{:z.3f}".format
-_FORMATS = {"weight": "{:.3g}".format}  # it has the units of the data
+_STYLE: dict[str, Any] = {
+    "float_format": "{:z.3f}".format,
+    "formatters": dict.fromkeys(["weight", "weight_low", "weight_high"], "{:.3g}".format),  # they have units
+    "na_rep": "",  # a column of the table has no weight
+}

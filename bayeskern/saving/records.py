@@ -46,7 +46,7 @@ RECORDS = {
     "Schema": ("data.schema.Schema", "columns labels missing formats"),
     "Column": ("data.table.Column", "name levels has_text spellings refusal cells time spacing"),
     "MissingValues": ("data.missing.MissingValues", "fillers marked"),
-    "Targets": ("engines.Targets", "values known"),
+    "Targets": ("engines.Targets", "values known lacks"),
     "Parameter": (
         "Parameter",
         "start raw unit prior constraint floor relative is_set is_guessed is_duration upper_guess",
@@ -111,7 +111,9 @@ RECORDS = {
         "engines.Model",
         "kernel likelihood mean weight_posterior weak_priors samples most_pairs=_most_pairs",
     ),
+    "AllRowsModel": ("engines.shallow.AllRowsModel", "lacking_variances"),
     "ExactGP": ("engines.ExactGP", ""),
+    "LeaveOneOutGP": ("engines.leave_one_out.LeaveOneOutGP", "gain"),
     "SparseGP": ("engines.SparseGP", "basis sites dtype"),
     "DeepGP": ("engines.deep.DeepGP", "layers passed_on weights frequencies seed most_draws"),
     "ConstantMean": ("engines.means.ConstantMean", "constant"),

@@ -28,7 +28,8 @@ def check_engine(engine: Engine) -> None:
     Parameters
     ----------
     engine : Engine
-        Each of its `models` is fitted to a small table. It may refuse classes, with a `ValueError`.
+        Each of its `models` is fitted to a small table. `check` may refuse classes or numbers, with a
+        `ValueError`.
     """
     if not isinstance(engine, Engine):
         raise AssertionError(f"check_engine needs an instance of an Engine subclass; got {engine!r}.")
@@ -43,13 +44,15 @@ def check_engine(engine: Engine) -> None:
             f"models must be among {list(estimators)}.",
         )
         clone(engine)
+    refused: set[str] = set()
     for model in (model for kind in engine.models for model in estimators[kind]):
         task = "classification" if hasattr(model, "predict_proba") else "regression"
         with checking(name, f"{type(model).__name__} fit"):
             try:
                 trial = Trial.of(model.set_params(inference=engine, max_steps=STEPS), X, targets[task][-1])
             except ValueError as refusal:
-                if task == "classification" and "check" in _functions_in(refusal):
+                refused.add(task)
+                if len(refused) == 1 and "check" in _functions_in(refusal):
                     continue
                 raise
         for check in (

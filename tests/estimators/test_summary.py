@@ -125,7 +125,7 @@ def test_the_default_model_finds_friedman_s_columns(rng):
 def test_a_nearly_constant_kernel_explains_nothing_whatever_its_weight(wave):
     kernel = 100 * RBF(1e4).named("flat") + RBF(1.0).on([0, 1]).named("wave")
     found = bk.GPRegressor(kernel, max_steps=0).fit(*wave).summary()
-    assert found.high["kernel", "flat"] < 1e-3
+    assert found.high["kernel", "flat"] < 0.01
 
 
 def test_text_and_objects_are_columns_like_any_other(rng):

@@ -1,0 +1,117 @@
+"""The least-squares classifier of Rasmussen & Williams (2006, §6.5), fitted by leaving each row out.
+
+A noisy value of f stands in for each label. All the classes share its noise, so one factorisation serves them
+all, and leaving a row out has the closed form of regression.
+
+The marginal likelihood favours the few kernels that describe the training labels most briefly. A view that
+tells the class once more then loses its weight, though its errors would have cancelled the others'.
+"""
+
+import pyro
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from bayeskern.binding import shallow_copy
+from bayeskern.data.targets import Targets
+from bayeskern.engines.calibration import GAIN_DEVIATION
+from bayeskern.engines.conditional import Conditional
+from bayeskern.engines.engine import Variational
+from bayeskern.engines.exact import FEW_ROWS
+from bayeskern.engines.model import Model
+from bayeskern.engines.observed import Observed
+from bayeskern.engines.shallow import AllRowsModel
+from bayeskern.engines.sites import slopes
+from bayeskern.engines.task import Task
+from bayeskern.glossary import documented
+from bayeskern.likelihoods.base import Moments
+from bayeskern.likelihoods.mixture import class_logits
+from bayeskern.linalg.factors import ridged_cholesky, solve_lower
+from bayeskern.linalg.marginal import noisy_cholesky
+from bayeskern.parameters import Parameter
+
+MAX_ROWS = 5000  # every term's matrix is kept for the gradient
+TRAINING_NODES = 64  # for a softmax's probabilities
+LEAST_PRECISION = 1e-3  # of a label's stand-in, if its likelihood is not log-concave
+
+
+class LeaveOneOutGP(AllRowsModel):
+    """`gain` multiplies the mean of f, which least squares keeps within the range of the stand-ins."""
+
+    schedule = FEW_ROWS
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        self.gain = Parameter(1.0, prior=dist.LogNormal(0.0, GAIN_DEVIATION))
+
+    def generate(self, x: Tensor, y: Targets, rows: int) -> None:
+        """The site `y` has the density Πᵢ p(yᵢ | the other rows). Without labels, it is the prior's."""
+        if rows != len(x):
+            raise ValueError("Leaving each row out needs all of them at once; use inference='sparse'.")
+        if y.values is None:
+            f = self.mean(x) + ridged_cholesky(self.kernel.forward(x, x)) @ torch.randn_like(self.mean(x))
+            pyro.sample("y", Observed(self.likelihood, f, torch.zeros_like(f), y.known).to_event(1))
+            return
+        likelihood = shallow_copy(self.likelihood)
+        likelihood._prediction_nodes = TRAINING_NODES
+        mean, variance = self.leave_one_out(x, y)
+        logits = class_logits([(likelihood, mean[None], variance[None])])
+        pyro.sample("y", dist.Categorical(logits=logits).to_event(1), obs=y.values)
+
+    def leave_one_out(self, x: Tensor, y: Targets) -> Moments:
+        """Rasmussen & Williams (2006), equation 5.12."""
+        values, noise = self._stand_ins(y)
+        inverse = torch.cholesky_inverse(ridged_cholesky(self.kernel.forward(x, x) + noise.diag(), ridge=0))
+        total, residuals = 1 / inverse.diagonal()[:, None], values - self.mean(x)
+        mean = self.mean(x) + self.gain.value * (residuals - total * (inverse @ residuals))
+        variance = total - noise[:, None] + self._lacking_variance(y)
+        return mean, variance.clamp_min(torch.finfo(x.dtype).eps).expand_as(mean)
+
+    def _stand_ins(self, y: Targets) -> Moments:
+        """Their values and noise variances: one step of Newton's method from the classes' frequencies.
+
+        Further steps would let each depend on the other labels, so that no row could really be left out.
+        """
+        likelihood = self.likelihood
+        classes = Targets(torch.arange(likelihood.n_classes, device=y.values.device))
+        start = likelihood._baseline.expand(len(classes), -1)
+        slope, curvature = slopes(
+            lambda *moments: likelihood._expected_log_prob(classes, *moments).sum(),
+            start,
+            torch.ones_like(start),
+        )
+        noise = 1 / (-2 * curvature.mean(1)).clamp_min(LEAST_PRECISION)
+        return (start + noise[:, None] * slope)[y.values], (
+            noise[y.values, None] + self._lacking_variance(y)
+        )[:, 0]
+
+    def _conditional(self, x: Tensor, y: Targets) -> Conditional:
+        values, noise = self._stand_ins(y)
+        factor, jitter = noisy_cholesky(self.kernel, x, noise)
+        loc = self.gain.value * solve_lower(factor, values - self.mean(x)).mT
+        return Conditional(factor, loc, jitter=jitter)
+
+
+@documented
+class LeaveOneOut(Variational):
+    """A least-squares GP classifier, fitted to the probability of each label given all the other rows.
+
+    Examples
+    --------
+    >>> engine = bk.engines.LeaveOneOut()
+    >>> model = bk.GPClassifier(inference=engine, max_steps=5).fit([[0], [1], [2]], ["a", "a", "b"])
+    """
+
+    _takes_lacking_views = True
+
+    def check(self, task: Task) -> None:
+        if not task.likelihood.n_classes:
+            raise ValueError("inference='leave_one_out' only classifies. Use 'exact' or 'sparse'.")
+        if task.rows > MAX_ROWS:
+            raise ValueError(
+                f"inference='leave_one_out' takes at most {MAX_ROWS:,} rows; X has {task.rows:,}. "
+                "Use 'sparse'."
+            )
+
+    def build(self, task: Task) -> Model:
+        return LeaveOneOutGP(task)

@@ -1,0 +1,53 @@
+"""Training rows that lack a whole view.
+
+A draw of so many cells would make such a row look like its donor, and the fit would take that for a fact. So
+the row gets the values that its other views lead one to expect. What the view would have added beyond them is
+noise in that row alone, with a variance that the model learns.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bayeskern.data.missing import missing_counts
+from bayeskern.data.table import Table
+from bayeskern.engines.unknown_cells import COMPLETIONS
+from bayeskern.estimators import imputation, settings, steps
+from bayeskern.estimators.family import Family
+from bayeskern.training.checkpoint import Checkpoint
+from bayeskern.training.run import Run
+
+LACKING_SHARE = 0.5  # a row lacks a view if more of its cells than this are missing
+FEWEST_WHOLE = 16  # rows that have every view, from which the others learn what to expect
+
+
+def filled(estimator: Any, family: Family, data: steps.Data, run: Run) -> steps.Data:
+    """Other missing cells are left to `imputation`; so are all, if the engine has no noise for each row."""
+    if not family.has_views or not missing_counts(data.table).any():
+        return data
+    x = data.table.values.double()
+    is_missing, is_read = x.isnan(), _views(estimator, family, data, run)
+    lacks = is_missing.double() @ is_read.double().mT > LACKING_SHARE * is_read.sum(1)
+    is_whole = ~lacks.any(1)
+    if is_whole.all() or is_whole.sum() < FEWEST_WHOLE or is_missing[is_whole].all(0).any():
+        return data
+    expected = x.clone()
+    expected[~is_whole] = imputation.donors_among(x[is_whole], data).filled(x[~is_whole], COMPLETIONS)
+    x = expected.where(lacks.double() @ is_read.double() > 0, x)
+    return data._replace(table=Table(x, data.table.columns), y=replace(data.y, lacks=lacks.to(data.device)))
+
+
+def _views(estimator: Any, family: Family, data: steps.Data, run: Run) -> Tensor:
+    """Whether each term reads each column. It is all false if the engine cannot tell the rows apart."""
+    x = data.table.values.double()
+    rough = data._replace(table=Table(x.where(~x.isnan(), x.nanmedian(0).values), data.table.columns))
+    trial = Run(0, batch_size=run.batch_size, checkpoint=Checkpoint(seed=run.checkpoint.seed))
+    task = steps.initialise(imputation.unfitted(estimator), family, rough, trial)
+    engine = settings.engine(estimator.inference, family.kind)
+    is_read = torch.zeros(len(task.kernel.parts), x.shape[1], dtype=torch.bool)
+    if engine.select(task.with_settings_of(engine))._takes_lacking_views:
+        for row, term in zip(is_read, task.kernel.parts, strict=True):
+            row[list(dict(term._column_use(range(x.shape[1]))))] = True
+    return is_read
