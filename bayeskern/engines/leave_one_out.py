@@ -7,6 +7,8 @@ The marginal likelihood favours the few kernels that describe the training label
 tells the class once more then loses its weight, though its errors would have cancelled the others'.
 """
 
+from dataclasses import replace
+
 import pyro
 import pyro.distributions as dist
 import torch
@@ -38,7 +40,7 @@ LEAST_PRECISION = 1e-3  # of a label's stand-in, if its likelihood is not log-co
 class LeaveOneOutGP(AllRowsModel):
     """`gain` multiplies the mean of f, which least squares keeps within the range of the stand-ins."""
 
-    schedule = FEW_ROWS
+    schedule = replace(FEW_ROWS, least_gain=2.0)  # the last nats only tidy the posterior of idle columns
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
