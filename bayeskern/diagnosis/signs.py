@@ -16,6 +16,7 @@ from bayeskern.diagnosis.examination import HELD_OUT, TRAINING, Examination
 from bayeskern.diagnosis.fit import Fit
 from bayeskern.diagnosis.smoother import best_smoother
 from bayeskern.diagnosis.structure import Pattern
+from bayeskern.engines.early_stopping import ENOUGH_ERRORS
 
 SIGNIFICANCE = 0.002
 WORSE = 1.1  # the ratio of errors from which a loss to a baseline matters
@@ -143,6 +144,8 @@ def too_many_parameters(examination: Examination) -> Sign | None:
     """No score on the training rows can show this, since the parameters have seen them all."""
     fit, rows = examination.fit, examination.total
     if not (rows and examination.variances.any() and fit.has_too_many_estimates(rows)):
+        return None
+    if fit.report.get("held_out_rows", 0) >= ENOUGH_ERRORS:  # they have measured what the model missed
         return None
     is_modest = examination.losses[0].mean(0) > MEMORISED * examination.least_squared
     if examination.method == TRAINING and is_modest.all():  # then it has not followed the noise

@@ -39,7 +39,7 @@ def weak_priors_of(model: Model, task: Task, run: Run) -> WeakPriors | None:
         return task.weak_priors
     values = _count_left_out(model)
     are_few = task.rows < values * min(max(values, FEWEST_ROWS_FOR_EACH), MOST_ROWS_FOR_EACH)
-    if model.is_deep or not are_few or not varies(task.y.columns.double()).any():
+    if not model._follows_draws or not are_few or not varies(task.y.columns.double()).any():
         return None
     if task.weak_priors or run.max_steps < FEWEST_STEPS:
         return task.weak_priors

@@ -6,10 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from bayeskern import checks
 from bayeskern.data.table import float_copy
 from bayeskern.data.targets import Targets
 from bayeskern.engines import limits
 from bayeskern.engines.basis import Basis, RandomWeights
+from bayeskern.engines.collapsed import last_layer_engine
 from bayeskern.engines.deep import DeepGP
 from bayeskern.engines.engine import Engine, Variational
 from bayeskern.engines.exact import Exact
@@ -23,6 +25,7 @@ from bayeskern.likelihoods import Gaussian
 from bayeskern.training.lbfgs import lbfgs
 from bayeskern.training.run import Run
 
+KERNEL_ROWS = 4000  # with more, learned features hold more detail than inducing points do
 WIDE = 50  # columns
 
 
@@ -47,7 +50,7 @@ class Auto(Variational):
         shallow = Exact if is_small and isinstance(task.likelihood, Gaussian) else Sparse
         if _has_wide_views(task):
             return LeaveOneOut(**self.get_params(deep=False))
-        return (shallow if task.layers is None else Features)(**self.get_params(deep=False))
+        return (shallow if task.layers is None else Features)(**self.get_params(deep=False)).select(task)
 
 
 @documented
@@ -82,6 +85,12 @@ class Sparse(Engine):
 class Features(Engine):
     """A variational GP on random features, or the random-feature deep GP of Cutajar et al. (2017).
 
+    Parameters
+    ----------
+    last_layer : {"auto", "kernel", "features"}, default="auto"
+        Whether a deep GP's last layer is an exact or sparse GP with the kernel itself, or has random features
+        as the hidden layers do. `"auto"` takes the kernel for up to 4,000 rows.
+
     Examples
     --------
     >>> engine = bk.engines.Features(n_features=16)
@@ -89,23 +98,35 @@ class Features(Engine):
     """
 
     models, streams = ("shallow", "deep"), True
+    last_layer = "auto"  # for one that was saved without it
 
     def __init__(
         self,
         n_features: int | None = None,
         *,
         frequencies: str | None = None,
+        last_layer: str = "auto",
         dtype: Any = None,
         guide: Any = None,
         optimizer: Any = None,
         loss: Any = None,
     ) -> None:
         self.n_features, self.frequencies, self.dtype = n_features, frequencies, dtype
+        self.last_layer = last_layer
         self.guide, self.optimizer, self.loss = guide, optimizer, loss
+
+    def select(self, task: Task) -> Engine:
+        choice = checks.choice("last_layer", self.last_layer, ["auto", "kernel", "features"])
+        if task.layers is None:
+            return self
+        task.require_room(limits.basis_size("n_features", task.n_features) + task.layers.widest)
+        has_kernel = task.rows <= KERNEL_ROWS if choice == "auto" else choice == "kernel"
+        if isinstance(task.last, DeepGP) or not (has_kernel or task.last):
+            return self
+        return last_layer_engine(task)(guide=self.guide, optimizer=self.optimizer, loss=self.loss)
 
     def build(self, task: Task) -> Model:
         if task.layers is not None:
-            task.require_room(limits.basis_size("n_features", task.n_features) + task.layers.widest)
             return task.last or DeepGP(task)
         count = limits.basis_size("n_features", task.n_features, task.outputs)
         basis = RandomWeights(task.kernel, task.x, count, task.sampler)

@@ -13,6 +13,7 @@ from scipy.optimize import minimize, minimize_scalar
 from torch import Tensor
 
 from bayeskern.data.targets import Targets
+from bayeskern.engines.remoteness import Remoteness
 from bayeskern.engines.trends import Trends
 from bayeskern.likelihoods.base import Likelihood, Moments
 from bayeskern.likelihoods.mixture import log_density
@@ -23,12 +24,16 @@ ROWS_FOR_EACH_KNOT, MAX_KNOTS = 50, 7
 
 
 class Calibration(NamedTuple):
-    """A `gain` on the latent mean, an `excess` white variance in f, a `curve` for the noise, and `trends`."""
+    """A `gain` on the latent mean, an `excess` white variance in f, and a `curve` for the noise.
+
+    `trends` and `remoteness` add variance far from the training rows.
+    """
 
     gain: float = 1.0
     excess: float = 0.0
     curve: "NoiseCurve | None" = None
     trends: Trends | None = None
+    remoteness: Remoteness | None = None
 
     def mean(self, mean: Tensor) -> Tensor:
         return mean if self.gain == 1 else self.gain * mean
@@ -36,12 +41,16 @@ class Calibration(NamedTuple):
     def variance(self, variance: Tensor, x: Tensor) -> Tensor:
         if self.trends is not None:
             variance = variance + self.trends.deviations(x).square().sum(1)
+        if self.remoteness is not None:
+            variance = variance + self.remoteness.variance(x)
         return variance + self.excess if self.excess else variance
 
     def covariance(self, matrix: Tensor, x: Tensor) -> Tensor:
         if self.trends is not None:
             deviations = self.trends.deviations(x).permute(2, 0, 1)
             matrix = matrix + deviations @ deviations.mT
+        if self.remoteness is not None:
+            matrix = matrix + self.remoteness.covariance(x)
         return matrix + torch.diag(torch.full_like(matrix[0, 0], self.excess)) if self.excess else matrix
 
     def known(self, mean: Tensor, known: dict[str, Tensor]) -> dict[str, Tensor]:

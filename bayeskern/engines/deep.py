@@ -5,6 +5,7 @@ feature maps divide standard normal ones by the lengthscales.
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
@@ -13,48 +14,45 @@ from torch import Tensor, nn
 from bayeskern.binding import bind
 from bayeskern.data.table import SAMPLE_ROWS
 from bayeskern.data.targets import Targets
+from bayeskern.engines.hidden import frequencies_in, frequency_posterior, started_layers
 from bayeskern.engines.layers import sampled
 from bayeskern.engines.mean_field import MeanField, ProductMoments
 from bayeskern.engines.model import Model
 from bayeskern.engines.process import Process, stacked
 from bayeskern.engines.task import Task
-from bayeskern.kernels.features import FeatureMap
-from bayeskern.kernels.sampler import Sampler
+from bayeskern.engines.vicinity import COPIES, vicinity
 from bayeskern.likelihoods.base import Moments
 from bayeskern.linalg.geometry import NEGLIGIBLE
 from bayeskern.training.schedule import Schedule
+from bayeskern.workers import team
 
 DRAWN_VALUES, FEWEST_DRAWS = 2**24, 8  # the weights and frequencies of all the draws that predict
+BATCH, TOLERANCE = 1024, 2e-3
+NOISY_BATCH, NOISY_TOLERANCE = 256, 0.05  # with noise on the rows, which are then wide
 
 
 class DeepGP(Model):
     is_deep = True
+    vicinity: Tensor | None = None  # the deviations of the noise on the training rows
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
-        x, sampler, hidden = task.x, task.sampler, task.layers.widths
-        layers, means = [], []
-        inputs, passed = x, task.layers.passed_on(x)
-        for depth, width in enumerate([*hidden, task.outputs]):
-            last = depth == len(hidden)
-            kernel = task.layers.kernel(depth, inputs, task.variance if last else 1.0)
-            layers.append(kernel.feature_map(inputs, task.n_features, sampler))
-            size = sum(layers[-1].widths)
-            means.append(
-                x.new_zeros(size, width) if last else Sampler("iid", sampler.generator).normal(size, width)
-            )
-            outputs = [layers[-1].forward(chunk) @ means[-1].to(x.device) for chunk in inputs.split(4096)]
-            inputs = torch.cat([torch.cat(outputs), passed], 1)
+        self.vicinity = vicinity(task)
+        if self.vicinity is not None:  # starting values suit the rows as the layers will see them
+            x = task.x + self.vicinity * torch.randn_like(task.x)
+            task = replace(task, x=x, layers=task.layers.standardised_on(x))
+        layers, means, inputs = started_layers(task)
+        kernel = task.layers.kernel(len(layers), inputs, task.variance)
+        layers.append(kernel.feature_map(inputs, task.n_features, task.sampler))
+        means.append(inputs.new_zeros(sum(layers[-1].widths), task.outputs))
         self.kernel, self.passed_on = layers[0].kernel, task.layers.passed_on
         self.layers: Any = nn.ModuleList(layers)
         self.weights = MeanField(means).to(task.dtype)
-        self.seed = int(sampler.generator.integers(2**63))
-        drawn, self.frequencies = self._prior_frequencies(), None
-        if drawn and task.frequencies != "prior-fixed":
-            noise = [torch.randn_like(draw) for draw in drawn] if task.frequencies == "var-fixed" else None
-            # Left free, most frequencies return to their prior, and their features become noise.
-            max_scale = min(task.rows, SAMPLE_ROWS) ** -0.25
-            self.frequencies = MeanField(drawn, noise, max_scale).to(task.dtype)
+        self.seed = int(task.sampler.generator.integers(2**63))
+        # Left free, most frequencies return to their prior, and their features become noise.
+        max_scale = min(task.rows, SAMPLE_ROWS) ** -0.25
+        q = frequency_posterior(self.layers, task.frequencies, max_scale=max_scale)
+        self.frequencies = None if q is None else q.to(task.dtype)
         self.most_draws = min(max(DRAWN_VALUES // self._latent_size, FEWEST_DRAWS), self.most_draws)
 
     @property
@@ -64,8 +62,13 @@ class DeepGP(Model):
     @property
     def schedule(self) -> Schedule:  # type: ignore[override]
         """The divergence creeps down for long after predictions settle, the more so the larger it is."""
-        tolerance, least_gain = 2e-3 * self.likelihood.slack, self._latent_size / 200
+        tolerance = TOLERANCE * self.likelihood.slack if self.vicinity is None else NOISY_TOLERANCE * COPIES
+        least_gain = self._latent_size / 200
         return Schedule(rate=0.03, window=250, tolerance=tolerance, least_gain=least_gain, warm_up=500)
+
+    @property
+    def batch_size(self) -> int:  # type: ignore[override]
+        return BATCH if self.vicinity is None else NOISY_BATCH
 
     @property
     def last_kernel(self) -> Any:
@@ -80,14 +83,17 @@ class DeepGP(Model):
         loc, deviation = (weights, torch.zeros_like(weights)) if q is None else (q.loc, q.scale)
         amplitudes = self._amplitudes().to(loc.dtype)
         moments = map(self.weights.split, (amplitudes * loc, (amplitudes * deviation).square()))
-        inputs, passed = x, self.passed_on(x)
+        inputs = x
+        if self.vicinity is not None:
+            inputs = x.addcmul(self.vicinity.to(x.device), team().noise_like(x.to(loc.dtype)))
+        passed = self.passed_on(inputs)
         for layer, *of_weights in zip(layers, *moments, strict=True):
             blocks = [feature_map.forward(inputs).to(loc.dtype) for feature_map in layer.maps]
             phi = torch.cat(blocks, 1) if len(blocks) > 1 else blocks[0]
             f_mean, f_variance = ProductMoments.apply(phi, *of_weights)
             if layer is not layers[-1]:
                 inputs = torch.cat([sampled(f_mean, f_variance), passed], 1)
-        self.observe(x, y, rows, f_mean, f_variance.double())
+        self.observe(x, y, rows * (1 if self.vicinity is None else COPIES), f_mean, f_variance.double())
 
     def _amplitudes(self) -> Tensor:
         """√μₖ for each entry of each W, which is far cheaper to scale than the features [√μₖ φₖ] are."""
@@ -105,7 +111,7 @@ class DeepGP(Model):
 
     def layers_at(self, frequencies: Tensor | None, dtype: torch.dtype) -> list[Any]:
         """The feature maps with these frequencies, or with those drawn from the prior."""
-        drawn = self._prior_frequencies()
+        drawn = frequencies_in(self.layers)
         values = (
             drawn if frequencies is None or self.frequencies is None else self.frequencies.split(frequencies)
         )
@@ -130,10 +136,6 @@ class DeepGP(Model):
 
     def size(self, rows: int) -> int:
         return 1  # a draw holds no square matrix
-
-    def _prior_frequencies(self) -> list[Any]:
-        maps = (part for part in self.layers.modules() if isinstance(part, FeatureMap))
-        return [part.frequencies for part in maps if "frequencies" in part._buffers]
 
 
 class DeepProcess(Process):

@@ -58,7 +58,8 @@ def train_with_early_stopping(engine: Engine, model: Model, x: Tensor, y: Target
 
 def needs_held_out_rows(model: Model, rows: int, columns: int) -> bool:
     """A deep GP learns directions among the columns, and with many of them it finds some in the noise."""
-    return model.is_deep and FEWEST_ROWS <= rows < ROWS_FOR_EACH_COLUMN * (columns - HARMLESS_COLUMNS)
+    is_wide = FEWEST_ROWS <= rows < ROWS_FOR_EACH_COLUMN * (columns - HARMLESS_COLUMNS)
+    return is_wide and not model._follows_draws
 
 
 def train_with_held_out_rows(engine: Engine, model: Model, x: Tensor, y: Targets, run: Run) -> None:

@@ -1,5 +1,6 @@
 """What the later layers of a deep GP are given: a kernel of their own, and the table's numeric columns."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -41,6 +42,11 @@ class Layers:
         except ValueError as error:
             raise ValueError("A later layer's columns have no names. Choose them by position.") from error
         self._kernels: list[Any] = [first, *(own or (_later_kernel(first) for _ in widths))]
+
+    def standardised_on(self, x: Tensor) -> "Layers":
+        twin = copy.copy(self)
+        twin.passed_on = PassedInputs(self._kernels[0], x)
+        return twin
 
     def kernel(self, depth: int, inputs: Tensor, variance: float) -> Sum:
         """This layer's, started on these inputs."""

@@ -13,7 +13,7 @@ from torch.nn.functional import linear
 
 from bayeskern.engines.sites import StandardNormal
 
-START_LOG_SCALE = -4.0
+FIRST_SCALE = math.exp(-4)
 
 
 class MeanField(nn.Module):
@@ -26,12 +26,16 @@ class MeanField(nn.Module):
     noise: Tensor | None
 
     def __init__(
-        self, means: Sequence[Tensor], noise: Sequence[Tensor] | None = None, max_scale: float = 1.0
+        self,
+        means: Sequence[Tensor],
+        noise: Sequence[Tensor] | None = None,
+        max_scale: float = 1.0,
+        first_scale: float = FIRST_SCALE,
     ) -> None:
         super().__init__()
         self.shapes, self.max_scale = [mean.shape for mean in means], max_scale
         self.loc = nn.Parameter(_flat(means))
-        self.scale_logit = nn.Parameter(torch.full_like(self.loc, START_LOG_SCALE - math.log(max_scale)))
+        self.scale_logit = nn.Parameter(torch.full_like(self.loc, math.log(first_scale / max_scale)))
         self.register_buffer("noise", None if noise is None else _flat(noise))
 
     @property
@@ -41,9 +45,10 @@ class MeanField(nn.Module):
     def model(self, name: str) -> Tensor:
         return pyro.sample(name, StandardNormal(self.loc))
 
-    def guide(self, name: str) -> None:
-        q = _Approximation(self.loc, self.scale, self.noise)
-        pyro.sample(name, q).drawn_from = q
+    def guide(self, name: str) -> Tensor:
+        value = pyro.sample(name, q := _Approximation(self.loc, self.scale, self.noise))
+        value.drawn_from = q
+        return value
 
     def at(self, noise: Tensor) -> Tensor:
         return self.loc.double() + self.scale.double() * (noise if self.noise is None else self.noise)

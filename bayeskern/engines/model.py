@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from bayeskern.binding import bind, shallow_copy, without_caches
 from bayeskern.data.targets import Targets
+from bayeskern.engines.hierarchy import Hierarchy
 from bayeskern.engines.observed import Observed, as_targets
 from bayeskern.engines.process import Process
 from bayeskern.engines.sites import Sites
@@ -58,7 +59,7 @@ class Model(nn.Module):
     most_draws : int
         The most draws of the parameters over which predictions average.
     is_deep : bool
-        Whether it has layers. Then `kernel` is the first one's, and it must have a `last_kernel`.
+        Whether it has layers. Then `kernel` reads the table, and it must have a `last_kernel`.
     weak_priors : torch.nn.Module or None
         Where rows are few, the prior and the guide of the values that the user left out. The fit sets it.
     samples : dict of tensors
@@ -100,7 +101,7 @@ class Model(nn.Module):
         expose(self)
         x, targets = X.double(), as_targets(self.likelihood, X, y)
         for_each_particle(lambda: self._given(pyro.sample).generate(x, targets, rows or len(x)))
-        if self.hierarchy is None and self._pooled:
+        if self._pooled and not any(isinstance(each, Hierarchy) for each in self._hierarchies):
             pyro.factor("pooling", log_pooling_prior(self._pooled))
 
     def guide(self, X: Tensor, y: Any = None, rows: int | None = None) -> None:
@@ -238,6 +239,16 @@ class Model(nn.Module):
     @cached_property
     def _pooled(self) -> list[Any]:
         return pooled(self)
+
+    @property
+    def _first_kernel(self) -> Any:
+        """The one that reads the table."""
+        return self.kernel
+
+    @property
+    def _follows_draws(self) -> bool:
+        """Whether f's posterior adapts to each draw of the parameters. That of a deep GP's layers does not."""
+        return not self.is_deep
 
     @property
     def _has_sites(self) -> bool:

@@ -81,6 +81,9 @@ class Posterior:
         for process in processes:
             process.__dict__ = without_caches(process)
         vars(twin)["parts"] = list(zip(models, processes, strict=True))
+        if (remote := self.calibration.remoteness) is not None:
+            remote = remote._replace(kernel=including(remote.kernel, columns))
+            twin.calibration = self.calibration._replace(remoteness=remote)
         return twin
 
     def for_rows(self, x: Tensor) -> "Posterior":

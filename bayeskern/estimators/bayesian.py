@@ -83,18 +83,19 @@ class BayesianEstimator(Estimator):
         if hasattr(self, "_posterior"):  # the last fit may have had another likelihood or engine
             for name in [*self._posterior.model.likelihood.attributes(), "log_marginal_likelihood"]:
                 self.__dict__.pop(f"{name}_", None)
-        model, weights = fitted.model, fitted.model.weight_draws(WEIGHT_DRAWS).mean(0)
+        model, kernel = fitted.model, fitted.model._first_kernel
+        weights = kernel.weights if model.is_deep else model.weight_draws(WEIGHT_DRAWS).mean(0)
         self.model_, self._posterior, self._schema = model, posterior, schema
-        self.kernel_, self.likelihood_ = copy.deepcopy((model.kernel, model.likelihood))
+        self.kernel_, self.likelihood_ = copy.deepcopy((kernel, model.likelihood))
         if model.weight_posterior is not None:
             self.kernel_ = self.kernel_._with_weights(map(Parameter, weights))
-        self.kernel_names_, self.kernel_weights_ = model.kernel.names, weights.cpu().numpy()
+        self.kernel_names_, self.kernel_weights_ = kernel.names, weights.cpu().numpy()
         attributes: dict[str, Any] = posterior.model.likelihood.attributes()
         if curve := posterior.calibration.curve:
             attributes["noise_variance"] = torch.tensor(curve.average)
-        attributes["log_marginal_likelihood"] = posterior.model.at_weights(weights).log_marginal_likelihood(
-            fitted.x, fitted.y
-        )
+        if not model.is_deep:
+            at_mean = posterior.model.at_weights(weights)
+            attributes["log_marginal_likelihood"] = at_mean.log_marginal_likelihood(fitted.x, fitted.y)
         self.__dict__.update(
             {f"{name}_": _plain(value) for name, value in attributes.items() if value is not None}
         )

@@ -40,7 +40,8 @@ class _DeepGP(OneKernel):
 
     def _term_names(self) -> list[str]:
         program: Any = self.model_
-        return (program.last_kernel if isinstance(self.kernel, list | tuple) else program.kernel).names
+        is_list = isinstance(self.kernel, list | tuple)
+        return program.last_kernel.names if program.is_deep and is_list else self.kernel_names_
 
     def _kernel(self, columns: tuple[Column, ...]) -> Kernel:
         return self._kernels(columns)[0]

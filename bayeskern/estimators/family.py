@@ -4,14 +4,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from bayeskern import checks
 from bayeskern.data.targets import Targets
 from bayeskern.engines.calibration import Calibration
+from bayeskern.engines.deep import DeepGP
 from bayeskern.engines.layers import Layers
 from bayeskern.engines.model import Model
 from bayeskern.engines.posterior import Posterior
+from bayeskern.engines.remoteness import Remoteness
 from bayeskern.engines.task import Task
 from bayeskern.engines.weights import WeightPosterior
 from bayeskern.parameters import fixed
@@ -43,6 +46,10 @@ class Family:
     def calibration(self, posterior: Posterior, x: Tensor, y: Targets, most_rows: int) -> Calibration:
         """`most_rows` is how many there is time to predict, if the posterior keeps none."""
         return Calibration()
+
+    def remoteness(self, model: Model, posterior: Posterior, x: Tensor) -> Remoteness | None:
+        """Only a last layer of learned features needs it."""
+        return None
 
 
 @dataclass(frozen=True)
@@ -82,3 +89,9 @@ class Deep(Family):
 
     def initialised(self, task: Task) -> Task:
         return task
+
+    def remoteness(self, model: Model, posterior: Posterior, x: Tensor) -> Remoteness | None:
+        def mean(rows: Tensor) -> Tensor:
+            return torch.cat([f.means(rows) for _, f in posterior.parts]).mean(0)
+
+        return Remoteness.of(model.kernel, mean, x, posterior.device) if isinstance(model, DeepGP) else None

@@ -151,7 +151,8 @@ def posterior_of(fitted: Fitted, family: Family, data: Data, run: Run) -> Poster
     none = torch.arange(0, device=x.device)
     posterior = Posterior(model, *((x[none].double(), y[none]) if engine.streams else (x, y)))
     calibration = family.calibration(posterior, x, y, held_out_rows(posterior, run))
-    posterior.calibration = calibration._replace(excess=run.details.get("excess_variance", 0.0))
+    excess, remoteness = run.details.get("excess_variance", 0.0), family.remoteness(model, posterior, x)
+    posterior.calibration = calibration._replace(excess=excess, remoteness=remoteness)
     readable_cells.give_donors(posterior, data.table, data.lacked, y)
     run.details |= posterior.report()
     return posterior

@@ -87,9 +87,10 @@ def has_new_categories(last: Model, table: Table) -> bool:
 def rebuilt(last: Model, then: Structure, now: Structure, task: Task) -> Task:
     """A freshly initialised task, with each of the last fit's parameters that has a place in it."""
     _require_same(then, now)
-    if not last.is_deep:  # whose layers have no use for values without the weights that went with them
-        for name in ("kernel", "likelihood", "mean"):
-            carry_over(getattr(last, name), getattr(task, name))
+    if task.layers is not None:  # which have no use for values without the weights that went with them
+        return task
+    for name in ("kernel", "likelihood", "mean"):
+        carry_over(getattr(last, name), getattr(task, name))
     if not last.weak_priors:
         return task
     weak_priors = WeakPriors(task).to(task.x.device)

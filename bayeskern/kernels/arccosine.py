@@ -1,10 +1,12 @@
 """The arc-cosine kernels of Cho & Saul (2009): infinitely wide layers of rectified powers."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 from torch.nn.functional import logsigmoid, normalize, pad
 
 from bayeskern.glossary import documented
@@ -15,6 +17,7 @@ from bayeskern.kernels.polar import LOG_LIMIT, LOG_ZERO, Polar, is_zero, log
 from bayeskern.kernels.reading import per_column
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.linalg.geometry import ROUNDING, angle, cosine, inverse_root, root
+from bayeskern.linalg.terms import Term
 from bayeskern.parameters import Parameter
 
 
@@ -66,6 +69,13 @@ class ArcCosine(DotProduct):
     def initialize_outer(self, a: Tensor, t: Tensor) -> None:
         super().initialize_outer(a, t)
         self.parameter("bias_variance").start_at(1.0)
+
+    def _terms(self, x: Tensor, z: Tensor) -> Iterator[Term]:
+        is_plain = (type(self).forward, type(self).of_products) == (ArcCosine.forward, ArcCosine.of_products)
+        if self.degree != 1 or not is_plain:
+            return super()._terms(x, z)
+        u = self._with_bias(x)
+        return iter([Term(x.new_ones(()), FirstDegree.apply, u, u if x is z else self._with_bias(z))])
 
     def _with_bias(self, x: Tensor) -> Tensor:
         return torch.cat([self.coordinates(x), root(self.bias_variance).expand(*x.shape[:-1], 1)], -1)
@@ -141,6 +151,32 @@ class Angular(torch.autograd.Function):
             c = _snapped(cosines)
             return upstream * inverse_root((1 - c) * (1 + c)) / math.pi, None
         return upstream * n * n / (2 * n - 1) * Angular.apply(cosines, n - 1), None
+
+
+class FirstDegree(torch.autograd.Function):
+    """k₁(u, v) for training, in a third of autograd's passes: ∂k₁/∂u = k₀ v + |v| sin θ û/π."""
+
+    @staticmethod
+    def forward(ctx: Any, u: Tensor, v: Tensor) -> Tensor:
+        (a, u_hat), (b, v_hat) = _length_and_direction(u), _length_and_direction(v)
+        c = (u_hat @ v_hat.mT).clamp_(-1, 1)
+        k0 = c.acos().div_(-math.pi).add_(1)
+        sine = (1 - c).mul_(1 + c).sqrt_().div_(math.pi)
+        ctx.save_for_backward(u, v, k0, sine)
+        return c.mul_(k0).add_(sine).clamp_min_(0).mul_(a).mul_(b.mT)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor]:
+        u, v, k0, sine = ctx.saved_tensors
+        (a, u_hat), (b, v_hat) = _length_and_direction(u), _length_and_direction(v)
+        across, along = upstream * k0, upstream * sine
+        return across @ v + (along @ b) * u_hat, across.mT @ u + (along.mT @ a) * v_hat
+
+
+def _length_and_direction(rows: Tensor) -> tuple[Tensor, Tensor]:
+    squares = rows.square().sum(-1, keepdim=True)
+    return root(squares), rows * inverse_root(squares)
 
 
 class _RectifiedPowers(FeatureMap):

@@ -1,0 +1,88 @@
+"""The deep GP for small tables: its last layer is an exact or sparse GP, which follows each draw of the rest.
+
+A factorised posterior over the last layer's weights cannot follow the draws. Their spread then acts as noise,
+and with few rows the bound would rather give up the signal than pay for narrowing it.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor, nn
+
+from bayeskern.data.targets import Targets
+from bayeskern.engines.engine import Engine, Variational
+from bayeskern.engines.exact import Exact, ExactGP
+from bayeskern.engines.hidden import HiddenLayers, whole_kernel
+from bayeskern.engines.model import Model
+from bayeskern.engines.sparse import SparseGP
+from bayeskern.engines.task import Task
+from bayeskern.likelihoods import Gaussian
+from bayeskern.training.run import Run
+from bayeskern.training.schedule import Schedule
+
+EXACT_ROWS = 1200  # a fit takes some hundreds of factorisations
+# One draw of the hidden layers serves all the rows, so the loss is noisy, and its last nats gain nothing.
+SCHEDULE = Schedule(rate=0.15, window=40, tolerance=0.1, least_gain=15.0, plateaus=3, betas=(0.8, 0.95))
+
+
+class AfterHiddenLayers(Model):
+    """For a shallow model whose kernel's terms are `AfterLayers`."""
+
+    is_deep = _follows_draws = True
+
+    @property
+    def hierarchy(self) -> HiddenLayers:
+        return self.kernel.parts[0].hidden
+
+    @property
+    def last_kernel(self) -> Any:
+        return self.kernel._with_parts(term.kernel for term in self.kernel.parts)
+
+    @property
+    def _first_kernel(self) -> Any:
+        return self.hierarchy.layers[0].kernel
+
+    def _networks(self) -> set[nn.Module]:
+        """The bound pays for the hidden weights, so they need no early stopping."""
+        return super()._networks() - set(self.hierarchy.fields.values())
+
+
+class ExactDeepGP(AfterHiddenLayers, ExactGP):
+    schedule = SCHEDULE
+
+
+class SparseDeepGP(AfterHiddenLayers, SparseGP):
+    schedule = SCHEDULE
+
+
+class ExactLastLayer(Exact):
+    name = "features"
+
+    def build(self, task: Task) -> Model:
+        return task.last or (ExactDeepGP if task.layers.widths else ExactGP)(_with_whole_kernel(task))
+
+    def train(self, model: Model, x: Tensor, y: Targets, run: Run) -> None:
+        """A loss with draws of the hidden layers in it allows no quick point estimate."""
+        (Engine.train if model.is_deep else Exact.train)(self, model, x, y, run)
+
+
+class SparseLastLayer(Variational):
+    name, streams = "features", True
+
+    def build(self, task: Task) -> Model:
+        task.require_room(min(task.n_inducing, task.rows) * task.outputs)
+        if isinstance(task.last, SparseGP):
+            return task.last
+        task = _with_whole_kernel(task)
+        return (SparseDeepGP if task.layers.widths else SparseGP)(task, task.inducing_points(task.kernel))
+
+
+def last_layer_engine(task: Task) -> type[Variational]:
+    """A warm start goes on with a sparse last layer, since that remembers the earlier rows."""
+    is_small = task.exact_size <= EXACT_ROWS and task.rows <= (task.batch_size or task.rows)
+    is_exact = is_small and isinstance(task.likelihood, Gaussian) and not isinstance(task.last, SparseGP)
+    return ExactLastLayer if is_exact else SparseLastLayer
+
+
+def _with_whole_kernel(task: Task) -> Task:
+    return task if task.last else replace(task, kernel=whole_kernel(task))
