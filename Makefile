@@ -59,6 +59,7 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/deep_gp.py --data "$(DATA)"
 	$(BIN)/python benchmarks/mkl_speed.py --data "$(DATA)"
 	$(BIN)/python benchmarks/mkl_memory.py
+	$(BIN)/python benchmarks/views.py --data "$(DATA)"
 	$(BIN)/python benchmarks/deep_kernel.py --data "$(DATA)"
 	$(BIN)/python benchmarks/mnist.py --data "$(DATA)"
 	$(BIN)/python benchmarks/structured.py --data "$(DATA)"
