@@ -30,8 +30,8 @@ GLOSSARY = {
     "exact GP without storing its matrix), `'sparse'` or `'features'`. `'auto'` is exact for Gaussian noise "
     "up to 3,000 rows (2,000 in Bayesian MKL), and otherwise sparse.",
     "n_inducing": "int: The number of inducing points. By default it is 128, or 256 above 1,000 rows; the "
-    "default Bayesian MKL model takes from 128 to 512, and a deep GP 128 in each layer. Many classes or "
-    "targets get fewer: at most 2,048 over the root of their number.",
+    "default Bayesian MKL model takes from 128 to 512, and the inducing deep GP 128 in each layer. Many "
+    "classes or targets get fewer: at most 2,048 over the root of their number.",
     "n_features": "int: The number of random features; by default 256, or 128 in each layer of a deep GP.",
     "likelihood": "str or Likelihood: A `bayeskern.Likelihood` or its name. For numbers there are "
     "`'gaussian'` (which `'auto'` means), `'student_t'` for outliers and `'poisson'` for counts. For classes "

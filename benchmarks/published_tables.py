@@ -1,4 +1,4 @@
-"""Rerun the published tables on learning kernels, and print ours beside each figure."""
+"""Rerun the published tables on learning kernels and on deep models, and print ours beside each figure."""
 
 import importlib
 import time
@@ -7,11 +7,11 @@ import numpy as np
 
 import common
 
-TABLES = ["chapelle", "lanckriet", "ong", "bach", "argyriou", "varma"]
+TABLES = ["chapelle", "lanckriet", "ong", "bach", "argyriou", "varma", "salimbeni", "wilson"]
 
 
 def show(row):
-    ours = f"{np.mean(row.values):.2f} ± {np.std(row.values, ddof=1):.2f}"
+    ours = f"{np.mean(row.values):.4g} ± {np.std(row.values, ddof=1):.2g}"
     published = " ± ".join(f"{figure:g}" for figure in (row.published, row.deviation) if figure is not None)
     verdict = "" if row.published is None else "yes" if row.within else "no"
     print(f"| {row.case} | {row.method} | {ours} | {published} | {verdict} |", flush=True)

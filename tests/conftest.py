@@ -1,3 +1,4 @@
+import copy
 import os
 
 import numpy as np
@@ -47,6 +48,11 @@ def elbo(program, X, y, rows):
     return ELBO().bound(program.model, program.guide, X, y, rows)
 
 
+def all_features():
+    """The deep GP of large tables, whose last layer has features too."""
+    return bk.engines.Features(last_layer="features")
+
+
 SMALL = {"n_inducing": 16, "n_features": 16, "max_steps": 30, "random_state": 0}
 MODELS = {
     "gp-exact": (bk.GPRegressor, {}),
@@ -57,22 +63,23 @@ MODELS = {
     "mkl-iterative": (bk.BayesianMKLRegressor, {"inference": "iterative"}),
     "mkl-sparse": (bk.BayesianMKLRegressor, {"inference": "sparse", "prior": "horseshoe"}),
     "mkl-features": (bk.BayesianMKLRegressor, {"inference": "features", "prior": "lognormal"}),
-    "deep": (bk.DeepGPRegressor, {}),
-    "deep-var-fixed": (bk.DeepGPRegressor, {"frequencies": "var-fixed"}),
+    "deep": (bk.DeepGPRegressor, {"inference": all_features()}),
+    "deep-exact": (bk.DeepGPRegressor, {}),
+    "deep-var-fixed": (bk.DeepGPRegressor, {"inference": all_features(), "frequencies": "var-fixed"}),
     "deep-prior-fixed": (bk.DeepGPRegressor, {"frequencies": "prior-fixed"}),
     "deep-inducing": (bk.DeepGPRegressor, {"inference": "inducing"}),
     "gp-binary": (bk.GPClassifier, {}),
     "gp-softmax": (bk.GPClassifier, {"likelihood": "softmax", "inference": "features"}),
     "mkl-binary": (bk.BayesianMKLClassifier, {}),
     "mkl-softmax": (bk.BayesianMKLClassifier, {"likelihood": "softmax"}),
-    "deep-binary": (bk.DeepGPClassifier, {}),
-    "deep-softmax": (bk.DeepGPClassifier, {"likelihood": "softmax"}),
+    "deep-sparse": (bk.DeepGPClassifier, {}),
+    "deep-softmax": (bk.DeepGPClassifier, {"inference": all_features(), "likelihood": "softmax"}),
     "deep-inducing-softmax": (bk.DeepGPClassifier, {"inference": "inducing", "likelihood": "softmax"}),
 }
 
 
 def small(name):
-    estimator, own = MODELS[name]
+    estimator, own = copy.deepcopy(MODELS[name])
     return estimator(**{key: value for key, value in SMALL.items() if key in estimator().get_params()}, **own)
 
 
@@ -86,7 +93,7 @@ def with_slow(cases, slow):
 
 # Each combines parts that the other models already exercise.
 COMBINATIONS = {"mkl-iterative", "mkl-features", "mkl-softmax", "deep-prior-fixed", "deep-inducing-softmax"}
-COMBINATIONS |= {"gp-features", "gp-binary", "deep-var-fixed", "deep-binary"}
+COMBINATIONS |= {"gp-features", "gp-binary", "deep-var-fixed", "deep-softmax"}
 
 
 @pytest.fixture(params=with_slow(MODELS, COMBINATIONS))

@@ -156,6 +156,9 @@ def cases():
         "deep-layers": bk.DeepGPRegressor(
             [k.RBF(), k.Linear() * k.ArcCosine()], hidden=(2,), n_features=4, **BRIEF
         ),
+        "deep-remote": bk.DeepGPRegressor(
+            inference=bk.engines.Features(4, last_layer="features"), hidden=(2,), **BRIEF
+        ),
         "few-rows": bk.GPRegressor(max_steps=100),
         "requests": with_a_request(),
         "plugin-engine": bk.GPRegressor(inference=saved_plugin.Dense(), **BRIEF),

@@ -23,6 +23,7 @@ from bayeskern.training.schedule import Schedule
 EXACT_ROWS = 1200  # a fit takes some hundreds of factorisations
 # One draw of the hidden layers serves all the rows, so the loss is noisy, and its last nats gain nothing.
 SCHEDULE = Schedule(rate=0.15, window=40, tolerance=0.1, least_gain=15.0, plateaus=3, betas=(0.8, 0.95))
+SPARSE_TOLERANCE = 0.02  # inducing points need longer to settle
 
 
 class AfterHiddenLayers(Model):
@@ -52,7 +53,7 @@ class ExactDeepGP(AfterHiddenLayers, ExactGP):
 
 
 class SparseDeepGP(AfterHiddenLayers, SparseGP):
-    schedule = SCHEDULE
+    schedule = replace(SCHEDULE, tolerance=SPARSE_TOLERANCE)
 
 
 class ExactLastLayer(Exact):

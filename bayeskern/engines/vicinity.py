@@ -1,8 +1,8 @@
-"""Training on the vicinity of each row (Chapelle et al. 2000), for classes that form clusters in many columns.
+"""Training on the vicinity of each row (Chapelle et al. 2000), for classes that cluster in many columns.
 
 Learned features need only separate the training rows, and in many columns they can do so along directions in
-which those rows hardly vary. Noise on the rows widens the margin. Its projection on any one direction is small
-beside the distance to another class, however many columns there are.
+which those rows hardly vary. Noise on the rows widens the margin. Its projection on any one direction is
+small beside the distance to another class, however many columns there are.
 """
 
 import torch

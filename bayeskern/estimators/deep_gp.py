@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from bayeskern.data.table import Column
-from bayeskern.engines import Engine
+from bayeskern.engines import Auto, Engine, Features
 from bayeskern.estimators import settings
 from bayeskern.estimators.classifier import BayesianClassifier
 from bayeskern.estimators.family import Deep, Family
@@ -26,8 +26,9 @@ class _DeepGP(OneKernel):
         Each layer gets its own copy; by default `ArcCosine(degree=1)`. A list gives a kernel for each layer.
         A later layer reads the last one's outputs, and then the table's numeric columns, standardised.
     inference : str or Engine
-        `'features'` (Cutajar et al. 2017), which reads `n_features` and `frequencies`; `'inducing'`
-        (Salimbeni & Deisenroth 2017), which reads `n_inducing`; or any other engine for deep models.
+        `'features'` (Cutajar et al. 2017), which reads `n_features` and `frequencies`, and on a small table
+        makes the last layer an exact or sparse GP; `'inducing'` (Salimbeni & Deisenroth 2017), which reads
+        `n_inducing`; or any other engine for deep models.
     """
 
     hidden: Any
@@ -36,7 +37,7 @@ class _DeepGP(OneKernel):
         return ArcCosine(degree=1)
 
     def _family(self) -> Family:
-        return Deep(self.hidden)
+        return Deep(self.hidden, isinstance(settings.engine(self.inference, Deep.kind), Auto | Features))
 
     def _term_names(self) -> list[str]:
         program: Any = self.model_

@@ -77,11 +77,13 @@ class Deep(Family):
     """A deep GP. Its engine starts each layer's kernel once the earlier layers have given it inputs."""
 
     hidden: Any
+    has_features: bool  # in its hidden layers; then only the last can have inducing points
     kind = "deep"
     free_arguments = ()  # type: ignore[assignment]
 
     def usual_settings(self, rows: int) -> dict[str, Any]:
-        return {"n_inducing": 128, "n_features": 128, "dtype": "float32"}
+        usual = {"n_inducing": 128, "n_features": 128, "dtype": "float32"}
+        return usual | super().usual_settings(rows) if self.has_features else usual
 
     def layers(self, first: Any, later: list[Any], x: Tensor) -> Layers:
         given = self.hidden if np.iterable(self.hidden) else [self.hidden]

@@ -10,8 +10,6 @@ from sklearn.svm import SVC
 
 from common import load
 
-ALLOWANCE = 2.0  # where no deviation is published
-
 
 class Row(NamedTuple):
     case: str
@@ -20,11 +18,12 @@ class Row(NamedTuple):
     published: float | None = None
     deviation: float | None = None
     higher_is_better: bool = False
+    allowance: float = 2.0  # where no deviation is published
 
     @property
     def within(self):
         shortfall = (np.mean(self.values) - self.published) * (-1 if self.higher_is_better else 1)
-        return shortfall <= (self.deviation or ALLOWANCE)
+        return shortfall <= (self.deviation or self.allowance)
 
 
 def splits(data, name, train_size, count=None):
