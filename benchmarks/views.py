@@ -103,7 +103,8 @@ def scores(name, plain, seeds):
     show(f"{name}, {len(seeds)} splits", rows)
     by_model = pd.DataFrame(rows).groupby("model")
     losses = {label: each["log loss"].to_numpy() for label, each in by_model}
-    wins = {label: int((losses["Bayesian MKL"] < own).sum()) for label, own in losses.items()}
+    own = losses.pop("Bayesian MKL")
+    wins = {label: int((own < other).sum()) for label, other in losses.items() if not np.isnan(other).any()}
     print(f"splits with a lower log loss than each: {wins}")
     print(
         f"longest fit {by_model.seconds.max()['Bayesian MKL']:.1f} s; largest noise share {max(shares):.3f}"
