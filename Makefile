@@ -57,6 +57,7 @@ speed: .venv/installed-bench
 bench: .venv/installed-bench
 	$(NEEDS_DATA)
 	$(BIN)/python benchmarks/deep_gp.py --data "$(DATA)"
+	$(BIN)/python benchmarks/depth.py --data "$(DATA)"
 	$(BIN)/python benchmarks/mkl_speed.py --data "$(DATA)"
 	$(BIN)/python benchmarks/mkl_memory.py
 	$(BIN)/python benchmarks/views.py --data "$(DATA)"

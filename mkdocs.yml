@@ -22,7 +22,7 @@ nav:
       - tutorials/6-does-it-help.md
       - tutorials/7-plugin.md
       - tutorials/8-pyro.md
-  - Fitting and predicting: [models.md, priors.md, default.md, views.md, tables.md, unusual_rows.md, likelihoods.md, saving.md, large.md, limits.md]
+  - Fitting and predicting: [models.md, priors.md, default.md, views.md, deep.md, tables.md, unusual_rows.md, likelihoods.md, saving.md, large.md, limits.md]
   - Understanding: [diagnose.md, summary.md, plots.md, compare.md]
   - Kernels: [kernels.md, networks.md, objects.md, images.md]
   - Kernel machines: [mkl.md, strategies.md, machines.md]

@@ -32,7 +32,7 @@ CASES = {  # the estimator, its settings, the rows, and the steps of the long fi
         100,
     ),
     "sparse, 256 points": ("GPRegressor", {"inference": "sparse"}, 4000, 50),
-    "deep, features": ("DeepGPRegressor", {}, 4000, 150),
+    "deep, features": ("DeepGPRegressor", {}, 5000, 150),
     "deep, inducing": ("DeepGPRegressor", {"inference": "inducing"}, 4000, 50),
     "Bayesian MKL, exact": ("BayesianMKLRegressor", {"kernels": ["RBF", "Matern", "Linear"]}, 200, 100),
     "default model": ("BayesianMKLRegressor", {}, 200, 50),

@@ -95,7 +95,10 @@ def images(options):
         begun = time.perf_counter()
         model.fit(X, y)
         seconds = time.perf_counter() - begun
-        print(f"{name}: error {100 * (1 - model.score(new, new_y)):.2f} %, fitted in {seconds:.0f} s", flush=True)
+        print(
+            f"{name}: error {100 * (1 - model.score(new, new_y)):.2f} %, fitted in {seconds:.0f} s",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

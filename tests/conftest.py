@@ -72,7 +72,7 @@ MODELS = {
     "gp-softmax": (bk.GPClassifier, {"likelihood": "softmax", "inference": "features"}),
     "mkl-binary": (bk.BayesianMKLClassifier, {}),
     "mkl-softmax": (bk.BayesianMKLClassifier, {"likelihood": "softmax"}),
-    "deep-sparse": (bk.DeepGPClassifier, {}),
+    "deep-binary": (bk.DeepGPClassifier, {}),
     "deep-softmax": (bk.DeepGPClassifier, {"inference": all_features(), "likelihood": "softmax"}),
     "deep-inducing-softmax": (bk.DeepGPClassifier, {"inference": "inducing", "likelihood": "softmax"}),
 }

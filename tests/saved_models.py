@@ -16,7 +16,7 @@ import pandas as pd
 import pyro
 import saved_plugin
 import torch
-from conftest import MODELS, small
+from conftest import MODELS, all_features, small
 from pyro.infer.autoguide import AutoNormal
 from sklearn import config_context
 from sklearn.base import is_classifier
@@ -154,11 +154,17 @@ def cases():
             inference=bk.engines.NUTS(8, 2, max_tree_depth=2), max_steps=12, random_state=0
         ),
         "deep-layers": bk.DeepGPRegressor(
-            [k.RBF(), k.Linear() * k.ArcCosine()], hidden=(2,), n_features=4, **BRIEF
+            [k.RBF(), k.Linear() * k.ArcCosine()],
+            hidden=(2,),
+            inference=all_features(),
+            n_features=4,
+            **BRIEF,
         ),
         "deep-remote": bk.DeepGPRegressor(
             inference=bk.engines.Features(4, last_layer="features"), hidden=(2,), **BRIEF
         ),
+        "deep-sparse": plain["deep-binary"],
+        "deep-no-hidden": bk.DeepGPRegressor(hidden=(), **BRIEF),
         "few-rows": bk.GPRegressor(max_steps=100),
         "requests": with_a_request(),
         "plugin-engine": bk.GPRegressor(inference=saved_plugin.Dense(), **BRIEF),

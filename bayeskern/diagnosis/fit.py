@@ -88,4 +88,5 @@ class Fit:
 
     def flatters_itself(self, rows: int) -> bool:
         """Whether the parameters remember each row, so that leaving it out does not make it new."""
-        return self.has_too_many_estimates(rows) or bool(self.report.steps and self.program.can_overfit(rows))
+        has_weights = self.program.is_deep or self.program.can_overfit(rows)
+        return self.has_too_many_estimates(rows) or bool(self.report.steps and has_weights)

@@ -5,17 +5,20 @@ and with few rows the bound would rather give up the signal than pay for narrowi
 """
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from torch import Tensor, nn
 
 from bayeskern.data.targets import Targets
+from bayeskern.engines.basis import Points
 from bayeskern.engines.engine import Engine, Variational
 from bayeskern.engines.exact import Exact, ExactGP
 from bayeskern.engines.hidden import HiddenLayers, whole_kernel
 from bayeskern.engines.model import Model
 from bayeskern.engines.sparse import SparseGP
 from bayeskern.engines.task import Task
+from bayeskern.kernels.sampler import Sampler
 from bayeskern.likelihoods import Gaussian
 from bayeskern.training.run import Run
 from bayeskern.training.schedule import Schedule
@@ -48,23 +51,53 @@ class AfterHiddenLayers(Model):
         return super()._networks() - set(self.hierarchy.fields.values())
 
 
-class ExactDeepGP(AfterHiddenLayers, ExactGP):
-    schedule = SCHEDULE
-
-
 class SparseDeepGP(AfterHiddenLayers, SparseGP):
     schedule = replace(SCHEDULE, tolerance=SPARSE_TOLERANCE)
+
+
+class ExactLayerGP(ExactGP):
+    """A deep GP's program must take minibatches and simulate new rows, which a marginal likelihood cannot.
+
+    For those it is the equal sparse GP, with an inducing point at each row of its `table`.
+    """
+
+    table: tuple[Tensor, Targets] | None = None
+
+    def model(self, X: Tensor, y: Any = None, rows: int | None = None) -> None:
+        Model.model(self._program_for(X, y, rows), X, y, rows)
+
+    def guide(self, X: Tensor, y: Any = None, rows: int | None = None) -> None:
+        Model.guide(self._program_for(X, y, rows), X, y, rows)
+
+    def _program_for(self, X: Tensor, y: Any, rows: int | None) -> Model:
+        is_whole = y is not None and rows in (None, len(X))
+        return self if is_whole or self.table is None else self._sparse
+
+    @cached_property
+    def _sparse(self) -> SparseGP:
+        assert self.table is not None
+        x, y = self.table
+        task = Task(x, y, len(x), self.kernel, self.likelihood, self.mean, 1.0, Sampler())
+        twin = (SparseDeepGP if self.is_deep else SparseGP)(task, Points.at(self.kernel, x)).to(x.device)
+        twin.weak_priors = self.weak_priors
+        twin.fit_sites(x, y, len(x), passes=1)
+        return twin
+
+
+class ExactDeepGP(AfterHiddenLayers, ExactLayerGP):
+    schedule = SCHEDULE
 
 
 class ExactLastLayer(Exact):
     name = "features"
 
     def build(self, task: Task) -> Model:
-        return task.last or (ExactDeepGP if task.layers.widths else ExactGP)(_with_whole_kernel(task))
+        return task.last or (ExactDeepGP if task.layers.widths else ExactLayerGP)(_with_whole_kernel(task))
 
-    def train(self, model: Model, x: Tensor, y: Targets, run: Run) -> None:
+    def train(self, model: Any, x: Tensor, y: Targets, run: Run) -> None:
         """A loss with draws of the hidden layers in it allows no quick point estimate."""
         (Engine.train if model.is_deep else Exact.train)(self, model, x, y, run)
+        model.table = x, y
 
 
 class SparseLastLayer(Variational):

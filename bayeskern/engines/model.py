@@ -247,7 +247,7 @@ class Model(nn.Module):
 
     @property
     def _follows_draws(self) -> bool:
-        """Whether f's posterior adapts to each draw of the parameters. That of a deep GP's layers does not."""
+        """Whether f's posterior adapts to each draw of the parameters, as a shallow model's does."""
         return not self.is_deep
 
     @property

@@ -116,6 +116,7 @@ RECORDS = {
     "LeaveOneOutGP": ("engines.leave_one_out.LeaveOneOutGP", "gain"),
     "SparseGP": ("engines.SparseGP", "basis sites dtype"),
     "DeepGP": ("engines.deep.DeepGP", "layers passed_on weights frequencies seed most_draws vicinity"),
+    "ExactLayerGP": ("engines.collapsed.ExactLayerGP", "table"),
     "ExactDeepGP": ("engines.collapsed.ExactDeepGP", ""),
     "SparseDeepGP": ("engines.collapsed.SparseDeepGP", ""),
     "HiddenLayers": ("engines.hidden.HiddenLayers", "layers passed_on weights frequencies"),

@@ -18,7 +18,6 @@ PUBLISHED = {
 STEPS = 6000
 
 
-
 def scores(model, X, X_test, y, y_test):
     low, high = model.fit(X, y).predict_interval(X_test)
     error = np.mean((model.predict(X_test) - y_test) ** 2) ** 0.5

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from conftest import all_features, elbo
+from pyro.infer import Predictive
 from scipy import stats
 from sklearn.datasets import load_digits, make_classification
 
@@ -80,6 +81,21 @@ def test_a_warm_start_outgrows_its_exact_last_layer_and_keeps_the_hidden_ones(wa
     assert isinstance(program, bk.engines.SparseGP)
     torch.testing.assert_close(program.hierarchy.weights.loc, before)
     assert model.score(X[40:], y[40:]) > 0.9
+
+
+@pytest.mark.parametrize("hidden", [(), (2,)])
+def test_an_exact_last_layer_takes_minibatches_and_simulates_its_posterior(hidden, wave):
+    fitted = bk.DeepGPRegressor(hidden=hidden, n_features=8, max_steps=40, random_state=0).fit(*wave)
+    program, (X, y) = fitted.model_, fitted.to_tensors(*wave)
+
+    def loss(*batch):
+        with isolated(0, X.device):
+            return elbo(program, *batch, 80).loss().item()
+
+    assert np.mean([loss(X[k::4], y[k::4]) for k in range(4)]) == pytest.approx(loss(X, y), abs=1)
+    with isolated(0, X.device):
+        draws = Predictive(program.model, guide=program.guide, num_samples=40)(X[:9] + 0.1)["y"]
+    np.testing.assert_allclose(draws.mean(0).cpu(), fitted.predict(wave[0][:9] + 0.1), atol=0.2)
 
 
 def test_an_unknown_last_layer_is_refused(wave):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from conftest import all_features
 
 import bayeskern as bk
 from bayeskern.engines import Conditional
@@ -101,7 +102,9 @@ def test_a_wide_table_gets_few_draws_and_no_steps_in_its_warps(rng, monkeypatch)
 def test_a_large_deep_gp_keeps_its_few_draws_in_a_file(wave, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("bayeskern.engines.deep.DRAWN_VALUES", 100)
-        (model := bk.DeepGPRegressor(n_features=16, max_steps=2).fit(*wave)).save(tmp_path / "model")
+        (model := bk.DeepGPRegressor(inference=all_features(), n_features=16, max_steps=2).fit(*wave)).save(
+            tmp_path / "model"
+        )
     assert model._posterior.draws == 8
     np.testing.assert_array_equal(bk.load(tmp_path / "model").predict(wave[0]), model.predict(wave[0]))
 

@@ -98,7 +98,7 @@ def test_defaults_separate_clusters_in_many_columns(estimator):
     assert estimator(random_state=0).fit(X[:90], y[:90]).score(X[90:], y[90:]) > 0.98
 
 
-@pytest.mark.parametrize("estimator", [*map(small, ["gp-binary", "mkl-binary", "deep-sparse"]), *MACHINES])
+@pytest.mark.parametrize("estimator", [*map(small, ["gp-binary", "mkl-binary", "deep-binary"]), *MACHINES])
 def test_a_class_with_one_member_and_a_single_class(estimator, wave):
     X, y = wave[0], np.where(wave[1] > 0, "up", "down")
     y[0] = "odd"

@@ -94,7 +94,7 @@ def test_a_bare_import_brings_every_class_that_a_file_may_name(tmp_path):
 def test_a_loaded_model_goes_on_as_the_original_does(model, data, path):
     model.set_params(max_steps=3, warm_start=True).fit(*data).save(path)
     loaded = bk.load(path)
-    assert loaded.get_params() == model.get_params()
+    assert repr(loaded.get_params()) == repr(model.get_params())  # engines are equal only to themselves
     assert str(loaded.fit_report_) == str(model.fit_report_)
     twin = pickle.loads(pickle.dumps(loaded))
     np.testing.assert_array_equal(twin.sample_y(data[0][:3], 4), model.sample_y(data[0][:3], 4))
