@@ -49,7 +49,7 @@ def main(max_time: float | None = MAX_TIME) -> None:
     print("\nOn the held-out patients:")
     print(pd.DataFrame(scores).T.to_string(float_format="{:.2f}".format))
     print("\nShares of the variance that Bayesian MKL explains, with 95% intervals:")
-    print(mkl.summary())
+    print(mkl.summary()[["share", "low", "high"]].round(3))
 
 
 def _held_out(model: Any, X: pd.DataFrame, y: pd.Series) -> dict[str, float]:
