@@ -15,9 +15,9 @@ from bayeskern.kernels import RBF, SpectralMixture
 COLUMNS = ["RMSE", "negative log density", "inside the 95% interval", "seconds"]
 
 
-def network(*widths, seed=0):
+def network(*widths, seed=0, activation=nn.ReLU):
     torch.manual_seed(seed)
-    layers = [layer for a, b in pairwise(widths) for layer in (nn.Linear(a, b), nn.ReLU())]
+    layers = [layer for a, b in pairwise(widths) for layer in (nn.Linear(a, b), activation())]
     return nn.Sequential(*layers[:-1])
 
 

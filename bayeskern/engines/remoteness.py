@@ -72,7 +72,8 @@ class Remoteness(NamedTuple):
 def _fitted(kernel: Any, x: Tensor, noise: Tensor, f: Tensor) -> Any:
     """A copy, after some steps up the marginal likelihood. Any network in it stays as it is."""
     kernel = copy.deepcopy(kernel).requires_grad_(False)
-    free = [p.raw.requires_grad_() for p in kernel.modules() if isinstance(p, Parameter) and not p.is_fixed]
+    offsets = (part.raw for part in kernel.modules() if isinstance(part, Parameter))
+    free: list[Tensor] = [raw.requires_grad_() for raw in offsets if raw is not None]
     adam = FusedAdam({1.0: free}, SCHEDULE)
     for _ in range(STEPS if free else 0):
         (-log_marginal(kernel, x, noise, f)).backward()

@@ -7,6 +7,7 @@ the same model without its hidden layer. The paper has no figure for kin40k.
 import numpy as np
 
 import bayeskern as bk
+from deep_kernel import scores
 from tables import Row, splits
 
 PUBLISHED = {
@@ -18,17 +19,11 @@ PUBLISHED = {
 STEPS = 6000
 
 
-def scores(model, X, X_test, y, y_test):
-    low, high = model.fit(X, y).predict_interval(X_test)
-    error = np.mean((model.predict(X_test) - y_test) ** 2) ** 0.5
-    return error, -model.log_density(X_test, y_test).mean(), np.mean((low < y_test) & (y_test < high))
-
-
 def rows(data):
     for name, (rmse, density) in PUBLISHED.items():
         for method, settings in {"two layers": {}, "hidden=()": {"hidden": ()}}.items():
             model = bk.DeepGPRegressor(max_steps=STEPS, random_state=0, verbose=False, **settings)
-            errors, densities, inside = np.transpose([scores(model, *s) for s in splits(data, name, 0.9)])
+            errors, densities, inside, _ = np.transpose([scores(model, *s) for s in splits(data, name, 0.9)])
             yield Row(f"{name}, RMSE", method, errors, None if settings else rmse, allowance=0)
             yield Row(f"{name}, NLD", method, densities, None if settings else density, allowance=0)
             yield Row(f"{name}, coverage", method, inside)
