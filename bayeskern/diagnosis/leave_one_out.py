@@ -75,7 +75,9 @@ def _exact(model: Any, conditional: Any, rows: KeptRows) -> Moments:
         total = 1 / _inverse_diagonal(q.factor, rows)
         means.append(residual - total * q.alpha[rows.positions, 0])
         variances.append((total - noise).clamp_min(0))
-    return model.mean(rows.x) + torch.stack(means, 1), torch.stack(variances, 1) + model._lacking_variance(rows.y)
+    return model.mean(rows.x) + torch.stack(means, 1), torch.stack(variances, 1) + model._lacking_variance(
+        rows.y
+    )
 
 
 def _inverse_diagonal(factor: Tensor, rows: KeptRows) -> Tensor:

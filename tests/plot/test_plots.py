@@ -84,7 +84,9 @@ def test_weights_are_the_summarys(wave):
     for kind in ("kernel", "column"):
         ax, shares = plot.weights(model, kind=kind, level=0.5), model.summary(0.5).loc[kind]
         assert [label.get_text() for label in ax.get_yticklabels()] == list(map(str, shares.index))
-        assert_allclose(np.c_[ax.lines[0].get_xdata(), segments(ax)[:, :, 0]], shares[["share", "low", "high"]])
+        assert_allclose(
+            np.c_[ax.lines[0].get_xdata(), segments(ax)[:, :, 0]], shares[["share", "low", "high"]]
+        )
 
 
 def test_a_kernels_shape_and_samples():
