@@ -77,9 +77,7 @@ class Donors:
         x = x.clone()
         for some in x.isnan().any(1).nonzero()[:, 0].split(MOST_ROWS):
             if len(some):
-                x[some] = (
-                    self.completions(x[some], count).median(1).values.where(x[some].isnan(), x[some])
-                )
+                x[some] = self.completions(x[some], count).median(1).values.where(x[some].isnan(), x[some])
         return x
 
     def choices(self, x: Tensor, count: int) -> Tensor:
