@@ -125,7 +125,7 @@ def train(engine: Engine, family: Family, task: Task, data: Data, run: Run) -> F
     with torch.no_grad():
         engine.check(task)
         model, few = engine.build(task).to(data.device), thinned(task.x, PROBE_ROWS)
-        cholesky(model.kernel.forward(few, few))
+        cholesky(model._first_kernel.forward(few, few))
     is_guarded = run.max_steps and model.can_overfit(task.rows)
     model.weak_priors = None if is_guarded or engine.guide else weak_priors_of(model, task, run)
     plan_closing(model, task, run)

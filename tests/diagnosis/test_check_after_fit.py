@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 import pytest
 import torch
+from conftest import all_features
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
@@ -125,7 +126,9 @@ def test_a_likelihood_without_a_mean_or_a_cdf_is_checked_by_samples(rng, soon):
 
 def test_training_errors_can_prove_a_loss_and_a_short_fit_only_records_it(sine, soon):
     X = sine[0]
-    model = bk.DeepGPClassifier(n_features=4, **soon).fit(X, np.sin(2 * X[:, 0]) > 0)
+    model = bk.DeepGPClassifier(inference=all_features(), n_features=4, **soon).fit(
+        X, np.sin(2 * X[:, 0]) > 0
+    )
     assert (model.fit_report_.checked_by, model.fit_report_.signs) == ("training", ("loses_to_baseline",))
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from conftest import all_features
 from numpy.testing import assert_allclose
 from scipy.stats import norm
 from sklearn.base import is_regressor
@@ -142,7 +143,7 @@ def test_a_streaming_model_keeps_a_bounded_sample_and_the_whole_tables_baselines
 
 
 def test_training_errors_are_never_passed_off_as_held_out_ones(wave, monkeypatch):
-    model = bk.DeepGPRegressor(n_features=4, max_steps=1, random_state=0).fit(*wave)
+    model = bk.DeepGPRegressor(inference=all_features(), n_features=4, max_steps=1, random_state=0).fit(*wave)
     monkeypatch.setattr(diagnose, "MOST_REFITTED_ROWS", 10)
     found = model.diagnose()
     assert found.method == "training"

@@ -59,7 +59,7 @@ class Indefinite(Stationary):
         (bk.GPRegressor(inference="fast"), "Unknown engine 'fast'.*Exact.*Sparse"),
         (bk.GPRegressor(noise_variance=-1), "noise_variance must be nonnegative"),
         (bk.GPRegressor(noise_variance=0, inference="sparse"), "noise_variance=0"),
-        (bk.DeepGPRegressor(noise_variance=0), "noise_variance=0"),
+        (bk.DeepGPRegressor(noise_variance=0, batch_size=8), "noise_variance=0"),
         (bk.GPRegressor(mean="linear"), "Unknown mean"),
         (bk.GPRegressor(max_steps=-1), "max_steps must be"),
         (bk.GPRegressor(max_time=0), "max_time must be"),
