@@ -35,6 +35,8 @@ class Probe(NamedTuple):
 
 def weak_priors_of(model: Model, task: Task, run: Run) -> WeakPriors | None:
     """By the number of rows. A warm start goes on with the last fit's, until the rows are no longer few."""
+    if task.weak_priors and task.last and model._has_sites and not task.last._has_sites:
+        task.weak_priors.narrow_mean(model)
     if not run.max_steps:
         return task.weak_priors
     values = _count_left_out(model)

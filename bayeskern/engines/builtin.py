@@ -89,7 +89,7 @@ class Features(Engine):
     ----------
     last_layer : {"auto", "kernel", "features"}, default="auto"
         Whether a deep GP's last layer is an exact or sparse GP with the kernel itself, or has random features
-        as the hidden layers do. `"auto"` takes the kernel for up to 4,000 rows.
+        as the hidden layers do. `"auto"` takes the kernel for up to 4,000 rows. A subclass has features.
 
     Examples
     --------
@@ -121,7 +121,8 @@ class Features(Engine):
             return self
         task.require_room(limits.basis_size("n_features", task.n_features) + task.layers.widest)
         has_kernel = task.rows <= KERNEL_ROWS if choice == "auto" else choice == "kernel"
-        if isinstance(task.last, DeepGP) or not (has_kernel or task.last):
+        is_subclass = type(self) is not Features  # whose own methods another engine would bypass
+        if is_subclass or isinstance(task.last, DeepGP) or not (has_kernel or task.last):
             return self
         return last_layer_engine(task)(guide=self.guide, optimizer=self.optimizer, loss=self.loss)
 

@@ -5,20 +5,19 @@ and with few rows the bound would rather give up the signal than pay for narrowi
 """
 
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from bayeskern.data.targets import Targets
-from bayeskern.engines.basis import Points
+from bayeskern.engines.by_rows import ByRows
 from bayeskern.engines.engine import Engine, Variational
 from bayeskern.engines.exact import Exact, ExactGP
 from bayeskern.engines.hidden import HiddenLayers, whole_kernel
 from bayeskern.engines.model import Model
 from bayeskern.engines.sparse import SparseGP
 from bayeskern.engines.task import Task
-from bayeskern.kernels.sampler import Sampler
 from bayeskern.likelihoods import Gaussian
 from bayeskern.training.run import Run
 from bayeskern.training.schedule import Schedule
@@ -55,37 +54,14 @@ class SparseDeepGP(AfterHiddenLayers, SparseGP):
     schedule = replace(SCHEDULE, tolerance=SPARSE_TOLERANCE)
 
 
-class ExactLayerGP(ExactGP):
-    """A deep GP's program must take minibatches and simulate new rows, which a marginal likelihood cannot.
-
-    For those it is the equal sparse GP, with an inducing point at each row of its `table`.
-    """
-
-    table: tuple[Tensor, Targets] | None = None
-
-    def model(self, X: Tensor, y: Any = None, rows: int | None = None) -> None:
-        Model.model(self._program_for(X, y, rows), X, y, rows)
-
-    def guide(self, X: Tensor, y: Any = None, rows: int | None = None) -> None:
-        Model.guide(self._program_for(X, y, rows), X, y, rows)
-
-    def _program_for(self, X: Tensor, y: Any, rows: int | None) -> Model:
-        is_whole = y is not None and rows in (None, len(X))
-        return self if is_whole or self.table is None else self._sparse
-
-    @cached_property
-    def _sparse(self) -> SparseGP:
-        assert self.table is not None
-        x, y = self.table
-        task = Task(x, y, len(x), self.kernel, self.likelihood, self.mean, 1.0, Sampler())
-        twin = (SparseDeepGP if self.is_deep else SparseGP)(task, Points.at(self.kernel, x)).to(x.device)
-        twin.weak_priors = self.weak_priors
-        twin.fit_sites(x, y, len(x), passes=1)
-        return twin
+class ExactLayerGP(ByRows, ExactGP):
+    def _residuals_and_noise(self, x: Tensor, y: Targets) -> tuple[Tensor, Tensor]:
+        noises, residuals = zip(*self.columns(x, y), strict=True)
+        return torch.stack(residuals, 1), torch.stack(noises, 1)
 
 
 class ExactDeepGP(AfterHiddenLayers, ExactLayerGP):
-    schedule = SCHEDULE
+    schedule, _sparse_class = SCHEDULE, SparseDeepGP
 
 
 class ExactLastLayer(Exact):

@@ -8,6 +8,7 @@ tells the class once more then loses its weight, though its errors would have ca
 """
 
 from dataclasses import replace
+from typing import Any
 
 import pyro
 import pyro.distributions as dist
@@ -16,12 +17,12 @@ from torch import Tensor
 
 from bayeskern.binding import shallow_copy
 from bayeskern.data.targets import Targets
+from bayeskern.engines.by_rows import ByRows
 from bayeskern.engines.calibration import GAIN_DEVIATION
 from bayeskern.engines.conditional import Conditional
 from bayeskern.engines.engine import Variational
 from bayeskern.engines.exact import FEW_ROWS
 from bayeskern.engines.model import Model
-from bayeskern.engines.observed import Observed
 from bayeskern.engines.shallow import AllRowsModel
 from bayeskern.engines.sites import slopes
 from bayeskern.engines.task import Task
@@ -31,29 +32,25 @@ from bayeskern.likelihoods.mixture import class_logits
 from bayeskern.linalg.factors import ridged_cholesky, solve_lower
 from bayeskern.linalg.marginal import noisy_cholesky
 from bayeskern.parameters import Parameter
+from bayeskern.training.run import Run
 
 MAX_ROWS = 5000  # every term's matrix is kept for the gradient
 TRAINING_NODES = 64  # for a softmax's probabilities
 LEAST_PRECISION = 1e-3  # of a label's stand-in, if its likelihood is not log-concave
 
 
-class LeaveOneOutGP(AllRowsModel):
+class LeaveOneOutGP(ByRows, AllRowsModel):
     """`gain` multiplies the mean of f, which least squares keeps within the range of the stand-ins."""
 
     schedule = replace(FEW_ROWS, least_gain=2.0)  # the last nats only tidy the posterior of idle columns
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
-        self.gain = Parameter(1.0, prior=dist.LogNormal(0.0, GAIN_DEVIATION))
+        fresh = Parameter(1.0, prior=dist.LogNormal(0.0, GAIN_DEVIATION))
+        self.gain: Parameter = getattr(task.last, "gain", fresh)
 
     def generate(self, x: Tensor, y: Targets, rows: int) -> None:
-        """The site `y` has the density Πᵢ p(yᵢ | the other rows). Without labels, it is the prior's."""
-        if rows != len(x):
-            raise ValueError("Leaving each row out needs all of them at once; use inference='sparse'.")
-        if y.values is None:
-            f = self.mean(x) + ridged_cholesky(self.kernel.forward(x, x)) @ torch.randn_like(self.mean(x))
-            pyro.sample("y", Observed(self.likelihood, f, torch.zeros_like(f), y.known).to_event(1))
-            return
+        """The site `y` has the density Πᵢ p(yᵢ | the other rows)."""
         likelihood = shallow_copy(self.likelihood)
         likelihood._prediction_nodes = TRAINING_NODES
         mean, variance = self.leave_one_out(x, y)
@@ -88,10 +85,13 @@ class LeaveOneOutGP(AllRowsModel):
         )[:, 0]
 
     def _conditional(self, x: Tensor, y: Targets) -> Conditional:
+        residuals, noise = self._residuals_and_noise(x, y)
+        factor, jitter = noisy_cholesky(self.kernel, x, noise[:, 0])
+        return Conditional(factor, solve_lower(factor, residuals).mT, jitter=jitter)
+
+    def _residuals_and_noise(self, x: Tensor, y: Targets) -> Moments:
         values, noise = self._stand_ins(y)
-        factor, jitter = noisy_cholesky(self.kernel, x, noise)
-        loc = self.gain.value * solve_lower(factor, values - self.mean(x)).mT
-        return Conditional(factor, loc, jitter=jitter)
+        return self.gain.value * (values - self.mean(x)), noise[:, None].expand_as(values)
 
 
 @documented
@@ -117,3 +117,7 @@ class LeaveOneOut(Variational):
 
     def build(self, task: Task) -> Model:
         return LeaveOneOutGP(task)
+
+    def train(self, model: Any, x: Tensor, y: Targets, run: Run) -> None:
+        super().train(model, x, y, run)
+        model.table = x, y

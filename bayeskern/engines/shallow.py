@@ -45,7 +45,10 @@ class AllRowsModel(ShallowModel):
 
     def __init__(self, task: Any) -> None:
         super().__init__(task)
-        if isinstance(task, Task) and task.y.lacks is not None:  # another model may stand in for the task
+        earlier = task.last if isinstance(task, Task) else task  # another model may stand in for the task
+        if hasattr(earlier, "lacking_variances"):
+            self.lacking_variances: Parameter = earlier.lacking_variances
+        elif isinstance(task, Task) and task.y.lacks is not None:
             start = task.variance / len(self.kernel.parts)
             prior = dist.LogNormal(math.log(start), LONE_SPREAD)
             self.lacking_variances = Parameter([start] * len(self.kernel.parts), prior=prior)

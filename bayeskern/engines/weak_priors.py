@@ -16,6 +16,7 @@ from bayeskern.parameters import Parameter
 
 # Deviations of logarithms, or of a signed value in its typical changes.
 LONE_SPREAD, POOLING_SPREAD = 2.5, 1.5
+NARROW = -4.0  # the logarithm of a deviation
 
 
 def left_out(model: Any) -> list[Any]:
@@ -55,6 +56,12 @@ class WeakPriors(Hierarchy):
         pooled = super().prior()
         centres = pooled.loc.masked_fill(self.is_alone, 0.0)
         return dist.Normal(centres, pooled.scale.masked_fill(self.is_alone, LONE_SPREAD))
+
+    @torch.no_grad()
+    def narrow_mean(self, model: Any) -> None:
+        """An exact GP makes up for each draw of the mean. To a sparse one, their spread would be noise."""
+        count = sum(parameter.start.numel() for parameter in filter(is_left_out, model.mean.modules()))
+        self.log_scale[len(self.log_scale) - count :].clamp_(max=NARROW)
 
     def _noise(self, count: int) -> Tensor:
         """So few draws would otherwise give each value a deviation that is off by a quarter."""

@@ -15,6 +15,7 @@ from bayeskern import diagnosis
 from bayeskern.data.schema import Schema
 from bayeskern.data.table import Column, float_copy
 from bayeskern.data.targets import Targets
+from bayeskern.engines.donors import kept_positions
 from bayeskern.engines.model import Model
 from bayeskern.engines.posterior import Posterior
 from bayeskern.engines.prediction import Prediction
@@ -100,6 +101,8 @@ class BayesianEstimator(Estimator):
             {f"{name}_": _plain(value) for name, value in attributes.items() if value is not None}
         )
         self._reference_rows = posterior.donors.rows  # type: ignore[union-attr]
+        if fitted.y.lacks is not None:  # the donors have every view, so they may all be of one kind
+            self._reference_rows = fitted.x[kept_positions(*fitted.x.shape)]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -142,7 +145,7 @@ class BayesianEstimator(Estimator):
         probability `level`. Each call evaluates the model some thousands of times, with the same result.
 
         In Bayesian MKL on your own kernels, each also has its `weight`, between `weight_low` and
-        `weight_high`; the leave-one-out `score` that it reaches `alone`; and the score `lost` without it.
+        `weight_high`; the leave-one-out score that it reaches `alone`; and the score `lost` without it.
         """
         check_is_fitted(self)
         level = settings.level(level)

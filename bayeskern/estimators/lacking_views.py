@@ -20,7 +20,7 @@ from bayeskern.training.checkpoint import Checkpoint
 from bayeskern.training.run import Run
 
 LACKING_SHARE = 0.5  # a row lacks a view if more of its cells than this are missing
-FEWEST_WHOLE = 16  # rows that have every view, from which the others learn what to expect
+FEWEST_WHOLE = 4  # rows that have every view, from which the others learn what to expect
 
 
 def filled(estimator: Any, family: Family, data: steps.Data, run: Run) -> steps.Data:

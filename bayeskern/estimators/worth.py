@@ -4,6 +4,7 @@ A share says what the fit happens to use, and another kernel might have served a
 a small fit of its own: kernel ridge regression with new weights, judged by leaving each row out.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,10 +26,10 @@ INTERCEPT_VARIANCE = 1e4  # over the ridge, which leaves the intercept free
 
 
 class Trial(NamedTuple):
-    """`loss` chooses among fits. `score` is R², or a classifier's accuracy."""
+    """`loss` chooses among fits. `score(rows)` is R², or a classifier's accuracy, on some of the rows."""
 
     loss: float
-    score: float
+    score: Callable[[Any], float]
     log_weights: np.ndarray
 
 
@@ -48,21 +49,21 @@ def of_terms(kernel: Any, x: Tensor, y: Targets, n_classes: int) -> dict[str, np
         # A term that the fit had no use for may have drifted to useless lengthscales.
         candidates = [_scaled(each.forward(x, x)) for each in (term, _at_start(term))]
         best, matrix = min(((trial([K], np.zeros(1), rows), K) for K in candidates), key=lambda t: t[0].loss)
-        alone.append(best.score)
+        alone.append(best.score(slice(None)))
         matrices.append(matrix)
     whole = trial(matrices, np.zeros(len(matrices)))
     without = [
-        trial(matrices[:k] + matrices[k + 1 :], np.delete(whole.log_weights, k)).score
-        for k in range(len(matrices))
+        trial(matrices[:k] + matrices[k + 1 :], np.delete(whole.log_weights, k)) for k in range(len(matrices))
     ]
-    return {"alone": np.array(alone), "lost": whole.score - np.array(without)}
+    lost = [whole.score(rows) - rest.score(rows) for rest, rows in zip(without, has_view.T, strict=True)]
+    return {"alone": np.array(alone), "lost": np.array(lost)}
 
 
 def _best_trial(matrices: list[Tensor], y: Tensor, start: np.ndarray, classifies: bool) -> Trial:
     """With B = (K + I)⁻¹, the errors are By / diag B. The log weights have a weak prior around their mean."""
     n, varies = len(y), (y != y[:1]).any(0)
     if not varies.any():
-        return Trial(0.0, 0.0, start)
+        return Trial(0.0, lambda rows: 0.0, start)
     y = y[:, varies]
     centred = (y - y.mean(0)) / (1.0 if classifies else y.std(0, correction=0))
     K = torch.stack(matrices).flatten(1) if matrices else y.new_zeros(0, n * n)
@@ -87,11 +88,13 @@ def _best_trial(matrices: list[Tensor], y: Tensor, start: np.ndarray, classifies
         found = minimize(loss, start, jac=True, bounds=bounds, options={"maxiter": STEPS, "ftol": 1e-5})
         value, best = found.fun, found.x
     errors = left_out(best)[1]
-    return Trial(value, _score(y, errors, classifies), best)
+    return Trial(value, lambda rows: _score(y[rows], errors[rows], classifies), best)
 
 
 def _score(y: Tensor, errors: Tensor, classifies: bool) -> float:
     """At least a constant's. Noise would fall below that, as leaving a row out tilts the mean against it."""
+    if not len(y):
+        return 0.0
     if classifies:
         return float(max(((y - errors).argmax(1) == y.argmax(1)).double().mean(), y.mean(0).max()))
     return max(1 - float(errors.square().mean()), 0.0)

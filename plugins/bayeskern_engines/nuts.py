@@ -1,6 +1,7 @@
 """The No-U-Turn sampler (Hoffman & Gelman 2014), on the Pyro model of another engine."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import pyro
@@ -55,6 +56,7 @@ class NUTS(bk.Engine):
         base = self.base or bk.engines.Auto()
         if not isinstance(base, bk.Engine) or isinstance(base, NUTS) or base.guide is not None:
             raise TypeError(f"base must be an engine with its own guide, such as Sparse(); got {base!r}.")
+        task = replace(task, leave_one_out_rows=0)  # "auto" must give a model of the labels
         return type(self)(**self.get_params(deep=False) | {"base": base.select(task.with_settings_of(base))})
 
     def check(self, task: Task) -> None:

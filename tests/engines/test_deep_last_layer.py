@@ -98,6 +98,24 @@ def test_an_exact_last_layer_takes_minibatches_and_simulates_its_posterior(hidde
     np.testing.assert_allclose(draws.mean(0).cpu(), fitted.predict(wave[0][:9] + 0.1), atol=0.2)
 
 
+def test_intervals_stay_narrow_when_a_warm_start_on_few_rows_turns_sparse(rng):
+    X, y = sine(40, rng)
+    model = bk.DeepGPRegressor(hidden=(), warm_start=True, random_state=0)
+    before = model.fit(X, y).predict(X, return_std=True)[1].mean()
+    after = model.set_params(batch_size=10, max_steps=2).fit(X, y).predict(X, return_std=True)[1].mean()
+    assert isinstance(model.model_, bk.engines.SparseGP)
+    assert after < 1.5 * before
+
+
+def test_a_subclass_of_the_engine_is_not_bypassed(wave):
+    class Refusing(bk.engines.Features):
+        def check(self, task):
+            raise ValueError("refused")
+
+    with pytest.raises(ValueError, match="refused"):
+        bk.DeepGPRegressor(inference=Refusing()).fit(*wave)
+
+
 def test_an_unknown_last_layer_is_refused(wave):
     with pytest.raises(ValueError, match=r"last_layer.*'kernel'"):
         bk.DeepGPRegressor(inference=bk.engines.Features(last_layer="exact")).fit(*wave)

@@ -4,6 +4,7 @@ import torch
 from conftest import elbo
 from numpy.testing import assert_allclose
 from pyro import poutine
+from pyro.infer import Predictive
 from scipy import stats
 from sklearn.datasets import load_digits
 
@@ -79,3 +80,19 @@ def test_it_beats_the_uniform_sum_of_digits_and_noise(rng):
     found = model.summary().loc["kernel"]
     assert found.filter(like="noise", axis=0).share.max() < 0.03
     assert found.alone[["top", "bottom"]].min() > 0.5 > 0.25 > found.filter(like="noise", axis=0).alone.max()
+
+
+def test_its_program_takes_minibatches_and_simulates_its_posterior(rng):
+    y = np.arange(40) % 2
+    X = rng.normal(size=(40, 60)) + y[:, None]
+    model = bk.BayesianMKLClassifier([range(60)], max_steps=30, warm_start=True, random_state=0).fit(X, y)
+    program, (x, labels), expected = model.model_, model.to_tensors(X, y), model.predict_proba(X)[:, 1]
+    assert model.fit_report_.inference == "leave_one_out"
+    assert elbo(program, x[:10], labels[:10], 40).loss().isfinite()
+    draws = Predictive(program.model, guide=program.guide, num_samples=60)(x)["y"]
+    assert np.abs(draws.double().mean(0).cpu().numpy() - expected).mean() < 0.06
+    np.testing.assert_allclose(
+        model.set_params(max_steps=0).fit(X, y).predict_proba(X)[:, 1], expected, atol=0.02
+    )
+    model.set_params(inference=bk.engines.NUTS(8, 2, max_tree_depth=1), max_steps=12, warm_start=False)
+    assert isinstance(model.fit(X, y).model_, bk.engines.SparseGP)

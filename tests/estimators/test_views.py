@@ -44,7 +44,7 @@ def test_a_lacking_view_is_noise_in_its_own_rows_only(rng):
 
 @pytest.mark.parametrize(
     ("settings", "whole_rows", "is_noise"),
-    [({}, 30, True), ({}, 10, False), ({"inference": "sparse"}, 30, False)],
+    [({}, 30, True), ({}, 3, False), ({"inference": "sparse"}, 30, False)],
 )
 def test_stray_cells_and_other_engines_take_plausible_values(settings, whole_rows, is_noise, rng, tmp_path):
     X, y = two_views(rng, 40)
@@ -125,3 +125,31 @@ def test_a_view_that_only_remembers_the_noise_has_no_share(rng):
     model = bk.GPRegressor(kernel, noise_variance=0.01, max_steps=0).fit(X, X[:, 0] + rng.normal(size=100))
     assert model.predict_components(X)["noise"][0].var() > 0.5
     assert model.summary().share["kernel", "noise"] < 0.03
+
+
+def site_that_lacks_a_view(rng):
+    """The second site has an effect of 6, and never measured columns 1 and 2."""
+    X = np.c_[rng.normal(size=(60, 3)), np.arange(60) % 3 > 0]
+    y = 0.7 * X[:, 0] + 1.5 * X[:, 1] + 6 * X[:, 3] + 0.1 * rng.normal(size=60)
+    X[X[:, 3] == 1, 1:3] = np.nan
+    return X, y, {"common": [0], "rare": [1, 2], "site": [3]}
+
+
+def test_a_summary_neither_forgets_the_rows_that_lack_a_view_nor_holds_them_against_it(rng):
+    X, y, views = site_that_lacks_a_view(rng)
+    table = bk.BayesianMKLRegressor(views, max_steps=60, random_state=0).fit(X, y).summary().loc["kernel"]
+    assert table.share["site"] > 0.6
+    assert table.lost["rare"] > 2 * table.lost["common"]
+
+
+def test_iterative_inference_and_a_warm_start_keep_the_noise_of_a_lacking_view(rng):
+    X, y, views = site_that_lacks_a_view(rng)
+    exact, iterative = (
+        bk.BayesianMKLRegressor(views, inference=name, max_steps=10, warm_start=True, random_state=0).fit(
+            X, y
+        )
+        for name in ("exact", "iterative")
+    )
+    expected = exact.predict(X[::3])
+    np.testing.assert_allclose(iterative.predict(X[::3]), expected, atol=0.05)
+    np.testing.assert_allclose(exact.set_params(max_steps=0).fit(X, y).predict(X[::3]), expected, atol=0.05)
