@@ -40,7 +40,9 @@ def weak_priors_of(model: Model, task: Task, run: Run) -> WeakPriors | None:
     if not run.max_steps:
         return task.weak_priors
     values = _count_left_out(model)
-    are_few = task.rows < values * min(max(values, FEWEST_ROWS_FOR_EACH), MOST_ROWS_FOR_EACH)
+    # A row that lacks a view tells nothing of that view's values, and little of the noise.
+    whole_share = 1.0 if task.y.lacks is None else float((~task.y.lacks.any(1)).double().mean())
+    are_few = whole_share * task.rows < values * min(max(values, FEWEST_ROWS_FOR_EACH), MOST_ROWS_FOR_EACH)
     if not model._follows_draws or not are_few or not varies(task.y.columns.double()).any():
         return None
     if task.weak_priors or run.max_steps < FEWEST_STEPS:

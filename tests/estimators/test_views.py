@@ -142,6 +142,12 @@ def test_a_summary_neither_forgets_the_rows_that_lack_a_view_nor_holds_them_agai
     assert table.lost["rare"] > 2 * table.lost["common"]
 
 
+def test_few_whole_rows_among_many_get_a_posterior_over_their_values(rng):
+    X, y, views = site_that_lacks_a_view(rng)
+    model = bk.BayesianMKLRegressor(views, max_steps=100, random_state=0)
+    assert model.fit(np.r_[X, X[1::3], X[2::3]], np.r_[y, y[1::3], y[2::3]]).model_.weak_priors is not None
+
+
 def test_iterative_inference_and_a_warm_start_keep_the_noise_of_a_lacking_view(rng):
     X, y, views = site_that_lacks_a_view(rng)
     exact, iterative = (
