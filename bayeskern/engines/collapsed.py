@@ -88,7 +88,7 @@ class SparseLastLayer(Variational):
 
 
 def last_layer_engine(task: Task) -> type[Variational]:
-    """A warm start goes on with a sparse last layer, since that remembers the earlier rows."""
+    """A warm start goes on with a sparse last layer, so as to keep its inducing points."""
     is_small = task.exact_size <= EXACT_ROWS and task.rows <= (task.batch_size or task.rows)
     is_exact = is_small and isinstance(task.likelihood, Gaussian) and not isinstance(task.last, SparseGP)
     return ExactLastLayer if is_exact else SparseLastLayer

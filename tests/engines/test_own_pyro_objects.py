@@ -129,7 +129,9 @@ def test_the_steps_are_those_of_pyros_svi_with_the_given_optimiser(wave, monkeyp
     [
         bk.GPRegressor(RBF(), inference=Sparse(16, guide=AutoMultivariateNormal)),
         bk.DeepGPRegressor(
-            RBF(), inference=Features(16, guide=AutoNormal, frequencies="prior-fixed"), hidden=()
+            RBF(),
+            inference=Features(16, guide=AutoNormal, frequencies="prior-fixed", last_layer="features"),
+            hidden=(),
         ),
         pytest.param(
             bk.DeepGPRegressor(RBF(), inference=bk.engines.Inducing(8, guide=AutoNormal), hidden=(1,)),
