@@ -2,14 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 NEEDS_DATA = $(if $(DATA),,$(error name the folder of data sets: make $@ DATA=DIR))
+QUICK_TESTS := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not slow"
+END_TO_END := tests/test_project.py tests/cli tests/testing tests/training/test_workers.py
 
-.PHONY: demo test test-slow fuzz cuda lint docs tutorials speed bench coverage default-model tables
+.PHONY: demo test test-end-to-end test-slow fuzz cuda lint docs tutorials speed bench coverage default-model tables
 
 demo: .venv/installed
 	$(BIN)/python -m bayeskern.demo
 
 test: .venv/installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not slow"
+	$(QUICK_TESTS) $(addprefix --ignore=,$(END_TO_END))
+
+test-end-to-end: .venv/installed-dev
+	$(QUICK_TESTS) $(END_TO_END)
 
 test-slow: .venv/installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 -m slow
