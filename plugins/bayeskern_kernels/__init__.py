@@ -1,0 +1,1 @@
+"""Kernels for maps, changes, fingerprints and related outputs."""
