@@ -113,6 +113,16 @@ class Kernel(Configurable):
         """Draw about `n_features` features for inputs like `x`: the exact ones, or else Nyström's."""
         return Nystrom(self, sampler.rows(x, n_features)) if self.features(x[:1]) is None else Exact(self)
 
+    def search_coordinates(self, x: Tensor) -> list[Tensor] | None:
+        """For each local pattern, coordinates in which the rows that it correlates are near each other.
+
+        Their unit is about a lengthscale. A trend has no such pattern, and `None` says that they are unknown.
+        """
+        return None
+
+    def check_columns(self, names: Sequence[Hashable]) -> None:
+        """Refuse columns by their names, which are positions if the table has none."""
+
     def initialize(self, x: Tensor) -> None:
         """Set left-out parameters from the training rows. The children's follow."""
 
@@ -296,6 +306,7 @@ class Kernel(Configurable):
         from bayeskern.kernels.indexed import indexed
         from bayeskern.kernels.inputs import OneHot
 
+        self.check_columns([column.name for column in columns])
         if encodes(self):
             return Encoded(self)._resolved(columns)
         if self.discrete:

@@ -120,6 +120,13 @@ class Entrywise(Composite):
     def outer(self, a: Tensor, b: Tensor, t: Tensor) -> Tensor:
         return self._combined(part.outer(a, b, t) for part in self.parts)
 
+    def search_coordinates(self, x: Tensor) -> list[Tensor] | None:
+        by_part: list[Any] = [part.search_coordinates(x) for part in self.parts]
+        return None if any(patterns is None for patterns in by_part) else self._combined_patterns(by_part)
+
+    def _combined_patterns(self, by_part: list[list[Tensor]]) -> list[Tensor]:
+        return [pattern for patterns in by_part for pattern in patterns]
+
 
 def bracketed(kernel: Kernel, precedence: int, text: str | None = None) -> str:
     """The kernel's expression, or other text for it, as an operand that must bind this tightly."""

@@ -13,6 +13,8 @@ from bayeskern.data.table import Column
 from bayeskern.kernels.base import Kernel
 from bayeskern.parameters import fixed
 
+APART = 1e9  # lengthscales, within which a million categories still lie far from each other
+
 
 class Constant(Kernel):
     """1 everywhere: an offset, whose variance is its weight in a sum.
@@ -35,6 +37,9 @@ class Constant(Kernel):
     def features(self, x: Tensor) -> Tensor:
         return x.new_ones(*x.shape[:-1], 1)
 
+    def search_coordinates(self, x: Tensor) -> list[Tensor]:
+        return []
+
     def _resolved(self, columns: Sequence[Column]) -> Kernel:
         return self
 
@@ -55,6 +60,9 @@ class Categorical(Kernel):
 
     def forward(self, x: Tensor, z: Tensor) -> Tensor:
         return (x.unsqueeze(-2) == z.unsqueeze(-3)).all(-1).to(x.dtype)
+
+    def search_coordinates(self, x: Tensor) -> list[Tensor]:
+        return [APART * x.sin()]  # codes may have any size, and only their equality counts
 
     _resolved = Kernel._as_it_is  # equal codes need no indices
 

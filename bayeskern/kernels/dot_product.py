@@ -103,6 +103,9 @@ class Linear(DotProduct):
     def features(self, x: Tensor) -> Tensor:
         return self.coordinates(x)
 
+    def search_coordinates(self, x: Tensor) -> list[Tensor]:
+        return []
+
     def initialize(self, x: Tensor) -> None:
         super().initialize(x)
         self.parameter("weight_variance").fix_overall_scale()

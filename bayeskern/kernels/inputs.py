@@ -48,6 +48,9 @@ class Transformed(Wrapper):
     def feature_map(self, x: Tensor, n_features: int, sampler: Sampler) -> FeatureMap:
         return OnInputs(self, self.kernel.feature_map(self._transform(x), n_features, sampler))
 
+    def search_coordinates(self, x: Tensor) -> list[Tensor] | None:
+        return self.kernel.search_coordinates(self._transform(x))
+
     def _terms(self, x: Tensor, z: Tensor) -> Iterator[Term]:
         return self.kernel._terms(*self._both(x, z))
 

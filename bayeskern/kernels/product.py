@@ -1,6 +1,7 @@
 """Products and powers, entry by entry."""
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
@@ -25,6 +26,10 @@ class Product(Entrywise):
 
     def _combined(self, values: Iterator[Tensor]) -> Tensor:
         return _product(values)
+
+    def _combined_patterns(self, by_part: list[list[Tensor]]) -> list[Tensor]:
+        """Two rows must be near in every factor."""
+        return [torch.cat(chosen, -1) for chosen in itertools.product(*filter(None, by_part)) if chosen]
 
     def feature_map(self, x: Tensor, n_features: int, sampler: Sampler) -> FeatureMap:
         return _product_features(self, self.parts, x, n_features, sampler)

@@ -77,6 +77,9 @@ class Stationary(Kernel):
             return super().feature_map(x, n_features, sampler)
         return _StationaryFeatures(self, x, scales.detach(), sampler)
 
+    def search_coordinates(self, x: Tensor) -> list[Tensor]:
+        return [self._coordinates(x)]
+
     _length = "lengthscale", 0.02  # the parameter in the columns' units, and its least use in their steps
 
     def _resolved(self, columns: Sequence[Column]) -> Kernel:
