@@ -39,6 +39,8 @@ GLOSSARY = {
     "noise_variance": "float, Parameter or array: The noise variance's starting value, `fixed(v)` or a "
     "`Parameter`; by default a tenth of the target's variance. An array gives each row's known variance, as "
     "in `fit`. For `'student_t'` it is the squared scale.",
+    "class_weight": "'balanced' or dict: A factor on the `sample_weight` of each label's rows. `'balanced'` "
+    "gives every class the same total. The probabilities are then those of a table with these proportions.",
     "mean": "{'constant', 'zero'} or torch.nn.Module: A learned constant, zero, or a module of raw columns.",
     "n_restarts": "int: How many more fits to make, from random values around the usual start. The best is "
     "kept. `max_steps` is for each of them, and `max_time` for all.",

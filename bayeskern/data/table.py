@@ -27,6 +27,9 @@ class Cells:
     def objects(self) -> tuple[Any, ...]:
         return tuple(self.series.tolist())
 
+    def at(self, rows: Tensor) -> "Cells":
+        return Cells(self.position, self.series.iloc[rows.numpy()], self.codes[rows])
+
     def followed_by(self, other: "Cells") -> "Cells":
         series = pd.concat([self.series.astype(object), other.series.astype(object)])
         return Cells(self.position, series, torch.cat([self.codes, other.codes]))
@@ -92,6 +95,11 @@ class Table:
 
     def owned(self) -> "Table":
         return Table(float_copy(self.values), self.columns)
+
+    def at(self, rows: Tensor) -> "Table":
+        """A copy of some rows. Its columns keep all their categories."""
+        columns = (replace(c, cells=c.cells and c.cells.at(rows)) for c in self.columns)
+        return Table(self.values[rows], tuple(columns))
 
     @property
     def sample_size(self) -> int:

@@ -1,8 +1,8 @@
-"""Targets, labels and known variances are checked and converted here."""
+"""Targets and labels are checked and converted here."""
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,8 @@ from bayeskern.data.containers import unwrapped
 from bayeskern.data.suspects import warn_of_stray_targets
 from bayeskern.data.table import blocks
 
+REPEATED_ROWS = 4096  # beyond which large weights are scaled down, when they are spelled out as repeats
+
 
 @dataclass(frozen=True)
 class Targets:
@@ -27,9 +29,13 @@ class Targets:
     values : tensor of shape (rows,) or (rows, columns)
         Numbers, or class indices. It is `None` when a model simulates them.
     known : dict of tensors of shape (rows, columns)
-        By the name of the likelihood's argument, such as `"noise_variance"`.
+        By the name of the likelihood's argument, such as `"noise_variance"`, `"exposure"` or `"trials"`.
     lacks : boolean tensor of shape (rows, terms), optional
         Whether a row lacks the columns of each term of the kernel, and holds their expected values instead.
+    weights : tensor of shape (rows, columns), optional
+        Factors on the log likelihood. A zero marks a gap, where another row's target only holds the place.
+    censored : tensor of shape (rows, columns), optional
+        1 where the truth is at least the value, −1 where it is at most that, and otherwise 0.
 
     Examples
     --------
@@ -40,6 +46,8 @@ class Targets:
     values: Any
     known: dict[str, Tensor] = field(default_factory=dict)
     lacks: Tensor | None = None
+    weights: Tensor | None = None
+    censored: Tensor | None = None
 
     @property
     def columns(self) -> Tensor:
@@ -50,6 +58,21 @@ class Targets:
         """The same on another `device`."""
         return self._mapped(lambda part: part.to(device))
 
+    def followed_by(self, other: "Targets") -> "Targets":
+        """These rows and then the `other` ones, which must have the same `known`."""
+
+        def joined(name: str, usual: float) -> Tensor | None:
+            first, second = getattr(self, name), getattr(other, name)
+            if first is None and second is None:
+                return None
+            like = second if first is None else first
+            parts = ((first, len(self)), (second, len(other)))
+            return torch.cat([like.new_full((n, like.shape[1]), usual) if p is None else p for p, n in parts])
+
+        known = {name: torch.cat([part, other.known[name]]) for name, part in self.known.items()}
+        values = torch.cat([self.values, other.values])
+        return Targets(values, known, joined("lacks", 0), joined("weights", 1), joined("censored", 0))
+
     def __getitem__(self, rows: Any) -> "Targets":
         return self._mapped(lambda part: part[rows])
 
@@ -58,11 +81,42 @@ class Targets:
 
     def _mapped(self, function: Callable[[Tensor], Tensor]) -> "Targets":
         known = {name: function(part) for name, part in self.known.items()}
-        return Targets(function(self.values), known, None if self.lacks is None else function(self.lacks))
+        others = (
+            None if part is None else function(part) for part in (self.lacks, self.weights, self.censored)
+        )
+        return Targets(function(self.values), known, *others)
+
+    def _with_gaps_filled(self) -> "Targets":
+        """Each column's own targets take turns in its gaps. So a column looks as it would without them."""
+        if self.weights is None or self.weights.all():
+            return self
+        sources = torch.arange(len(self), device=self.weights.device).repeat(self.weights.shape[1], 1)
+        for rows, is_given in zip(sources, self.weights.mT > 0, strict=True):
+            if is_given.any():
+                rows[~is_given] = rows[is_given][torch.arange(int((~is_given).sum())) % int(is_given.sum())]
+        known = {name: part.gather(0, sources.mT) for name, part in self.known.items()}
+        values = self.columns.gather(0, sources.mT).view_as(self.values)
+        censored = None if self.censored is None else self.censored * (self.weights > 0)
+        return replace(self, values=values, known=known, censored=censored)
+
+    @property
+    def _repeats(self) -> Any:
+        """Positions that give each row about as often as it weighs, and at least once.
+
+        Starting values come from these rows, so no kernel or likelihood needs to know of weights.
+        """
+        if self.weights is None:
+            return slice(None)
+        weights = self.weights.amax(1)
+        unit = max(float(weights.sum()) / max(len(self), REPEATED_ROWS), 1.0)
+        return torch.repeat_interleave((weights / unit).round().clamp_min(1).long())
 
 
-def target_vector(estimator: Any, y: Any, rows: int, several: bool = False) -> np.ndarray:
-    """With `several`, two or more columns stay a matrix, and one is a vector without a warning."""
+def target_vector(estimator: Any, y: Any, rows: int, several: bool = False, gaps: bool = False) -> np.ndarray:
+    """With `several`, two or more columns stay a matrix, and one is a vector without a warning.
+
+    With `gaps`, a matrix may have missing values.
+    """
     if y is None:
         raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
     y = y.numpy(force=True) if isinstance(y, Tensor) else unwrapped(y)
@@ -74,6 +128,8 @@ def target_vector(estimator: Any, y: Any, rows: int, several: bool = False) -> n
     if len(y) != rows:
         raise ValueError(f"X has {rows} rows, but y has {len(y)}: inconsistent numbers of samples.")
     if (missing := pd.isna(y)).any():
+        if gaps and y.ndim == 2:
+            return np.where(missing, np.nan, y)
         row = np.argwhere(missing)[0, 0]
         raise ValueError(f"The target y has a missing value (NaN), first at row {row}. Drop those rows.")
     return y
@@ -85,30 +141,16 @@ def numeric_target(y: np.ndarray, minds_strays: bool = False) -> Tensor:
             raise ValueError(
                 f"A regressor needs a numeric target y; got {column[0]!r}. Convert it, or use a classifier."
             )
-    values = check_array(y, ensure_2d=False, dtype=np.float64, copy=True, input_name="y")
+    values = check_array(
+        y,
+        ensure_2d=False,
+        dtype=np.float64,
+        copy=True,
+        ensure_all_finite=y.ndim == 1 or "allow-nan",
+        input_name="y",
+    )
     if minds_strays:
         warn_of_stray_targets(values)
-    return torch.from_numpy(values)
-
-
-def row_variances(given: Any, rows: int, columns: int) -> Tensor:
-    """Known noise variances, of shape (rows, columns). One number, or one for each row, is repeated."""
-    try:
-        values = np.array(given.numpy(force=True) if isinstance(given, Tensor) else given, dtype=np.float64)
-    except (TypeError, ValueError):
-        raise ValueError(f"noise_variance must hold numbers, one for each row; got {given!r}.") from None
-    if values.shape not in ((), (rows,), (rows, 1), (rows, columns)):
-        raise ValueError(
-            f"noise_variance has shape {values.shape}, but X has {rows} rows: give one variance for each row"
-            + (f", or shape {(rows, columns)}" if columns > 1 else "")
-            + ". Cross-validation can slice them only as an argument of fit, through its `params`."
-        )
-    values = np.broadcast_to(values.reshape(-1, 1) if values.ndim < 2 else values, (rows, columns)).copy()
-    if (wrong := ~np.isfinite(values) | (values < 0)).any():
-        raise ValueError(
-            f"noise_variance must be finite and nonnegative; got {values[wrong][0]} at row "
-            f"{np.argwhere(wrong)[0, 0]}."
-        )
     return torch.from_numpy(values)
 
 

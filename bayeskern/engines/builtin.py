@@ -21,7 +21,6 @@ from bayeskern.engines.restarts import better_start
 from bayeskern.engines.sparse import SparseGP
 from bayeskern.engines.task import Task
 from bayeskern.glossary import documented
-from bayeskern.likelihoods import Gaussian
 from bayeskern.training.lbfgs import lbfgs
 from bayeskern.training.run import Run
 
@@ -47,7 +46,7 @@ class Auto(Variational):
 
     def select(self, task: Task) -> Engine:
         is_small = task.rows <= task.exact_rows and task.exact_size <= 2 * task.exact_rows
-        shallow = Exact if is_small and isinstance(task.likelihood, Gaussian) else Sparse
+        shallow = Exact if is_small and task.likelihood.is_conjugate(task.y) else Sparse
         if _has_wide_views(task):
             return LeaveOneOut(**self.get_params(deep=False))
         return (shallow if task.layers is None else Features)(**self.get_params(deep=False)).select(task)
@@ -143,7 +142,7 @@ class Features(Engine):
 
         With Gaussian noise and one batch, the best weights have a closed form at each point of L-BFGS.
         """
-        is_conjugate = type(model) is SparseGP and isinstance(model.likelihood, Gaussian)
+        is_conjugate = type(model) is SparseGP and model.likelihood.is_conjugate(y)
         is_one_batch = len(x) <= (run.batch_size or model.batch_size)
         if not (
             is_conjugate and is_one_batch and model.dtype == torch.float64 and self._may_use_lbfgs(model, run)

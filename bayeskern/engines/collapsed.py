@@ -18,7 +18,6 @@ from bayeskern.engines.hidden import HiddenLayers, whole_kernel
 from bayeskern.engines.model import Model
 from bayeskern.engines.sparse import SparseGP
 from bayeskern.engines.task import Task
-from bayeskern.likelihoods import Gaussian
 from bayeskern.training.run import Run
 from bayeskern.training.schedule import Schedule
 
@@ -90,7 +89,7 @@ class SparseLastLayer(Variational):
 def last_layer_engine(task: Task) -> type[Variational]:
     """A warm start goes on with a sparse last layer, so as to keep its inducing points."""
     is_small = task.exact_size <= EXACT_ROWS and task.rows <= (task.batch_size or task.rows)
-    is_exact = is_small and isinstance(task.likelihood, Gaussian) and not isinstance(task.last, SparseGP)
+    is_exact = is_small and task.likelihood.is_conjugate(task.y) and not isinstance(task.last, SparseGP)
     return ExactLastLayer if is_exact else SparseLastLayer
 
 

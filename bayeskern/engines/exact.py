@@ -1,5 +1,6 @@
 """The exact GP: f is integrated out, and y ~ N(mean, K + noise)."""
 
+import math
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, ClassVar, Self
@@ -27,6 +28,7 @@ from bayeskern.training.schedule import Schedule
 
 MAX_ROWS = 20_000  # three matrices of this size take 10 GB
 MAX_LEAVE_ONE_OUT_ROWS = 8192
+GAP_NOISE = 1e8  # times the variance of the targets; such a row tells nothing
 STEADY = Schedule(rate=0.1, window=50, tolerance=1e-3)
 # A posterior from few rows is wide, so its last nat is not worth waiting for.
 FEW_ROWS = Schedule(rate=0.2, window=25, tolerance=0.01, least_gain=1.0, plateaus=3, betas=(0.8, 0.95))
@@ -38,7 +40,7 @@ class ExactGP(AllRowsModel):
     Parameters
     ----------
     task : Task
-        Its likelihood must be Gaussian.
+        Its likelihood must be Gaussian, and no row censored.
 
     Examples
     --------
@@ -57,7 +59,7 @@ class ExactGP(AllRowsModel):
 
     def log_marginal_likelihood(self, x: Tensor, y: Targets) -> Tensor:
         first, *others = (self.log_density(x, noise, residual) for noise, residual in self.columns(x, y))
-        return sum(others, first) - self.log_stretch(len(x)) if others else first
+        return sum(others, first) + self.log_remainder(y) if others or y.weights is not None else first
 
     def log_density(self, x: Tensor, noise: Tensor, residual: Tensor) -> Tensor:
         """log N(`residual` | 0, k(`x`, `x`) + `noise`), for one target column."""
@@ -67,14 +69,29 @@ class ExactGP(AllRowsModel):
         """The log Jacobian from the units of f to those of the targets, for so many `rows`."""
         return 0.0 if (scales := self.likelihood._scales) is None else rows * scales.log().sum()
 
+    def log_remainder(self, y: Targets) -> Any:
+        """What log p(`y`) holds besides the densities of `columns`.
+
+        For a weight w, N(y | f, σ²)ʷ is N(y | f, σ²/w) times √(2πσ²/w) / √(2πσ²)ʷ.
+        """
+        if y.weights is None:
+            return -self.log_stretch(len(y))
+        own, effective = self.likelihood.noise(**y.known), self._noise(y)
+        log_own, log_effective = ((math.tau * noise.clamp_min(1e-300)).log() for noise in (own, effective))
+        return (self._of_latent_functions(log_effective, y).sum() - (y.weights * log_own).sum()) / 2
+
     def columns(self, x: Tensor, y: Targets) -> list[Moments]:
-        """For each column of `y`, the noise variances and the residuals from the mean, in f's units."""
-        noise, values = self.likelihood.noise(**y.known), y.columns
+        """For each latent function, the noise variances and the residuals of `y` from the mean, in f's units.
+
+        A row's noise is divided by its weight.
+        """
+        noise, values = self._noise(y), y.columns
         if (scales := self.likelihood._scales) is not None:
-            noise, values = noise / scales.square(), values / scales
+            values = values / scales
         if y.lacks is not None:
             noise = noise + self._lacking_variance(y)
-        return list(zip(noise.expand_as(values).mT, (values - self.mean(x)).mT, strict=True))
+        parts = noise.expand_as(values), values - self.mean(x)
+        return list(zip(*(self._of_latent_functions(part, y).mT for part in parts), strict=True))
 
     def leave_one_out(self, x: Tensor, y: Targets) -> Moments | None:
         """Rasmussen & Williams (2006), equation 5.12."""
@@ -85,6 +102,23 @@ class ExactGP(AllRowsModel):
         total = 1 / inverse.diagonal()
         variance = (total - noise).clamp_min(0)[:, None] + self._lacking_variance(y)
         return y.columns - (total * (inverse @ residual))[:, None], variance
+
+    def _noise(self, y: Targets) -> Tensor:
+        noise = self.likelihood.noise(**y.known)
+        if (scales := self.likelihood._scales) is not None:
+            noise = noise / scales.square()
+        if y.weights is None:
+            return noise
+        is_given = y.weights > 0
+        return (noise / y.weights.where(is_given, 1.0)).where(is_given, GAP_NOISE * self.likelihood._unit**2)
+
+    def _of_latent_functions(self, by_column: Tensor, y: Any) -> Tensor:
+        """A stacked row has only one target."""
+        return (
+            by_column.gather(1, y.weights.argmax(1, keepdim=True))
+            if self.likelihood._is_stacked
+            else by_column
+        )
 
     def _with_term_alone(self, term: int) -> Self:
         """It need not even evaluate the others."""

@@ -55,7 +55,10 @@ class LeaveOneOutGP(ByRows, AllRowsModel):
         likelihood._prediction_nodes = TRAINING_NODES
         mean, variance = self.leave_one_out(x, y)
         logits = class_logits([(likelihood, mean[None], variance[None])])
-        pyro.sample("y", dist.Categorical(logits=logits).to_event(1), obs=y.values)
+        labels = (
+            dist.Categorical(logits=logits) if y.weights is None else WeightedLabels(logits, y.weights[:, 0])
+        )
+        pyro.sample("y", labels.to_event(1), obs=y.values)
 
     def leave_one_out(self, x: Tensor, y: Targets) -> Moments:
         """Rasmussen & Williams (2006), equation 5.12."""
@@ -80,9 +83,8 @@ class LeaveOneOutGP(ByRows, AllRowsModel):
             torch.ones_like(start),
         )
         noise = 1 / (-2 * curvature.mean(1)).clamp_min(LEAST_PRECISION)
-        return (start + noise[:, None] * slope)[y.values], (
-            noise[y.values, None] + self._lacking_variance(y)
-        )[:, 0]
+        values, noise = (start + noise[:, None] * slope)[y.values], noise[y.values, None]
+        return values, ((noise if y.weights is None else noise / y.weights) + self._lacking_variance(y))[:, 0]
 
     def _conditional(self, x: Tensor, y: Targets) -> Conditional:
         residuals, noise = self._residuals_and_noise(x, y)
@@ -92,6 +94,15 @@ class LeaveOneOutGP(ByRows, AllRowsModel):
     def _residuals_and_noise(self, x: Tensor, y: Targets) -> Moments:
         values, noise = self._stand_ins(y)
         return self.gain.value * (values - self.mean(x)), noise[:, None].expand_as(values)
+
+
+class WeightedLabels(dist.Categorical):
+    def __init__(self, logits: Tensor, weights: Tensor) -> None:
+        super().__init__(logits=logits)
+        self.weights = weights
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self.weights * super().log_prob(value)
 
 
 @documented

@@ -120,7 +120,7 @@ class Model(nn.Module):
         """The site `y`, for an f that has this `mean` around the prior's and this `variance` at `x`."""
         variance = variance.clamp_min(torch.finfo(variance.dtype).tiny)
         with pyro.plate("rows", rows, subsample=x, device=x.device):
-            pyro.sample("y", Observed(self.likelihood, self.mean(x) + mean, variance, y.known), obs=y.values)
+            pyro.sample("y", Observed(self.likelihood, self.mean(x) + mean, variance, y), obs=y.values)
 
     def begin(self, x: Tensor, y: Targets, run: Run) -> None:
         """Work that comes before the steps of SVI."""

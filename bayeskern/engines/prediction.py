@@ -115,7 +115,7 @@ class Prediction(TorchDistribution):
         rows = self._of_latent(by_row[0].transpose(0, 1), by_row[1].transpose(0, 1), self.known)
         return rows.simplified() if isinstance(rows, Mixture) else rows
 
-    def each_row(self, function: Callable[..., list[Tensor]], *values: Tensor) -> list[Tensor]:
+    def each_row(self, function: Callable[..., list[Tensor]], *values: Any) -> list[Tensor]:
         """`function` of the rows' own distributions, and of their entries of `values`."""
 
         def of_chunk(x: Tensor, chunk: slice) -> list[Tensor]:
@@ -187,7 +187,8 @@ class Prediction(TorchDistribution):
                 likelihood._in_units(mean),
                 likelihood._scales[:, None, None].square() * covariance,
             )
-        return likelihood.joint_response(mean, covariance)
+        is_plain = likelihood.is_linear or not self.known  # a closed form knows nothing of an exposure
+        return likelihood.joint_response(mean, covariance) if is_plain else None
 
     def _known_at(self, means: Tensor, known: Known) -> Known:
         return self.posterior.calibration.known(means, {k: v.to(means.device) for k, v in known.items()})

@@ -17,7 +17,6 @@ from bayeskern.engines.shallow import ShallowModel
 from bayeskern.engines.sites import Batch, SitePosterior, Sites, StandardNormal, marginals, slopes
 from bayeskern.engines.task import Task
 from bayeskern.kernels.sum import weighted_sum
-from bayeskern.likelihoods import Gaussian
 from bayeskern.likelihoods.base import Moments
 from bayeskern.linalg.factors import RIDGE, ridged_cholesky, solve_lower
 from bayeskern.training.batches import standing_for_all
@@ -90,7 +89,7 @@ class SparseGP(ShallowModel):
     def begin(self, x: Tensor, y: Targets, run: Run) -> None:
         """Bring q(u) near the rows, and find how long a pass takes."""
         with run.interruptible():
-            for done in range(1 if isinstance(self.likelihood, Gaussian) else START_PASSES):
+            for done in range(1 if self.likelihood.is_conjugate(y) else START_PASSES):
                 if done and run.seconds + run.pass_seconds > START_TIME * run.max_time:
                     break
                 begun = run.seconds
@@ -118,7 +117,7 @@ class SparseGP(ShallowModel):
         """Damped natural steps on so many `rows`. `afresh` says that q(u) may be far from them."""
         model, likelihood = self.at_weights(), self.likelihood
         steps = [(likelihood._expected_log_prob, 0.5)] * passes
-        if isinstance(likelihood, Gaussian):
+        if likelihood.is_conjugate(y):
             steps = [(likelihood._expected_log_prob, 1.0)]
         elif afresh and likelihood.pseudo_observations(y[:1].columns, **y[:1].known) is not None:
             steps.insert(0, (likelihood._pseudo_log_prob, 1.0))

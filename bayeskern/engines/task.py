@@ -107,7 +107,9 @@ class Task:
             limits.require_room("batch_size", self.batch_size, most, " in this model")
 
     def require_gaussian_noise(self, engine: Any) -> None:
-        """Refuse any other likelihood, in the name of this `engine`."""
+        """Refuse any other likelihood, and censored rows, in the name of this `engine`."""
+        if self.y.censored is not None:
+            raise ValueError(f"inference={engine.name!r} cannot fit censored rows. Use 'auto' or 'sparse'.")
         if not isinstance(self.likelihood, Gaussian):
             job = (
                 "classify"

@@ -40,6 +40,7 @@ def _problem(estimator: Any, modules: list[Any], free: tuple[str, ...], data: An
     # The codes of objects are drawn afresh in each process.
     plain = [position for position, c in enumerate(table.columns) if c.levels != ()]
     last = estimator.model_.state() if estimator.warm_start and estimator.__sklearn_is_fitted__() else []
+    known = data.y.known | {"sample_weight": data.y.weights, "censored": data.y.censored}
     return {
         "the estimator": type(estimator).__name__,
         **{f"the argument {k!r}": spelling(v) for k, v in arguments.items() if k not in free},
@@ -52,7 +53,8 @@ def _problem(estimator: Any, modules: list[Any], free: tuple[str, ...], data: An
         "the shape of X": (len(table.values), [column.name for column in table.columns]),
         "the values of X": _checksum(block[:, plain].double().numpy() for _, block in blocks(table.values)),
         "y": (_checksum([data.y.values.numpy(force=True)]), spelling(getattr(estimator, "classes_", None))),
-        "noise_variance": _checksum(part.numpy(force=True) for part in data.y.known.values()),
+        "noise_variance": 0,  # as in checkpoints that are older than the other names
+        **{name: _checksum([part.numpy(force=True)]) for name, part in known.items() if part is not None},
         "a precomputed matrix": _checksum(b.numpy(force=True) for g in grams for _, b in blocks(g)),
         "the fit that warm_start goes on from": _checksum(t.numpy(force=True) for t in last),
     }

@@ -122,6 +122,7 @@ class BayesianMKLClassifier(_BayesianMKL, BayesianClassifier):
         n_inducing: int | None = None,
         n_features: int | None = None,
         likelihood: str | Likelihood = "auto",
+        class_weight: Any = None,
         n_restarts: int = 0,
         max_steps: int | None = None,
         max_time: float | None = None,

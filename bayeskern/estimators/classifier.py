@@ -1,14 +1,17 @@
 """What every Bayesian classifier predicts."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from sklearn.base import ClassifierMixin
 from torch import Tensor
 from torch.distributions import Categorical
 
 from bayeskern import checks
+from bayeskern.data.known import class_weights, row_weights, warn_of_normalised_weights
 from bayeskern.data.targets import Targets, class_indices, classes_of, target_vector
 from bayeskern.diagnosis import Diagnosis
 from bayeskern.engines.prediction import ClassPrediction
@@ -18,10 +21,50 @@ from bayeskern.likelihoods import Likelihood
 
 
 class BayesianClassifier(ClassifierMixin, BayesianEstimator):
-    def _training_targets(self, y: Any, rows: int, **known: Any) -> Targets:
-        labels = target_vector(self, y, rows)
-        self.classes_ = classes_of(labels)
-        return Targets(class_indices(labels, self.classes_))
+    class_weight: Any = None
+    _class_weights: Sequence[float] = ()
+    _class_order: list[Any] | None = None  # of an ordered categorical y
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to a table as it is: no scaling or encoding is needed. A failed fit changes nothing.
+
+        Parameters
+        ----------
+        X : table
+        y : array of labels
+        sample_weight : array, optional
+            How many rows each row counts for. A weight of 0 leaves it out.
+        """
+        with self._all_or_nothing() as (worker, seed):
+            worker._fit(X, y, seed, sample_weight=sample_weight)
+        return self
+
+    def _training_targets(self, y: Any, rows: int, sample_weight: Any = None, **known: Any) -> Targets:
+        labels, weights = target_vector(self, y, rows), row_weights(sample_weight, rows)
+        warn_of_normalised_weights(weights)
+        if weights is not None:  # a row that is left out brings no class
+            labels = np.where(weights[:, 0].numpy() > 0, labels, labels[[int(weights.argmax())]])
+        self.classes_, self._class_order = classes_of(labels), _order_of(y)
+        indices = class_indices(labels, self.classes_)
+        counts = indices.bincount(None if weights is None else weights[:, 0]).tolist()
+        self._class_weights = class_weights(self.class_weight, self.classes_.tolist(), counts)
+        return self._weighted(indices, weights)
+
+    def _targets_of_new_rows(self, y: Any, rows: int, sample_weight: Any = None, **known: Any) -> Targets:
+        """With the further arguments of `fit`."""
+        self._known_of_new_rows(rows, **known)
+        return self._weighted(self._new_targets(y, rows), row_weights(sample_weight, rows))
+
+    def _weighted(self, indices: Tensor, weights: Tensor | None) -> Targets:
+        if any(factor != 1 for factor in self._class_weights):
+            of_classes = torch.tensor(self._class_weights, dtype=torch.float64)[indices, None]
+            weights = of_classes if weights is None else weights * of_classes
+        return Targets(indices, weights=None if weights is None or (weights == 1).all() else weights)
+
+    def _known_of_new_rows(self, rows: int, **given: Any) -> dict[str, Tensor]:
+        if names := [name for name, value in given.items() if value is not None]:
+            raise TypeError(f"A classifier takes no {names[0]}. Leave it out.")
+        return {}
 
     def _new_targets(self, y: Any, rows: int) -> Tensor:
         return class_indices(target_vector(self, y, rows), self.classes_)
@@ -30,6 +73,7 @@ class BayesianClassifier(ClassifierMixin, BayesianEstimator):
         usual = "bernoulli" if len(self.classes_) == 2 else "softmax"
         likelihood = settings.likelihood(self.likelihood, usual, "classification")
         likelihood.n_classes = len(self.classes_)
+        likelihood.initialize_classes(self.classes_.tolist(), self._class_order)
         return likelihood
 
     def posterior(self, X: Any, noise: bool = False) -> ClassPrediction:
@@ -84,3 +128,8 @@ class BayesianClassifier(ClassifierMixin, BayesianEstimator):
 
     def _labels_at(self, X: Any) -> ClassPrediction:
         return ClassPrediction(*self._read(X), True, {})
+
+
+def _order_of(y: Any) -> list[Any] | None:
+    dtype = y.dtypes.iloc[0] if isinstance(y, pd.DataFrame) else getattr(y, "dtype", None)
+    return dtype.categories.tolist() if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered else None

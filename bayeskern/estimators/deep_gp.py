@@ -127,6 +127,7 @@ class DeepGPClassifier(_DeepGP, BayesianClassifier):
         frequencies: str = "var-resampled",
         inference: str | Engine = "features",
         likelihood: str | Likelihood = "auto",
+        class_weight: Any = None,
         n_restarts: int = 0,
         max_steps: int | None = None,
         max_time: float | None = None,

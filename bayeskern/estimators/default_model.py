@@ -20,7 +20,6 @@ from bayeskern.engines.weights import WeightPosterior
 from bayeskern.estimators.family import WeightedKernels
 from bayeskern.kernels import RBF, Kernel, Linear, Matern
 from bayeskern.kernels.adaptive import Adaptive, ColumnWarps
-from bayeskern.likelihoods import Gaussian
 from bayeskern.training.schedule import Schedule
 
 SEPARATION = 30.0  # the variance at which a classifier's f starts; at 1, classes could hardly separate
@@ -66,7 +65,8 @@ class DefaultModel(WeightedKernels):
     def _from_held_out_rows(self, posterior: Posterior, x: Tensor, y: Targets, most_rows: int) -> Calibration:
         likelihood, keeps_rows = posterior.model.likelihood, len(posterior.x) > 0
         is_plain_noise = (
-            isinstance(likelihood, Gaussian)
+            likelihood.is_conjugate(y)
+            and y.weights is None
             and likelihood.get_params()["noise_variance"] is None
             and not posterior.model.weak_priors  # one curve would take the place of the noise's posterior
         )

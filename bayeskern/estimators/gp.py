@@ -83,6 +83,7 @@ class GPClassifier(_GP, BayesianClassifier):
         n_inducing: int | None = None,
         n_features: int | None = None,
         likelihood: str | Likelihood = "auto",
+        class_weight: Any = None,
         n_restarts: int = 0,
         max_steps: int | None = None,
         max_time: float | None = None,

@@ -6,6 +6,7 @@ the probability that the pilot gives its target.
 """
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -110,7 +111,9 @@ def _pilot_rows(is_usable: Tensor, labels: Tensor | None) -> Tensor:
 def unfitted(estimator: Any) -> Any:
     """A clone that knows the classes."""
     twin = clone(estimator)
-    vars(twin).update({name: value for name, value in vars(estimator).items() if name == "classes_"})
+    vars(twin).update(
+        {name: value for name, value in vars(estimator).items() if name in ("classes_", "_class_order")}
+    )
     return twin
 
 
@@ -140,7 +143,7 @@ def _with_own_noise(pilot: Posterior, donors: Donors, x: Tensor, y: Targets) -> 
         return y
     moments = _moments(pilot, donors.completions(x[some], PROBE_CANDIDATES))
     trials = [
-        Targets(y.values, {"noise_variance": (share * likelihood.noise()).expand_as(y.columns)})
+        replace(y, known={"noise_variance": (share * likelihood.noise()).expand_as(y.columns)})
         for share in NOISE_SHARES
     ]
     return max(trials, key=lambda each: float(_log_densities(pilot, moments, each[some]).logsumexp(1).sum()))
@@ -155,6 +158,7 @@ def _moments(pilot: Posterior, candidates: Tensor) -> Moments:
 def _log_densities(pilot: Posterior, moments: Moments, y: Targets) -> Tensor:
     """Of each row's target at each of its candidates: (rows, candidates)."""
     count = moments[0].shape[1] // len(y)
+    y = replace(y, weights=None if y.weights is None else y.weights.sign())  # each repeat would draw its own
     densities = log_density(
         pilot.model.likelihood, *moments, y[torch.arange(len(y)).repeat_interleave(count)]
     )

@@ -84,7 +84,10 @@ def read(estimator: Any, family: Family, X: Any, y: Any, known: dict[str, Any]) 
     missing_values = partial(readable_cells.missing_values, estimator, family, last)
     schema, table = Schema.of(estimator, X, missing_values, last)
     device = settings.device(estimator.device)
-    return Data(schema, table, estimator._training_targets(y, len(table.values), **known).to(device), device)
+    targets = estimator._training_targets(y, len(table.values), **known)
+    if targets.weights is not None and not (counts := targets.weights.any(1)).all():
+        table, targets = table.at(counts.nonzero()[:, 0]), targets[counts]
+    return Data(schema, table, targets.to(device), device)
 
 
 @torch.no_grad()

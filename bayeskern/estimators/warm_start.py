@@ -53,7 +53,7 @@ class Structure:
     def of(cls, estimator: Any, arguments: dict[str, str], schema: Schema, task: Task) -> "Structure":
         classes = np.asarray(getattr(estimator, "classes_", [])).tolist()
         varying = varies(torch.column_stack([task.x, task.y.columns])).tolist()
-        return cls(arguments, schema.columns, classes, varying, bool(task.y.known))
+        return cls(arguments, schema.columns, classes, varying, "noise_variance" in task.y.known)
 
 
 def continued(last: Model, then: Structure, now: Structure, table: Table, task: Task) -> Task:

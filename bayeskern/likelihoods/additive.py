@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
+from bayeskern.data.targets import Targets
 from bayeskern.likelihoods.base import Likelihood, Moments, normal, normal_like
 from bayeskern.linalg.geometry import varies
 from bayeskern.parameters import Parameter, fixed
@@ -133,6 +134,9 @@ class Gaussian(Additive):
     def expected_log_prob(self, y: Tensor, mean: Tensor, variance: Tensor, **known: Tensor) -> Tensor:
         precision, residual = self.noise(**known).reciprocal(), y - mean
         return 0.5 * ((precision * (0.5 / math.pi)).log() - precision * (residual * residual + variance))
+
+    def is_conjugate(self, y: Targets) -> bool:
+        return y.censored is None
 
     def marginal(self, mean: Tensor, variance: Tensor, **known: Tensor) -> Distribution:
         return normal(mean, variance + self.noise(**known))

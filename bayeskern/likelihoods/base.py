@@ -16,6 +16,7 @@ from bayeskern.kernels.configurable import Configurable
 from bayeskern.likelihoods import starting
 from bayeskern.likelihoods.compound import Compound
 from bayeskern.likelihoods.quadrature import normal_nodes
+from bayeskern.likelihoods.tails import log_tail
 from bayeskern.parameters import Parameter
 from bayeskern.training.isolation import seeded, unvalidated
 
@@ -24,6 +25,12 @@ HERMITE_NODES, SOBOL_NODES = 20, 32  # in training, for one latent function and 
 START_ROWS = 2048
 WIDE_PRIOR = 10.0  # typical changes of f, within which one row's own best value is sought
 
+OTHERS = {  # that take what a likelihood does not
+    "noise_variance": "",
+    "exposure": ", or use one for counts, such as likelihood='poisson'",
+    "trials": ", or use likelihood='binomial'",
+}
+
 
 class Likelihood(Configurable):
     """p(y | f). A subclass needs only `distribution`; its other methods may give closed forms instead.
@@ -31,6 +38,9 @@ class Likelihood(Configurable):
     Every method works entry by entry. `y` has the shape (rows, columns), and so has each keyword in `known`,
     which holds what is known about the rows. `f` and its `mean` and `variance` have the shape
     (..., rows, columns), with one more dimension at the end if there are several latent functions.
+
+    It takes `exposure`, `trials` or `noise_variance` if `distribution` has that keyword. Weights, censoring
+    and gaps need no code.
 
     Attributes
     ----------
@@ -64,6 +74,7 @@ class Likelihood(Configurable):
 
     # A fit sets these. Several outputs share one kernel, so each is then measured in its own `_scales`.
     _columns, _unit = 1, 1.0
+    _is_stacked = False  # whether the model has one latent function, on a row for each target of the table
     _baseline: Tensor
     _scales: Tensor | None
     _known: dict[str, Tensor]  # of the training rows
@@ -104,6 +115,9 @@ class Likelihood(Configurable):
             units = units.maximum(modes.std(0, correction=0)[:, None])
         return centres, units
 
+    def initialize_classes(self, classes: list[Any], order: list[Any] | None) -> None:
+        """Before `check`: a classifier's sorted `classes`, and their `order` if y is an ordered category."""
+
     def prior_variance(self, y: Tensor, prior_mean: Tensor, **known: Tensor) -> Tensor | None:
         """Each column's starting variance of f around `prior_mean`; `None` is a typical change squared."""
         return None
@@ -117,10 +131,19 @@ class Likelihood(Configurable):
 
     def expected_log_prob(self, y: Tensor, mean: Tensor, variance: Tensor, **known: Tensor) -> Tensor:
         """E log p(y | f) for each target, with f ~ N(mean, variance); or a lower bound on it."""
-        nodes, weights = self._nodes(mean.device)
-        f = self._stacked(mean) + self._stacked(variance).sqrt() * nodes[:, None, None]
-        with unvalidated():
-            return torch.tensordot(weights, self._log_density(y, known)(f), 1)
+        return self._expectation(self._log_density(y, known), mean, variance)
+
+    def log_survival(self, y: Tensor, f: Tensor, **known: Tensor) -> Tensor:
+        """log P(Y ≥ y | f), for a row that is censored at `y`. It comes from the cdf, or else the density."""
+        return log_tail(self.distribution(f, **known), y, side=1)
+
+    def log_cdf(self, y: Tensor, f: Tensor, **known: Tensor) -> Tensor:
+        """log P(Y ≤ y | f), likewise."""
+        return log_tail(self.distribution(f, **known), y, side=-1)
+
+    def is_conjugate(self, y: Targets) -> bool:
+        """Whether these targets `y` are f plus normal noise, so that f's posterior has a closed form."""
+        return False
 
     def marginal(self, mean: Tensor, variance: Tensor, **known: Tensor) -> Distribution:
         """The distribution of y, with f ~ N(mean, variance). Their first dimension counts posterior draws."""
@@ -159,7 +182,7 @@ class Likelihood(Configurable):
 
     @property
     def _outputs(self) -> int:
-        return self._columns * self.n_latent
+        return 1 if self._is_stacked else self._columns * self.n_latent
 
     @property
     def _units(self) -> Tensor:
@@ -170,6 +193,7 @@ class Likelihood(Configurable):
         self._require_known(y.known)
         self.check(y.columns, **y.known)
         self._columns, self._known = y.columns.shape[1], y.known
+        y = y[y._repeats]._with_gaps_filled()
         centres, units = (part.flatten() for part in self.initialize(y.columns, **y.known))
         if self._outputs == 1:
             self._unit = float(units)
@@ -180,7 +204,10 @@ class Likelihood(Configurable):
 
     def _require_known(self, known: dict[str, Any]) -> None:
         if unknown := known.keys() - inspect.signature(self.distribution).parameters.keys():
-            raise ValueError(f"The likelihood {type(self).__name__} has no {min(unknown)}. Leave it out.")
+            name = min(unknown)
+            raise ValueError(
+                f"The likelihood {type(self).__name__} has no {name}. Leave it out{OTHERS[name]}."
+            )
 
     def _follow(self, fresh: Self) -> None:
         """In a warm start, take what belongs to the new table's rows."""
@@ -188,6 +215,7 @@ class Likelihood(Configurable):
         self._buffers.update(fresh._buffers | {"_baseline": self._baseline, "_scales": self._scales})
 
     def _starting_variance(self, y: Targets, prior_mean: Tensor) -> float:
+        y, prior_mean = y[y._repeats]._with_gaps_filled(), prior_mean[y._repeats]
         variances = self.prior_variance(y.columns, self._latent(prior_mean, prior_mean)[0], **y.known)
         if variances is None:
             return self._unit**2
@@ -199,16 +227,38 @@ class Likelihood(Configurable):
     def _latent(self, mean: Tensor, variance: Tensor) -> Moments:
         """A model's moments of f, as the public methods take them."""
         mean, variance = self._in_units(mean), self._in_units(self._in_units(variance))
+        if self._is_stacked:
+            return mean, variance.expand(*variance.shape[:-1], self._columns)
         if self.n_latent == 1:
             return mean, variance
         return mean.unflatten(-1, (self._columns, -1)), variance.unflatten(-1, (self._columns, -1))
 
     def _expected_log_prob(self, y: Targets, mean: Tensor, variance: Tensor) -> Tensor:
-        return self.expected_log_prob(y.columns, *self._latent(mean, variance), **y.known)
+        """What each target adds to the bound: its weight times its expected log density, or log tail."""
+        total = self.expected_log_prob(y.columns, *self._latent(mean, variance), **y.known)
+        if y.censored is not None:
+            for side, log_tail_of in ((1, self.log_survival), (-1, self.log_cdf)):
+                if len(rows := (y.censored == side).any(1).nonzero()[:, 0]):
+                    moments = self._latent(mean[..., rows, :], variance[..., rows, :])
+                    tails = self._expectation(self._of_rows(log_tail_of, y[rows]), *moments)
+                    total = total.index_copy(
+                        -2, rows, tails.where(y.censored[rows] == side, total[..., rows, :])
+                    )
+        return total if y.weights is None else y.weights * total
+
+    def _expectation(self, function: starting.LogDensity, mean: Tensor, variance: Tensor) -> Tensor:
+        nodes, weights = self._nodes(mean.device)
+        f = self._stacked(mean) + self._stacked(variance).sqrt() * nodes[:, None, None]
+        with unvalidated():
+            return torch.tensordot(weights, function(f), 1)
+
+    def _of_rows(self, method: Any, y: Targets) -> starting.LogDensity:
+        return lambda f: method(y.columns, f[..., 0] if self.n_latent == 1 else f, **y.known)
 
     def _pseudo_log_prob(self, y: Targets, mean: Tensor, variance: Tensor) -> Tensor:
         values, precision = self.pseudo_observations(y.columns, **y.known)  # type: ignore[misc]
         mean, variance = self._latent(mean, variance)
+        precision = precision if y.weights is None else y.weights * precision
         return -precision * ((values - mean).square() + variance) / 2
 
     def _on(self, device: torch.device) -> Self:

@@ -14,7 +14,8 @@ from torch.distributions import Distribution
 from bayeskern.data.targets import Targets
 from bayeskern.likelihoods.classes import Softmax
 from bayeskern.likelihoods.compound import Compound
-from bayeskern.training.isolation import seeded
+from bayeskern.likelihoods.tails import log_tail
+from bayeskern.training.isolation import seeded, unvalidated
 
 MAX_STEPS = 80  # of widening a bracket, and of halving it
 TOLERANCE = 1e-6  # of the probability inside a bracket; an interpolation then doubles the digits
@@ -60,6 +61,19 @@ class Mixture(TorchDistribution):
 
     def log_prob(self, value: Any) -> Tensor:
         densities = self._each("log_prob", self._in_columns(value))
+        return densities.sum(-1).logsumexp(-2) - math.log(self._draws)
+
+    def log_prob_of(self, y: Targets) -> Tensor:
+        """Of what is known about each row's targets: a censored one is in a tail, and a gap is anywhere."""
+        values = self._in_columns(y.values)
+        densities = self._each("log_prob", values)
+        for side in (1, -1):
+            if y.censored is not None and (y.censored == side).any():
+                with unvalidated():
+                    tails = torch.cat([log_tail(part, values, side) for part in self.parts])
+                densities = tails.where(y.censored == side, densities)
+        if y.weights is not None:
+            densities = densities.where(y.weights > 0, 0.0)
         return densities.sum(-1).logsumexp(-2) - math.log(self._draws)
 
     def cdf(self, value: Any) -> Tensor:
@@ -182,9 +196,13 @@ def class_logits(groups: list[tuple[Any, Tensor, Tensor]]) -> Tensor:
 
 
 def log_density(likelihood: Any, means: Tensor, variances: Tensor, y: Targets) -> Tensor:
-    """Of each row's targets, from the latent moments (draws, rows, outputs)."""
+    """Of each row's targets and times its weight, from the latent moments (draws, rows, outputs)."""
     if isinstance(likelihood, Softmax):
         likelihood = likelihood._for_scoring(*means.shape[:2])
     if likelihood.n_classes:
-        return class_logits([(likelihood, means, variances)]).gather(1, y.columns)[:, 0]
-    return Mixture([likelihood.marginal(*likelihood._latent(means, variances), **y.known)]).log_prob(y.values)
+        densities = class_logits([(likelihood, means, variances)]).gather(1, y.columns)[:, 0]
+    else:
+        densities = Mixture(
+            [likelihood.marginal(*likelihood._latent(means, variances), **y.known)]
+        ).log_prob_of(y)
+    return densities if y.weights is None else y.weights.amax(1) * densities

@@ -15,7 +15,8 @@ RECORDS = {
     "BayesianEstimator": (
         "estimators.bayesian.BayesianEstimator",
         "model_ likelihood_ posterior=_posterior structure=_structure reference_rows=_reference_rows "
-        "kept_rows=_kept_rows noise_variance_ log_marginal_likelihood_",
+        "kept_rows=_kept_rows class_order=_class_order class_weights=_class_weights noise_variance_ "
+        "log_marginal_likelihood_",
     ),
     "GPRegressor": ("GPRegressor", ""),
     "GPClassifier": ("GPClassifier", ""),
@@ -46,7 +47,7 @@ RECORDS = {
     "Schema": ("data.schema.Schema", "columns labels missing formats"),
     "Column": ("data.table.Column", "name levels has_text spellings refusal cells time spacing"),
     "MissingValues": ("data.missing.MissingValues", "fillers marked"),
-    "Targets": ("engines.Targets", "values known lacks"),
+    "Targets": ("engines.Targets", "values known lacks weights censored"),
     "Parameter": (
         "Parameter",
         "start raw unit prior constraint floor relative is_set is_guessed is_duration upper_guess",
@@ -137,6 +138,7 @@ RECORDS = {
     "Hierarchy": ("engines.hierarchy.Hierarchy", "groups is_shifted centres spreads log_scale"),
     "WeakPriors": ("engines.weak_priors.WeakPriors", "is_alone"),
     "Posterior": ("engines.posterior.Posterior", "model x y calibration donors"),
+    "ConditionedPosterior": ("engines.conditioned.ConditionedPosterior", "before new_x new_y"),
     "Calibration": ("engines.calibration.Calibration", "gain excess curve trends remoteness"),
     "Donors": ("engines.donors.Donors", "rows lacked is_code categories excess"),
     "Trends": ("engines.trends.Trends", "low high deviation slopes"),

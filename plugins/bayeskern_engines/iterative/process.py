@@ -35,7 +35,7 @@ class Solution:
         ]
         return cls(
             torch.stack([solve.alpha for solve in solves], 1),
-            sum(float(solve.log_density()) for solve in solves) - float(model.log_stretch(len(x))),
+            sum(float(solve.log_density()) for solve in solves) + float(model.log_remainder(y)),
             max(solve.relative_residual() for solve in solves),
             max(solve.iterations for solve in solves),
         )
