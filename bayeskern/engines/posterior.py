@@ -28,6 +28,7 @@ class Posterior:
     """It runs no Pyro code and draws no random numbers, so any thread may use it at any time."""
 
     donors: Donors | None = None  # without them, rows go to the kernels as they are
+    correlates = False  # whether outputs covary; then `across_outputs` gives what `joint` leaves out
 
     def __init__(self, model: Model, x: Tensor, y: Targets) -> None:
         """Users may train `model` further, so predictions come from a copy."""
