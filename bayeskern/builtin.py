@@ -2,6 +2,7 @@
 
 from bayeskern.engines import Auto, Exact, Features, LeaveOneOut, Sparse
 from bayeskern.kernels.arccosine import ArcCosine
+from bayeskern.kernels.coregional import Coregional
 from bayeskern.kernels.discrete import Categorical, Constant, Precomputed
 from bayeskern.kernels.dot_product import Linear, Polynomial
 from bayeskern.kernels.stationary import RBF, Matern, Periodic, RationalQuadratic
@@ -12,7 +13,7 @@ from bayeskern.registry import hookimpl
 @hookimpl
 def bayeskern_kernels() -> list[type]:
     stationary = [RBF, Matern, RationalQuadratic, Periodic]
-    return [*stationary, Linear, Polynomial, ArcCosine, Constant, Categorical, Precomputed]
+    return [*stationary, Linear, Polynomial, ArcCosine, Constant, Categorical, Coregional, Precomputed]
 
 
 @hookimpl

@@ -42,6 +42,8 @@ GLOSSARY = {
     "class_weight": "'balanced' or dict: A factor on the `sample_weight` of each label's rows. `'balanced'` "
     "gives every class the same total. The probabilities are then those of a table with these proportions.",
     "mean": "{'constant', 'zero'} or torch.nn.Module: A learned constant, zero, or a module of raw columns.",
+    "outputs": "{'independent', 'correlated'}: Whether several columns of y only share the kernel, or also "
+    "have a learned correlation, by which each fills the gaps in the others.",
     "n_restarts": "int: How many more fits to make, from random values around the usual start. The best is "
     "kept. `max_steps` is for each of them, and `max_time` for all.",
     "max_steps": "int: A limit on the optimiser's steps. With 0 the starting values are kept.",
@@ -74,6 +76,7 @@ GLOSSARY = {
     "noise_scale_": "float: The scale of Student's t noise. Other likelihoods have none.",
     "degrees_of_freedom_": "float: The degrees of freedom of Student's t noise. Other likelihoods have none.",
     "log_marginal_likelihood_": "float: log p(y | X), which is set after exact or iterative inference.",
+    "output_correlation_": "ndarray: The correlation between the functions of correlated outputs.",
     "model_": "torch.nn.Module: A module whose `model` and `guide` are Pyro programs.",
     "fit_report_": "FitReport: Whether the fit converged, with its steps, losses and time. It also holds a "
     "Bayesian model's inference, jitter and `signs` of a poor fit, or a strategy's objective and gap.",

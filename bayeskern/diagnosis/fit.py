@@ -61,7 +61,7 @@ class Fit:
     @cached_property
     def read_columns(self) -> dict[int, bool]:
         """The position of each column that the kernel reads, but for objects, and whether it holds codes."""
-        use = set(self.program.kernel._column_use(range(len(self.columns))))
+        use = set(self.program.kernel._column_use(range(len(self.columns) + self.likelihood._is_stacked)))
         return {
             position: column.levels is not None or (position, False) not in use
             for position, column in enumerate(self.columns)

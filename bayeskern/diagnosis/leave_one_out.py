@@ -27,6 +27,8 @@ def leave_one_out(posterior: Posterior, rows: KeptRows, draws: int, most_rows: i
 
     No new matrix is factorised over more than `most_rows`.
     """
+    if posterior.model.likelihood._is_stacked:  # its model can leave out a target, but not a whole row
+        return None
     found = _each_draw(posterior, rows, draws, most_rows)
     if any(moments is None for _, moments in found):
         return None

@@ -94,18 +94,17 @@ class Prediction(TorchDistribution):
         leading = value.shape[: max(value.ndim - len(self.shape()), 0)]
         value = value.expand(self.shape(leading)).reshape(*leading, -1, self.event_shape[0], self._columns)
         densities = []
-        for likelihood, mean, covariance in self._joint():
+        for likelihood, mean, covariance in self._independent_groups():
             if self.noise:
                 noise = likelihood.noise(**self._known_at(mean.flatten(0, 1), self.known))
             mean, covariance = self._response_moments(likelihood, mean, covariance)
             if self.noise:
-                covariance = covariance + torch.diag_embed(
-                    noise.expand_as(mean.flatten(0, 1)).view_as(mean).mT
-                )
-            rows = MultivariateNormal(
-                mean.mT, scale_tril=differentiable_root(covariance), validate_args=False
+                noise = noise.expand_as(mean.flatten(0, 1)).view_as(mean)
+                covariance = covariance + _by_group(noise, covariance).diag_embed()
+            groups = MultivariateNormal(
+                _by_group(mean, covariance), scale_tril=differentiable_root(covariance), validate_args=False
             )
-            densities.append(rows.log_prob(value.mT).sum(-1))
+            densities.append(groups.log_prob(_by_group(value, covariance)).sum(-1))
         total = torch.stack(densities).logsumexp(0) - math.log(len(densities))
         return total.view(leading + self.batch_shape).to(self.device)
 
@@ -142,13 +141,15 @@ class Prediction(TorchDistribution):
         """Of shape (count, all rows, columns), from a NumPy generator alone."""
         posterior, rows = self.posterior, self.event_shape[0]
         owners = generator.integers(posterior.draws, size=count)
-        normals = generator.standard_normal((count, len(self.rows), self.likelihood._outputs))
+        outputs = self.likelihood._columns * self.likelihood.n_latent
+        normals = generator.standard_normal((count, len(self.rows), outputs))
         f, means = torch.from_numpy(normals).to(posterior.device), []
-        for draw, (_, mean, covariance) in enumerate(self._joint()):
+        for draw, (_, mean, covariance) in enumerate(self._independent_groups()):
             means.append(mean.flatten(0, 1))
             if (own := np.flatnonzero(owners == draw)).size:
                 white = torch.from_numpy(normals[own]).to(f.device).unflatten(1, (-1, rows))
-                f[own] = (mean + torch.einsum("bcij,sbjc->sbic", root(covariance), white)).flatten(1, 2)
+                deviations = torch.einsum("bcij,sbcj->sbic", root(covariance), _by_group(white, covariance))
+                f[own] = (mean + deviations.reshape(white.shape)).flatten(1, 2)
         by_draw, outcomes = torch.stack(means), f.new_empty(count, len(self.rows), self._columns)
         for likelihood, draws in posterior.likelihoods:
             if (own := np.flatnonzero((owners >= draws.start) & (owners < draws.stop))).size:
@@ -183,9 +184,10 @@ class Prediction(TorchDistribution):
 
     def _response_moments(self, likelihood: Likelihood, mean: Tensor, covariance: Tensor) -> Any:
         if likelihood._scales is not None:
+            scales = _by_group(likelihood._scales.expand_as(mean), covariance)
             mean, covariance = (
                 likelihood._in_units(mean),
-                likelihood._scales[:, None, None].square() * covariance,
+                scales[..., None] * scales[..., None, :] * covariance,
             )
         is_plain = likelihood.is_linear or not self.known  # a closed form knows nothing of an exposure
         return likelihood.joint_response(mean, covariance) if is_plain else None
@@ -195,18 +197,35 @@ class Prediction(TorchDistribution):
 
     def _joint(self) -> Iterator[tuple[Likelihood, Tensor, Tensor]]:
         """Each draw's latent mean (batches, rows, outputs) and covariance (batches, outputs, rows, rows)."""
-        rows = self.event_shape[0]
-        if rows > MAX_JOINT_ROWS:
+        return self._by_batches(self.posterior.joint, 1)
+
+    def _across_outputs(self) -> Iterator[tuple[Likelihood, Tensor, Tensor]]:
+        """The same for correlated outputs, with the covariance (batches, rows × outputs, rows × outputs)."""
+        return ((likelihood, mean, matrix[:, 0]) for likelihood, mean, matrix in self._independent_groups())
+
+    def _independent_groups(self) -> Iterator[tuple[Likelihood, Tensor, Tensor]]:
+        """The same, with a covariance matrix for each output, or else one for them all."""
+        if not self.likelihood._is_stacked:
+            return self._joint()
+        posterior: Any = self.posterior
+        return self._by_batches(
+            lambda x: ((m, C[None]) for m, C in posterior.across_outputs(x)), self._columns
+        )
+
+    def _by_batches(self, joint: Any, values_in_row: int) -> Iterator[tuple[Likelihood, Tensor, Tensor]]:
+        rows, side = self.event_shape[0], self.event_shape[0] * values_in_row
+        if side > MAX_JOINT_ROWS:
             raise ValueError(
                 f"A joint prediction needs a matrix over all {rows:,} rows, and the limit is "
-                f"{MAX_JOINT_ROWS:,}. Split the rows, or use return_std or predict_dist, which have no limit."
+                f"{MAX_JOINT_ROWS // values_in_row:,}. Split the rows, or use return_std or predict_dist, "
+                "which have no limit."
             )
-        chunks = self._on_device(self.rows).split(rows * max(BATCH_ROWS // rows, 1))
+        chunks = self._on_device(self.rows).split(rows * max(BATCH_ROWS // side, 1))
         likelihoods = (
             each for each, draws in self.posterior.likelihoods for _ in range(draws.start, draws.stop)
         )
-        for likelihood, *parts in zip(likelihoods, *map(self.posterior.joint, chunks), strict=True):
-            blocks = [_diagonal_blocks(covariance, rows) for _, covariance in parts]
+        for likelihood, *parts in zip(likelihoods, *map(joint, chunks), strict=True):
+            blocks = [_diagonal_blocks(covariance, side) for _, covariance in parts]
             mean = torch.cat([mean for mean, _ in parts]).unflatten(0, (-1, rows))
             yield likelihood, mean, torch.cat(blocks) if len(blocks) > 1 else blocks[0]
 
@@ -277,6 +296,11 @@ class ClassPrediction(Prediction):
                 "Labels have no covariance matrix. Use noise=False, for the latent one."
             )
         return mean, covariance
+
+
+def _by_group(values: Tensor, covariance: Tensor) -> Tensor:
+    """(..., rows, outputs) as (..., groups, values in each), for a covariance matrix of each group."""
+    return values.reshape(*values.shape[:-2], covariance.shape[-1], -1).mT
 
 
 def _diagonal_blocks(covariance: Tensor, rows: int) -> Tensor:

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayeskern.data.table import Column
 from bayeskern.engines import Engine
-from bayeskern.estimators import worth
+from bayeskern.estimators import outputs, worth
 from bayeskern.estimators.bayesian import WEIGHT_DRAWS
 from bayeskern.estimators.classifier import BayesianClassifier
 from bayeskern.estimators.default_model import DefaultModel, default_kernels
@@ -48,7 +48,8 @@ class _BayesianMKL(ManyKernels):
         weights = {"weight": draws.mean(0), "weight_low": low, "weight_high": high}
         if rows is None:
             return weights
-        return weights | worth.of_terms(self.model_.kernel, rows.x, rows.y, self.likelihood_.n_classes)
+        kernel = outputs.on_table(self.model_.kernel) if self.likelihood_._is_stacked else self.model_.kernel
+        return weights | worth.of_terms(kernel, rows.x, rows.y, self.likelihood_.n_classes)
 
 
 @documented
@@ -60,7 +61,7 @@ class BayesianMKLRegressor(_BayesianMKL, BayesianRegressor):
     Attributes
     ----------
     kernel_, kernel_names_, kernel_weights_, likelihood_, model_, fit_report_
-    noise_variance_, noise_scale_, degrees_of_freedom_, log_marginal_likelihood_
+    noise_variance_, noise_scale_, degrees_of_freedom_, log_marginal_likelihood_, output_correlation_
     n_features_in_, feature_names_in_
 
     Examples
@@ -81,6 +82,7 @@ class BayesianMKLRegressor(_BayesianMKL, BayesianRegressor):
         likelihood: str | Likelihood = "auto",
         noise_variance: Any = None,
         mean: Any = "constant",
+        outputs: str = "independent",
         n_restarts: int = 0,
         max_steps: int | None = None,
         max_time: float | None = None,

@@ -24,7 +24,7 @@ class GPRegressor(_GP, BayesianRegressor):
     Attributes
     ----------
     kernel_, kernel_names_, kernel_weights_, likelihood_, model_, fit_report_
-    noise_variance_, noise_scale_, degrees_of_freedom_, log_marginal_likelihood_
+    noise_variance_, noise_scale_, degrees_of_freedom_, log_marginal_likelihood_, output_correlation_
     n_features_in_, feature_names_in_
 
     Examples
@@ -43,6 +43,7 @@ class GPRegressor(_GP, BayesianRegressor):
         likelihood: str | Likelihood = "auto",
         noise_variance: Any = None,
         mean: Any = "constant",
+        outputs: str = "independent",
         n_restarts: int = 0,
         max_steps: int | None = None,
         max_time: float | None = None,

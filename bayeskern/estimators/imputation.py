@@ -109,8 +109,9 @@ def _pilot_rows(is_usable: Tensor, labels: Tensor | None) -> Tensor:
 
 
 def unfitted(estimator: Any) -> Any:
-    """A clone that knows the classes."""
+    """A clone that knows the classes. It reads the table as it is, so its outputs are independent."""
     twin = clone(estimator)
+    twin.outputs = "independent"
     vars(twin).update(
         {name: value for name, value in vars(estimator).items() if name in ("classes_", "_class_order")}
     )

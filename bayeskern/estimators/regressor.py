@@ -13,10 +13,13 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from bayeskern.data.known import all_of_rows, of_rows, row_weights, warn_of_normalised_weights
+from bayeskern.data.schema import Schema
 from bayeskern.data.targets import Targets, numeric_target, target_vector
 from bayeskern.diagnosis import Diagnosis
+from bayeskern.engines.posterior import Posterior
 from bayeskern.engines.prediction import Prediction
-from bayeskern.estimators import settings
+from bayeskern.engines.stacked import rows_for
+from bayeskern.estimators import outputs, settings, steps
 from bayeskern.estimators.bayesian import BayesianEstimator
 from bayeskern.likelihoods import Likelihood
 from bayeskern.parameters import Parameter
@@ -24,6 +27,7 @@ from bayeskern.parameters import Parameter
 
 class BayesianRegressor(RegressorMixin, BayesianEstimator):
     noise_variance: Any
+    outputs: Any = "independent"
 
     def fit(
         self,
@@ -79,6 +83,19 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
             warn_of_normalised_weights(targets.weights.amax(1))
             _check(likelihood, targets)  # while the rows have the user's numbers
         return targets
+
+    @torch.no_grad()
+    def _keep(self, schema: Schema, fitted: steps.Fitted, posterior: Posterior) -> None:
+        x, y = rows_for(fitted.model, fitted.x, fitted.y)
+        super()._keep(schema, fitted._replace(x=x, y=y), posterior)
+        vars(self).pop("output_correlation_", None)
+        if fitted.model.likelihood._is_stacked:
+            self._reference_rows, kernel = (
+                self._reference_rows[:, : len(schema.columns)],
+                vars(self)["kernel_"],
+            )
+            self.output_correlation_ = outputs.correlation_of(kernel, self._reference_rows).numpy(force=True)
+            self.kernel_ = outputs.on_table(kernel)
 
     def _new_targets(self, y: Any, rows: int) -> Tensor:
         return numeric_target(target_vector(self, y, rows, several=True, gaps=True))

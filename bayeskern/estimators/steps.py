@@ -26,8 +26,9 @@ from bayeskern.engines.means import make_mean
 from bayeskern.engines.model import Model
 from bayeskern.engines.posterior import Posterior
 from bayeskern.engines.restarts import revive
+from bayeskern.engines.stacked import posterior_for, rows_for
 from bayeskern.engines.task import Task
-from bayeskern.estimators import readable_cells, settings, warm_start
+from bayeskern.estimators import outputs, readable_cells, settings, warm_start
 from bayeskern.estimators.agreement import agree
 from bayeskern.estimators.family import Family
 from bayeskern.kernels.sampler import Sampler
@@ -111,6 +112,7 @@ def initialise(estimator: Any, family: Family, data: Data, run: Run) -> Task:
     task = task._suiting_outputs().with_settings_of(estimator)
 
     structure = warm_start.Structure.of(estimator, arguments, data.schema, task)
+    task = outputs.as_asked(estimator, task, data.y)
     if not warm_start.is_asked_for(estimator):
         estimator._structure = structure
         return family.initialised(task)
@@ -118,7 +120,7 @@ def initialise(estimator: Any, family: Family, data: Data, run: Run) -> Task:
         return warm_start.rebuilt(estimator.model_, estimator._structure, structure, family.initialised(task))
     task = warm_start.continued(estimator.model_, estimator._structure, structure, table, task)
     if run.max_steps and not task.last.is_deep:
-        revive(task.last, x)
+        revive(task.last, task.x)
     return task
 
 
@@ -137,11 +139,11 @@ def train(engine: Engine, family: Family, task: Task, data: Data, run: Run) -> F
     holds_out = is_usual and needs_held_out_rows(model, task.rows, task.x.shape[1])
     x = (moved if engine.streams and not is_guarded else float_copy)(data.table.values, data.device)
     if is_guarded:
-        train_with_early_stopping(engine, model, x, data.y, run)
+        train_with_early_stopping(engine, model, *rows_for(model, x, data.y), run)
     elif holds_out:
         train_with_held_out_rows(engine, model, x, data.y, run)
     else:
-        engine.train(model, x, data.y, run)
+        engine.train(model, *rows_for(model, x, data.y), run)
     model.zero_grad()
     team().adopt([*model.state(), *model.samples.values()])  # the processes differ by rounding
     return Fitted(engine, model, x, data.y)
@@ -152,7 +154,7 @@ def posterior_of(fitted: Fitted, family: Family, data: Data, run: Run) -> Poster
     """Step 4."""
     engine, model, x, y = fitted
     none = torch.arange(0, device=x.device)
-    posterior = Posterior(model, *((x[none].double(), y[none]) if engine.streams else (x, y)))
+    posterior = posterior_for(model, *((x[none].double(), y[none]) if engine.streams else (x, y)))
     calibration = family.calibration(posterior, x, y, held_out_rows(posterior, run))
     excess, remoteness = run.details.get("excess_variance", 0.0), family.remoteness(model, posterior, x)
     posterior.calibration = calibration._replace(excess=excess, remoteness=remoteness)

@@ -118,7 +118,7 @@ def _require_same(then: Structure, now: Structure) -> None:
 
 def _require_nothing_new(model: Model, then: Structure, now: Structure) -> None:
     """A model's starting values ignore a constant for good."""
-    use = set(model.kernel._column_use(range(len(now.columns))))
+    use = set(model.kernel._column_use(range(len(now.columns) + model.likelihood._is_stacked)))
     for position, column in enumerate(now.columns):
         if (position, False) in use and now.varying[position] > then.varying[position]:
             _refuse(f"column {column.name!r} was constant then, and now varies")

@@ -6,6 +6,7 @@ from bayeskern import registry as _registry
 from bayeskern.kernels import indexed as _indexed  # noqa: F401  (a saved file may name its class)
 from bayeskern.kernels.arccosine import ArcCosine
 from bayeskern.kernels.base import Kernel
+from bayeskern.kernels.coregional import Coregional
 from bayeskern.kernels.discrete import Categorical, Constant, Precomputed
 from bayeskern.kernels.dot_product import DotProduct, Linear, Polynomial
 from bayeskern.kernels.features import FeatureMap
@@ -17,6 +18,7 @@ __all__ = [
     "ArcCosine",
     "Categorical",
     "Constant",
+    "Coregional",
     "DotProduct",
     "FeatureMap",
     "Kernel",

@@ -16,7 +16,7 @@ RECORDS = {
         "estimators.bayesian.BayesianEstimator",
         "model_ likelihood_ posterior=_posterior structure=_structure reference_rows=_reference_rows "
         "kept_rows=_kept_rows class_order=_class_order class_weights=_class_weights noise_variance_ "
-        "log_marginal_likelihood_",
+        "log_marginal_likelihood_ output_correlation_",
     ),
     "GPRegressor": ("GPRegressor", ""),
     "GPClassifier": ("GPClassifier", ""),
@@ -62,6 +62,7 @@ RECORDS = {
     "DotProduct": ("kernels.dot_product.DotProduct", "weight_variance centre"),
     "Polynomial": ("kernels.Polynomial", "degree offset"),
     "ArcCosine": ("kernels.ArcCosine", "degree bias_variance"),
+    "Coregional": ("kernels.Coregional", "rank loadings own_variances"),
     "Precomputed": ("kernels.Precomputed", "matrix"),
     "Composite": ("kernels.composite.Composite", "parts=_parts"),
     "Sum": ("kernels.sum.Sum", "weights=_weights"),
@@ -105,7 +106,8 @@ RECORDS = {
     # Bayesian models
     "Likelihood": (
         "Likelihood",
-        "baseline=_baseline scales=_scales unit=_unit columns=_columns known=_known n_latent n_classes slack",
+        "baseline=_baseline scales=_scales unit=_unit columns=_columns known=_known n_latent n_classes slack "
+        "is_stacked=_is_stacked",
     ),
     "Additive": ("likelihoods.Additive", "noise_variance typical=_typical"),
     "Model": (
@@ -126,6 +128,7 @@ RECORDS = {
     "Remoteness": ("engines.remoteness.Remoteness", "kernel landmarks whitening units ordinary"),
     "ConstantMean": ("engines.means.ConstantMean", "constant"),
     "ModuleMean": ("engines.means.ModuleMean", "module scales probe=_probe"),
+    "MeanOfTable": ("engines.stacked.MeanOfTable", "mean width"),
     "Points": ("engines.basis.Points", "terms points size low high"),
     "RandomWeights": ("engines.basis.RandomWeights", "maps widths size diagonals"),
     "Sites": ("engines.sites.Sites", "shift precision frame unit"),
@@ -138,6 +141,7 @@ RECORDS = {
     "Hierarchy": ("engines.hierarchy.Hierarchy", "groups is_shifted centres spreads log_scale"),
     "WeakPriors": ("engines.weak_priors.WeakPriors", "is_alone"),
     "Posterior": ("engines.posterior.Posterior", "model x y calibration donors"),
+    "CorrelatedPosterior": ("engines.stacked.CorrelatedPosterior", ""),
     "ConditionedPosterior": ("engines.conditioned.ConditionedPosterior", "before new_x new_y"),
     "Calibration": ("engines.calibration.Calibration", "gain excess curve trends remoteness"),
     "Donors": ("engines.donors.Donors", "rows lacked is_code categories excess"),

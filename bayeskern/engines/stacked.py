@@ -1,0 +1,139 @@
+"""Correlated outputs: a table with T target columns is stacked into a long one with a row for each target.
+
+Its last column says which output a row is of, and the kernel has a factor B[s, t] on that column. So any
+engine fits it as a model of one latent function. The likelihood and the mean keep their T columns, and a
+row's weights pick its own.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from bayeskern.binding import without_caches
+from bayeskern.data.table import Column
+from bayeskern.data.targets import Targets
+from bayeskern.engines.model import Model
+from bayeskern.engines.posterior import Posterior, _ByCompletion
+from bayeskern.engines.process import Process
+from bayeskern.likelihoods.base import Moments
+from bayeskern.linalg.geometry import inverse_root, root
+
+
+def stacked_rows(x: Tensor, y: Targets) -> tuple[Tensor, Targets]:
+    """A gap is an absent row."""
+    weights = torch.ones(len(x), y.values.shape[1]).to(y.values) if y.weights is None else y.weights
+    rows, outputs = weights.nonzero().unbind(1)
+    is_own = outputs[:, None] == torch.arange(weights.shape[1], device=outputs.device)
+    censored = None if y.censored is None else is_own * y.censored[rows]
+    long_x = torch.column_stack([x[rows.to(x.device)].double(), outputs.to(x.device)])
+    return long_x, replace(y[rows], weights=is_own * weights[rows], censored=censored)
+
+
+def rows_for(model: Model, x: Tensor, y: Targets) -> tuple[Tensor, Targets]:
+    """A table as this model reads it."""
+    return stacked_rows(x, y) if model.likelihood._is_stacked else (x, y)
+
+
+def posterior_for(model: Model, x: Tensor, y: Targets) -> Posterior:
+    return (CorrelatedPosterior if model.likelihood._is_stacked else Posterior)(model, x, y)
+
+
+class MeanOfTable(nn.Module):
+    """A mean that reads only the table's own `width` columns."""
+
+    def __init__(self, mean: nn.Module, width: int) -> None:
+        super().__init__()
+        self.mean, self.width = mean, width
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.mean(x[:, : self.width])
+
+
+class Unstacked(Process):
+    """The process of a long table, as one with several `outputs`."""
+
+    def __init__(self, process: Process, outputs: int) -> None:
+        super().__init__()
+        self.process, self.outputs = process, outputs
+        self.draws, self.width = process.draws, outputs * process.width
+
+    def means(self, x: Tensor) -> Tensor:
+        return torch.cat([self.process.means(rows) for rows in self._of_each_output(x)], -1)
+
+    def marginals(self, x: Tensor) -> Moments:
+        return _side_by_side([self.process.marginals(rows) for rows in self._of_each_output(x)])
+
+    def components(self, x: Tensor) -> list[Moments]:
+        by_output = [self.process.components(rows) for rows in self._of_each_output(x)]
+        return [_side_by_side(term) for term in zip(*by_output, strict=True)]
+
+    def joint(self, x: Tensor) -> Iterator[Moments]:
+        for draw in zip(*map(self.process.joint, self._of_each_output(x)), strict=True):
+            means, covariances = zip(*draw, strict=True)
+            yield torch.cat(means, 1), torch.cat(covariances)
+
+    def across_outputs(self, x: Tensor) -> Iterator[Moments]:
+        for mean, covariance in self.process.joint(torch.stack(self._of_each_output(x), 1).flatten(0, 1)):
+            yield mean.view(len(x), -1), covariance[0]
+
+    def report(self) -> dict[str, Any]:
+        return self.process.report()
+
+    def _of_each_output(self, x: Tensor) -> list[Tensor]:
+        return [nn.functional.pad(x, (0, 1), value=output) for output in range(self.outputs)]
+
+
+class CorrelatedPosterior(Posterior):
+    """Its model is of the long table, and all else of the user's. `joint` is of each output alone."""
+
+    @cached_property
+    @torch.inference_mode(False)
+    def parts(self) -> list[tuple[Model, Process]]:
+        long = object.__new__(Posterior)
+        long.model, (long.x, long.y) = self.model, stacked_rows(self.x, self.y)
+        return [(model, Unstacked(f, self.model.likelihood._columns)) for model, f in long.parts]
+
+    def including(self, columns: Sequence[Column]) -> Posterior:
+        twin: Any = super().including(columns)
+        for _, f in [] if twin is self else twin.parts:
+            f.process.__dict__ = without_caches(f.process)
+        return twin
+
+    def for_rows(self, x: Tensor) -> Posterior:
+        return self if super().for_rows(x) is self else _CorrelatedByCompletion(self)
+
+    def across_outputs(self, x: Tensor) -> Iterator[Moments]:
+        """Each draw's mean (rows, outputs), and the covariance of all those values, in that order."""
+        if self._unknown_cells(x) is None:
+            yield from self._across_outputs(x)
+            return
+        # Typical values of the unknown cells give the correlations, and their spread adds variance.
+        means, variances = self.marginals(x)
+        typical = [covariance for _, covariance in self._across_outputs(self.donors.filled(x))]  # type: ignore[union-attr]
+        for draw, (mean, variance) in enumerate(zip(means, variances.flatten(1), strict=True)):
+            covariance = typical[draw * len(typical) // len(means)]
+            shared = covariance.diagonal().minimum(variance)
+            scale = root(shared) * inverse_root(covariance.diagonal())
+            yield mean, scale[:, None] * covariance * scale + (variance - shared).diag()
+
+    def _across_outputs(self, x: Tensor) -> Iterator[Moments]:
+        outputs = self.model.likelihood._columns
+        doubt = self.calibration.covariance(x.new_zeros(outputs, len(x), len(x)), x)
+        doubt = doubt.movedim(0, 2).diag_embed().transpose(1, 2).reshape(len(x) * outputs, -1)
+        parts: list[Any] = self.parts
+        for model, process in parts:
+            for mean, covariance in process.across_outputs(x):
+                yield mean + model.mean(x), covariance + doubt
+
+
+class _CorrelatedByCompletion(_ByCompletion, CorrelatedPosterior):
+    pass
+
+
+def _side_by_side(moments: Any) -> Moments:
+    means, variances = zip(*moments, strict=True)
+    return torch.cat(means, -1), torch.cat(variances, -1)

@@ -1,0 +1,76 @@
+"""`outputs="correlated"`: each term of the kernel gets a covariance B between the target columns."""
+
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from bayeskern import checks
+from bayeskern.data.targets import Targets
+from bayeskern.engines.stacked import MeanOfTable, stacked_rows
+from bayeskern.engines.task import Task
+from bayeskern.kernels.coregional import Coregional
+from bayeskern.kernels.inputs import On
+from bayeskern.kernels.product import Product
+from bayeskern.kernels.sum import Sum
+from bayeskern.kernels.wrappers import Named
+
+FEWEST_PAIRS = 5  # of rows that have both outputs, from which their correlation can start
+MOST_POINTS = 512  # usual inducing points, for all the outputs together
+
+
+def as_asked(estimator: Any, task: Task, whole: Targets) -> Task:
+    """The task of the long table, if the estimator correlates several columns of the `whole` targets."""
+    choice = checks.choice(
+        "outputs", getattr(estimator, "outputs", "independent"), ["independent", "correlated"]
+    )
+    likelihood, (_, width), count = task.likelihood, task.x.shape, task.likelihood._columns
+    if choice == "independent" or count == 1:
+        return task
+    if likelihood.n_latent > 1:
+        raise ValueError(
+            f"outputs='correlated' needs one latent function for a target, and {type(likelihood).__name__} "
+            f"has {likelihood.n_latent}. Use outputs='independent', or another likelihood."
+        )
+    likelihood._is_stacked, terms, correlation = True, [], _correlation(task.y)
+    for name, term in zip(task.kernel.names, task.kernel.parts, strict=True):
+        (between := Coregional()).to(task.x.device)._start_near(correlation)
+        terms.append(Named(Product([On(term, range(width)), On(between, width)]), name))
+    x, y = stacked_rows(task.x, task.y)
+    return replace(
+        task,
+        x=x,
+        y=y,
+        rows=task.rows * count if whole.weights is None else int(whole.weights.count_nonzero()),
+        kernel=task.kernel._with_parts(terms),
+        mean=MeanOfTable(task.mean, width),
+        n_inducing=estimator.n_inducing or max(min(count * task.n_inducing, MOST_POINTS), task.n_inducing),
+    )
+
+
+def on_table(kernel: Sum) -> Sum:
+    """The kernel of a long table, without its factors B."""
+    return kernel._with_parts(_factors(term)[0] for term in kernel.parts)
+
+
+def correlation_of(kernel: Sum, x: Tensor) -> Tensor:
+    """Between the outputs' functions under the prior: each term's B, by its variance at the table's rows."""
+    variances = kernel.weights * on_table(kernel)._mean_diagonals(x)
+    covariance = torch.tensordot(
+        variances, torch.stack([_factors(term)[1].matrix for term in kernel.parts]), 1
+    )
+    deviations = covariance.diagonal().sqrt()
+    return covariance / deviations.outer(deviations)
+
+
+def _factors(term: Any) -> list[Any]:
+    return [factor.kernel for factor in term.kernel.parts]
+
+
+def _correlation(y: Targets) -> Tensor:
+    """Of the targets' ranks, which suits any likelihood."""
+    values = y.columns if y.weights is None else y.columns.where(y.weights > 0, torch.nan)
+    pairwise = pd.DataFrame(values.numpy(force=True)).corr("spearman", FEWEST_PAIRS).fillna(0.0)
+    return torch.tensor(pairwise.to_numpy()).fill_diagonal_(1)
