@@ -11,7 +11,7 @@ from bayeskern.diagnosis import baselines
 from bayeskern.diagnosis.examination import Examination, without_refits
 from bayeskern.diagnosis.fit import Fit
 from bayeskern.diagnosis.rows import KeptRows
-from bayeskern.diagnosis.signs import AFTER_EVERY_FIT, Sign, collected, too_few_rows
+from bayeskern.diagnosis.signs import AFTER_EVERY_FIT, Sign, collected, found_by, too_few_rows
 from bayeskern.training.run import Run
 from bayeskern.workers import team
 
@@ -42,10 +42,10 @@ def self_check(fit: Fit, x: Tensor, y: Targets, run: Run) -> tuple[KeptRows | No
     rows, signs, method = run.complete(KeptRows.of, x, y, fit.likelihood._outputs), [], None
     if _is_wanted(fit, rows, run):
         with run.interruptible(), suppress(*TOLERATED):
-            rows = rows._replace(losses=baselines.left_out(fit, x, y.values, rows.positions))
+            rows = rows._replace(losses=baselines.left_out(fit, x, y, rows.positions))
             how, outcomes = without_refits(fit, rows, DRAWS, MOST_FACTORISED_ROWS, with_density=False)
-            examination = Examination(fit, how, rows.x, outcomes, rows.losses, rows.total)
-            signs, method = collected(examination, (test(examination) for test in AFTER_EVERY_FIT)), how
+            examination = Examination(fit, how, rows.x, rows.y, outcomes, rows.losses, rows.total)
+            signs, method = collected(examination, found_by(AFTER_EVERY_FIT, examination)), how
     elif run.stopped_by != "max_steps" and (sign := too_few_rows(fit, rows.total)):  # it takes no time
         signs = [sign]
     signs, method = team().agreed((signs, method))  # where warnings are errors, all the processes must fail

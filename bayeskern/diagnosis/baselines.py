@@ -1,4 +1,7 @@
-"""A constant, ridge regression and nearest neighbours, each with the setting that predicts best."""
+"""A constant, ridge regression and nearest neighbours, each with the setting that predicts best.
+
+They heed the rows' weights, and learn counts as rates. Censored rows leave no baselines at all.
+"""
 
 import math
 from collections.abc import Sequence
@@ -9,6 +12,7 @@ from scipy.special import softmax
 from torch import Tensor
 
 from bayeskern.data.table import spread_positions
+from bayeskern.data.targets import Targets
 from bayeskern.diagnosis.features import Layout
 from bayeskern.diagnosis.fit import Fit
 from bayeskern.diagnosis.neighbours import nearest, serial_correlation
@@ -18,6 +22,7 @@ RIDGES = np.array([1e-6, 1e-3, 1e-2, 1e-1, 1.0, 10.0])  # for each row
 SHARPNESSES = np.array([2.0, 4.0, 8.0, 16.0, 32.0])  # factors that turn scores of classes into logits
 NEIGHBOURS = np.array([1, 2, 4, 8, 16, 32])
 DIRECTIONS = 4  # in the space of many targets, along which a column's relevance is judged
+FAINT = 1e-15  # a divisor in place of zero, where one row has all the weight
 
 # By baseline: (squared or absolute, rows, columns of y). Until one is chosen, settings come before these.
 Losses = dict[str, np.ndarray]
@@ -31,30 +36,35 @@ def losses(y: np.ndarray, guesses: np.ndarray, classifies: bool) -> np.ndarray:
     return np.stack([(errors**2).sum(-1), guesses.argmax(-1) != y.argmax(-1)], -2)[..., None]
 
 
-def left_out(fit: Fit, x: Tensor, y: Tensor, positions: np.ndarray) -> Losses:
+def left_out(fit: Fit, x: Tensor, y: Targets, positions: np.ndarray) -> Losses:
     """At these rows of a table, each predicted from the others."""
     layout = Layout.of(fit.read_columns, fit.columns)
     pool = np.concatenate([positions, np.setdiff1d(_pool(fit, layout, len(x)), positions)])
-    values, targets = layout.values(x, pool), _as_matrix(fit, y[torch.from_numpy(pool)])
-    return best([_each_setting(fit, layout, values, targets, len(pool), slice(len(positions)))])
+    targets = y[torch.from_numpy(pool)]
+    found = _each_setting(fit, layout, layout.values(x, pool), [targets], len(pool), slice(len(positions)))
+    return best([found], targets[: len(positions)])
 
 
-def held_out(fit: Fit, x: Tensor, y: Tensor, new_x: Tensor, new_y: Tensor) -> Losses:
+def held_out(fit: Fit, x: Tensor, y: Targets, new_x: Tensor, new_y: Targets) -> Losses:
     """At new rows, for each setting."""
     layout = Layout.of(fit.read_columns, fit.columns)
     pool = _pool(fit, layout, len(x))
     values = np.vstack([layout.values(x, pool), layout.values(new_x, np.arange(len(new_x)))])
-    targets = np.vstack([_as_matrix(fit, y[torch.from_numpy(pool)]), _as_matrix(fit, new_y)])
+    targets = [y[torch.from_numpy(pool)], new_y]
     return _each_setting(fit, layout, values, targets, len(pool), slice(len(pool), None))
 
 
-def best(parts: Sequence[Losses]) -> Losses:
-    """Over the rows of all the parts, each column's setting with the least squared error."""
+def best(parts: Sequence[Losses], y: Targets) -> Losses:
+    """Over the rows of all the parts, whose targets are `y`, each column's setting with the least error."""
     joined = {name: np.concatenate([part[name] for part in parts], 2) for name in parts[0]}
     return {
-        name: np.take_along_axis(each, each[:, 0].mean(1).argmin(0)[None, None, None], 0)[0]
+        name: np.take_along_axis(each, (weights_of(y) * each[:, 0]).sum(1).argmin(0)[None, None, None], 0)[0]
         for name, each in joined.items()
     }
+
+
+def weights_of(y: Targets) -> np.ndarray:
+    return np.ones(y.columns.shape) if y.weights is None else y.weights.numpy(force=True)
 
 
 def _pool(fit: Fit, layout: Layout, rows: int) -> np.ndarray:
@@ -62,52 +72,82 @@ def _pool(fit: Fit, layout: Layout, rows: int) -> np.ndarray:
     return spread_positions(rows, min(MOST_ROWS, MOST_VALUES // width), np.random.default_rng(1))
 
 
-def _as_matrix(fit: Fit, y: Tensor) -> np.ndarray:
-    values, classes = y.numpy(force=True), fit.likelihood.n_classes
+def _as_matrix(fit: Fit, y: Targets) -> np.ndarray:
+    values, classes = y.values.numpy(force=True), fit.likelihood.n_classes
     return np.eye(classes)[values] if classes else values.reshape(len(y), -1)
 
 
+def _sizes(y: Targets) -> np.ndarray:
+    """What each target's expected value is proportional to."""
+    sizes = (y.known[name].numpy(force=True) for name in ("exposure", "trials") if name in y.known)
+    return math.prod(sizes, start=np.ones(y.columns.shape))
+
+
 def _each_setting(
-    fit: Fit, layout: Layout, values: np.ndarray, y: np.ndarray, known: int, asked: slice
+    fit: Fit, layout: Layout, values: np.ndarray, targets: list[Targets], known: int, asked: slice
 ) -> Losses:
     """The first `known` rows teach. If those that are `asked` about are among them, each is left out."""
-    classifies, leaves_out = bool(fit.likelihood.n_classes), not asked.start
-    mean = y[:known].mean(0)
-    centred = y - mean
-    # Without its own label, a row's class would always seem the rarer one.
-    own_part = centred[asked] / (known - 1) * (not classifies) if leaves_out else 0 * centred[asked]
-    guesses = {"constant": mean - own_part[None]}
-    if layout.width:
-        features, sources = layout.coordinates(values, known)
-        linear = mean + _ridge(features[:known], centred[:known], features[asked], leaves_out)
-        if classifies:
-            linear = softmax(np.multiply.outer(SHARPNESSES, linear), -1).reshape(-1, *linear.shape[1:])
-        views = [features]
-        if (weights := _relevance(values[:known], centred[:known])[sources]).min() < weights.max():
-            views.append(features[:, weights > 0] * weights[weights > 0] ** 0.5)
-        local = [_neighbours(view[:known], y[:known], view[asked], leaves_out) for view in views]
-        guesses |= {"linear": linear, "neighbours": np.concatenate([local[0], local[-1]])}
-    return {name: losses(y[asked], each, classifies) for name, each in guesses.items()}
+    if any(y.censored is not None for y in targets):
+        return {}
+    classifies = bool(fit.likelihood.n_classes)
+    y, sizes = np.vstack([_as_matrix(fit, y) for y in targets]), np.vstack([_sizes(y) for y in targets])
+    rates, weights = y[:known] / sizes[:known], weights_of(targets[0]) * sizes[:known]
+    # Columns of y learn together, unless their rows weigh differently.
+    groups = [slice(None)] if (weights == weights[:, :1]).all() else [[at] for at in range(y.shape[1])]
+    by_group = [
+        _guesses(layout, values, rates[:, some], weights[:, some][:, :1], asked, classifies)
+        for some in groups
+    ]
+    guesses = {name: np.concatenate([group[name] for group in by_group], -1) for name in by_group[0]}
+    return {name: losses(y[asked], sizes[asked] * each, classifies) for name, each in guesses.items()}
 
 
-def _ridge(x: np.ndarray, y: np.ndarray, queries: np.ndarray, leaves_out: bool) -> np.ndarray:
+def _guesses(
+    layout: Layout, values: np.ndarray, y: np.ndarray, weights: np.ndarray, asked: slice, classifies: bool
+) -> dict[str, np.ndarray]:
+    """Each baseline's, of shape (settings, asked rows, columns of y)."""
+    known, leaves_out, weights = len(y), not asked.start, weights / (weights.mean() or 1.0)
+    mean = (weights * y).mean(0)
+    centred, constant = y - mean, np.broadcast_to(mean, (1, len(values[asked]), len(mean)))
+    if leaves_out and not classifies:  # without its own label, a row's class would always seem the rarer one
+        constant = constant - (weights * centred / (known - weights).clip(FAINT))[asked]
+    if not layout.width:
+        return {"constant": constant}
+    features, sources = layout.coordinates(values, known)
+    around = features - (weights * features[:known]).mean(0)
+    linear = mean + _ridge(around[:known], centred, weights, around[asked], leaves_out)
+    if classifies:
+        linear = softmax(np.multiply.outer(SHARPNESSES, linear), -1).reshape(-1, *linear.shape[1:])
+    views = [features]
+    if (relevance := _relevance(values[:known], centred * (weights > 0))[sources]).min() < relevance.max():
+        views.append(features[:, relevance > 0] * relevance[relevance > 0] ** 0.5)
+    local = [_neighbours(view[:known], y, weights, view[asked], leaves_out) for view in views]
+    return {"constant": constant, "linear": linear, "neighbours": np.concatenate([local[0], local[-1]])}
+
+
+def _ridge(
+    x: np.ndarray, y: np.ndarray, weights: np.ndarray, queries: np.ndarray, leaves_out: bool
+) -> np.ndarray:
     """For centred `x` and `y`. Leaving a row out divides its residual by one less its leverage."""
     if x.shape[1] > len(x):  # only the span of the rows counts
         span = np.linalg.qr(x.T)[0]
         x, queries = x @ span, queries @ span
-    spectrum, axes = np.linalg.eigh(x.T @ x)
+    spectrum, axes = np.linalg.eigh(x.T @ (weights * x))
     along, inverse = queries @ axes, 1 / (spectrum + len(x) * RIDGES[:, None])
-    fitted = along @ (inverse[..., None] * (axes.T @ (x.T @ y)))
+    fitted = along @ (inverse[..., None] * (axes.T @ (x.T @ (weights * y))))
     if not leaves_out:
         return fitted
-    own, leverage = y[: len(queries)], 1 / len(x) + inverse @ (along**2).T
-    return own - (own - fitted) / (1 - leverage[..., None])
+    own, leverage = y[: len(queries)], weights[: len(queries), 0] * (1 / len(x) + inverse @ (along**2).T)
+    return own - (own - fitted) / (1 - leverage[..., None]).clip(FAINT)
 
 
-def _neighbours(x: np.ndarray, y: np.ndarray, queries: np.ndarray, leaves_out: bool) -> np.ndarray:
+def _neighbours(
+    x: np.ndarray, y: np.ndarray, weights: np.ndarray, queries: np.ndarray, leaves_out: bool
+) -> np.ndarray:
     found = nearest(queries, x, NEIGHBOURS[-1], leaves_out)
     counts = NEIGHBOURS.clip(max=found.shape[1])
-    return y[found.T].cumsum(0)[counts - 1] / counts[:, None, None]
+    totals, shares = (part[found.T].cumsum(0)[counts - 1] for part in (weights * y, weights))
+    return np.where(shares > 0, totals / shares.clip(FAINT), (weights * y).mean(0))  # all may be gaps
 
 
 def _relevance(values: np.ndarray, centred: np.ndarray) -> np.ndarray:

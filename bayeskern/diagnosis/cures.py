@@ -2,9 +2,9 @@
 
 from bayeskern.diagnosis.examination import HELD_OUT, Examination
 from bayeskern.engines.sparse import SparseGP
-from bayeskern.likelihoods import Gaussian
 
 ROWS_FOR_EACH_POINT = 4  # of a basis, beyond which it may be too small
+HEAVY = 1.05  # the mean weight from which rows count as repeated
 
 DEFAULT_MODEL = "the default model, BayesianMKLRegressor() or BayesianMKLClassifier()"
 LEAVE_OUT = "Leave out any values that you gave to the kernel or the noise"
@@ -20,6 +20,9 @@ TOO_MANY_PARAMETERS = (
 )
 OVERDISPERSED = "Use a likelihood with a dispersion of its own, or Gaussian noise on a transformed target."
 REPEATED_ROWS = "Unless they were measured again, drop the copies, as with DataFrame.drop_duplicates."
+HEAVY_WEIGHTS = (
+    "Divide sample_weight by its mean, or state the noise with noise_variance=bayeskern.fixed(...)."
+)
 TOO_ROUGH = "Use the kernel RBF(), or state the noise with noise_variance=bayeskern.fixed(...)."
 TOO_FEW_ROWS = "Add rows, or state the noise with noise_variance=bayeskern.fixed(...)."
 PRIOR_BOUND = "The data ask for more than the prior allows. Widen it, or hold the value with bayeskern.fixed."
@@ -42,7 +45,7 @@ def of_loss(examination: Examination, baseline: str) -> str:
 
 def of_narrow_intervals(examination: Examination) -> str:
     unlike = UNLIKE if examination.method == HELD_OUT else ""
-    known = KNOWN_NOISE if examination.fit.likelihood._known else ""
+    known = KNOWN_NOISE if "noise_variance" in examination.fit.likelihood._known else ""
     return _likeliest_first(examination, unlike, known, f"{LEAVE_OUT}, or try {DEFAULT_MODEL}.")
 
 
@@ -57,7 +60,10 @@ def of_pattern(examination: Examination, kind: str) -> str:
 
 
 def _likeliest_first(examination: Examination, *cures: str) -> str:
-    return " ".join(filter(None, [UNFINISHED if examination.fit.is_cut_short else "", *cures]))
+    heavy = "Weights count as repeats of the rows: try dividing them by their mean." * bool(
+        examination.mean_weight > HEAVY
+    )
+    return " ".join(filter(None, [UNFINISHED * examination.fit.is_cut_short, heavy, *cures]))
 
 
 def _of_blur(examination: Examination) -> str:
@@ -68,5 +74,5 @@ def _of_blur(examination: Examination) -> str:
         return f"The layers may be too small for the detail: raise {setting}."
     if not isinstance(program, SparseGP) or rows <= ROWS_FOR_EACH_POINT * program.basis.size:
         return ""
-    exact = ", or use inference='exact' or 'iterative'" * isinstance(program.likelihood, Gaussian)
+    exact = ", or use inference='exact' or 'iterative'" * program.likelihood.is_conjugate(examination.y)
     return f"A basis of {program.basis.size:,} may blur the detail of {rows:,} rows: raise {setting}{exact}."

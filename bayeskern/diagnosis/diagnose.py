@@ -56,22 +56,22 @@ def of_training_rows(fit: Fit, kept: KeptRows | None, refit: Refit) -> Diagnosis
         return diagnosis_of(_cross_validated(fit, rows, folds, refit), [note])
     notes = [CAVEATS[method]] * flatters
     if (losses := rows.losses) is None:
-        losses = baselines.left_out(fit, x, y.values, rows.positions if kept is None else np.arange(len(x)))
+        losses = baselines.left_out(fit, x, y, rows.positions if kept is None else np.arange(len(x)))
         notes += _of_sample(len(x), rows.total)
-    return diagnosis_of(Examination(fit, method, rows.x, outcomes, losses, rows.total), notes)
+    return diagnosis_of(Examination(fit, method, rows.x, rows.y, outcomes, losses, rows.total), notes)
 
 
 @torch.no_grad()
-def of_new_rows(fit: Fit, kept: KeptRows | None, prediction: Prediction, y: Tensor) -> Diagnosis:
+def of_new_rows(fit: Fit, kept: KeptRows | None, prediction: Prediction, y: Targets) -> Diagnosis:
     """Of a long table, an even sample is scored."""
-    rows = KeptRows.of(prediction.rows, Targets(y, prediction.known), fit.likelihood._outputs, EFFORT)
+    rows = KeptRows.of(prediction.rows, y, fit.likelihood._outputs, EFFORT)
     some = type(prediction)(prediction.posterior, rows.x, True, rows.y.known)
     outcomes, total = (
-        Outcomes.of_prediction(some, rows.y.values),
+        Outcomes.of_prediction(some, rows.y),
         kept.total if kept else len(fit.posterior.x),
     )
     if (table := _training_rows(fit, kept)) is not None:
-        losses = baselines.best([baselines.held_out(fit, table[0], table[1].values, rows.x, rows.y.values)])
+        losses = baselines.best([baselines.held_out(fit, *table, rows.x, rows.y)], rows.y)
         notes = _of_sample(len(table[0]), total)
     elif len(y) > 1:
         losses = baselines.left_out(fit, prediction.rows, y, rows.positions)
@@ -80,7 +80,7 @@ def of_new_rows(fit: Fit, kept: KeptRows | None, prediction: Prediction, y: Tens
         raise ValueError(
             "This model was saved without any of its training rows. Give it at least two new ones."
         )
-    return diagnosis_of(Examination(fit, HELD_OUT, rows.x, outcomes, losses, total), notes)
+    return diagnosis_of(Examination(fit, HELD_OUT, rows.x, rows.y, outcomes, losses, total), notes)
 
 
 def _training_rows(fit: Fit, kept: KeptRows | None) -> tuple[Tensor, Targets] | None:
@@ -113,9 +113,9 @@ def _cross_validated(fit: Fit, rows: KeptRows, folds: list[np.ndarray], refit: R
         others = np.setdiff1d(np.arange(rows.total), fold)
         (x, y), (new_x, new_y) = ((rows.x[some], rows.y[some]) for some in (others, fold))
         prediction = prediction_type(fit)(refit(x, y), new_x, True, new_y.known)
-        outcomes.append(Outcomes.of_prediction(prediction, new_y.values))
-        losses.append(baselines.held_out(fit, x, y.values, new_x, new_y.values))
+        outcomes.append(Outcomes.of_prediction(prediction, new_y))
+        losses.append(baselines.held_out(fit, x, y, new_x, new_y))
     order = (scored := np.concatenate(folds)).argsort()
     in_order = Outcomes(*(part[order] for part in Outcomes.joined(outcomes)))
-    best = {name: each[:, order] for name, each in baselines.best(losses).items()}
-    return Examination(fit, REFITS, rows.x[scored[order]], in_order, best, rows.total)
+    best = {name: each[:, order] for name, each in baselines.best(losses, rows.y[scored]).items()}
+    return Examination(fit, REFITS, rows.x[scored[order]], rows.y[scored[order]], in_order, best, rows.total)

@@ -50,11 +50,11 @@ class Fit:
         is_plain = isinstance(likelihood, Additive) and not likelihood._known
         return is_plain and not any(noise.is_fixed for noise in likelihood._noises)
 
-    def noise_at(self, x: Tensor) -> np.ndarray:
+    def noise_at(self, x: Tensor, known: dict[str, Tensor]) -> np.ndarray:
         """The variance of each target column given f, on average over these rows; or NaN, if it has none."""
         f = self.posterior.means(x).mean(0)
         with suppress(NotImplementedError):
-            variances = self.likelihood.distribution(self.likelihood._latent(f, f)[0]).variance
+            variances = self.likelihood.distribution(self.likelihood._latent(f, f)[0], **known).variance
             return variances.mean(0).numpy(force=True)
         return np.full(self.likelihood._columns, np.nan)
 

@@ -10,6 +10,7 @@ from scipy.special import ndtri
 from torch import Tensor
 from torch.distributions import OneHotCategorical
 
+from bayeskern.data.targets import Targets
 from bayeskern.engines.prediction import Prediction
 from bayeskern.training.isolation import seeded
 
@@ -20,7 +21,8 @@ LEAST_TAIL = 1e-6  # so that one wild target cannot decide a test
 class Outcomes(NamedTuple):
     """Each has the shape (rows, columns). A classifier has a column of zeros and ones for each class.
 
-    `below` is P(Y < y) and `up_to` is P(Y ≤ y). What was not worked out is NaN.
+    `below` is P(Y < y) and `up_to` is P(Y ≤ y). For a censored target, both are those of a draw from its
+    tail. What was not worked out is NaN.
     """
 
     y: np.ndarray
@@ -30,12 +32,12 @@ class Outcomes(NamedTuple):
     log_density: np.ndarray  # of a row's columns together
 
     @classmethod
-    def of(cls, rows: Any, y: Tensor, with_density: bool) -> "Outcomes":
+    def of(cls, rows: Any, y: Targets, with_density: bool) -> "Outcomes":
         """From the distribution of each row alone."""
         return cls._of_tensors(_placed(rows, y, with_density))
 
     @classmethod
-    def of_prediction(cls, prediction: Prediction, y: Tensor, with_density: bool = True) -> "Outcomes":
+    def of_prediction(cls, prediction: Prediction, y: Targets, with_density: bool = True) -> "Outcomes":
         parts = prediction.each_row(lambda rows, y: _placed(rows, y, with_density), y)
         return cls._of_tensors(parts)
 
@@ -69,14 +71,20 @@ class Outcomes(NamedTuple):
         return (self.up_to >= tail) & (self.below < 1 - tail)
 
 
-def _placed(rows: Any, y: Tensor, with_density: bool) -> list[Tensor]:
+def _placed(rows: Any, y: Targets, with_density: bool) -> list[Tensor]:
     if isinstance(rows, OneHotCategorical):
         p = rows.probs
-        y = torch.zeros_like(p).scatter_(1, y[:, None], 1.0)
-        parts = [y, p, y * (1 - p), 1 - p + y * p]
-    else:
-        parts = [y, _centre(rows, y), *_ranks(rows, y)]
-    return [*parts, rows.log_prob(y)] if with_density else parts
+        hot = torch.zeros_like(p).scatter_(1, y.columns, 1.0)
+        return [hot, p, hot * (1 - p), 1 - p + hot * p, *([rows.log_prob(hot)] if with_density else [])]
+    below, up_to = _ranks(rows, y.values)
+    if y.censored is not None:
+        side, share = (
+            y.censored.view_as(below),
+            torch.from_numpy(np.random.default_rng(1).random(below.shape)),
+        )
+        drawn = torch.where(side > 0, 1 - share.to(below) * (1 - below), share.to(below) * up_to)
+        below, up_to = below.where(side == 0, drawn), up_to.where(side == 0, drawn)
+    return [y.values, _centre(rows, y.values), below, up_to, *([rows.log_prob_of(y)] if with_density else [])]
 
 
 def _centre(rows: Any, y: Tensor) -> Tensor:

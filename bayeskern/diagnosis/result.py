@@ -13,6 +13,8 @@ from bayeskern.diagnosis.examination import Examination
 LEVELS = (0.5, 0.8, 0.95, 0.99)
 CONFIDENCES = (0.0, 0.6, 0.8, 0.95, 1.0)
 WIDTH = 100
+WEIGHTED = "Each row counts by its weight."
+CENSORED = "Errors and baselines mean nothing for censored targets. Compare models by their log density."
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -66,9 +68,10 @@ class Diagnosis:
 
 def diagnosis_of(examination: Examination, notes: list[str]) -> Diagnosis:
     patterns = structure.patterns(examination)
-    found = [test(examination) for test in signs.ON_REQUEST]
+    found = signs.found_by(signs.ON_REQUEST, examination)
     found += [signs.of_pattern(examination, pattern) for pattern in patterns]
     labels = [f"{pattern.kind} {pattern.name}".strip() for pattern in patterns]
+    is_weighted = not np.isin(examination.weights, (0, 1)).all()
     return Diagnosis(
         examination.method,
         len(examination.x),
@@ -76,34 +79,38 @@ def diagnosis_of(examination: Examination, notes: list[str]) -> Diagnosis:
         _reliability(examination) if examination.classifies else _coverage(examination),
         pd.DataFrame([(pattern.share, pattern.p) for pattern in patterns], labels, ["share", "p"]),
         {sign.name: str(sign) for sign in signs.collected(examination, found)},
-        notes,
+        notes + [WEIGHTED] * is_weighted + [CENSORED] * (not examination.baselines),
     )
 
 
 def _scores(examination: Examination) -> pd.DataFrame:
     losses = {"model": examination.losses} | examination.baselines
-    squared, absolute = np.stack([each.mean(1) for each in losses.values()], 1)
+    has_values = examination.weights.any(0)
+    squared, absolute = np.stack([examination.average(each)[:, has_values] for each in losses.values()], 1)
+    if examination.y.censored is not None:
+        squared, absolute = np.nan * squared, np.nan * absolute
     if examination.classifies:
         scores = {"error_rate": absolute[:, 0], "brier": squared[:, 0]}
     else:
-        r2 = 1 - squared / np.where(examination.variances > 0, examination.variances, np.nan)
+        r2 = 1 - squared / np.where(examination.variances > 0, examination.variances, np.nan)[has_values]
         scores = {"rmse": np.sqrt(squared).mean(1), "mae": absolute.mean(1), "r2": r2.mean(1)}
-    density = pd.Series({"model": examination.outcomes.log_density.mean()})
-    return pd.DataFrame(scores, list(losses)).assign(log_density=density)
+    density = np.average(examination.outcomes.log_density[:, 0], weights=examination.weights.max(1))
+    return pd.DataFrame(scores, list(losses)).assign(log_density=pd.Series({"model": density}))
 
 
 def _coverage(examination: Examination) -> pd.DataFrame:
-    levels = LEVELS if examination.outcomes.has_spread else ()
-    rows = [(level, examination.outcomes.is_covered(level).mean()) for level in levels]
+    outcomes, weights = examination.outcomes, examination.weights
+    levels = LEVELS if outcomes.has_spread else ()
+    rows = [(level, np.average(outcomes.is_covered(level), weights=weights)) for level in levels]
     return pd.DataFrame(rows, [f"{level:.0%} interval" for level in levels], ["stated", "observed"])
 
 
 def _reliability(examination: Examination) -> pd.DataFrame:
     stated = examination.outcomes.mean.max(1).clip(max=1)
     labels = [f"{low:.0%} to {high:.0%} sure" for low, high in pairwise(CONFIDENCES)]
-    rows = pd.DataFrame({"stated": stated, "observed": 1 - examination.losses[1, :, 0]})
-    groups = rows.groupby(pd.cut(stated, CONFIDENCES, labels=labels), observed=True)
-    return groups.mean().assign(rows=groups.size()).rename(index=str)
+    rows = pd.DataFrame({"stated": stated, "observed": 1 - examination.losses[1, :, 0], "rows": 1.0})
+    groups = (rows * examination.weights).groupby(pd.cut(stated, CONFIDENCES, labels=labels), observed=True)
+    return groups.sum().div(groups.sum().rows, axis=0).assign(rows=groups.size()).rename(index=str)
 
 
 def _table(frame: pd.DataFrame) -> str:

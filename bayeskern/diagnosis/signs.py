@@ -97,7 +97,7 @@ def noise_at_floor(examination: Examination) -> Sign | None:
     if not (is_noisy.any() and examination.fit.learns_noise):
         return None
     # Far above the floor, the likelihood is already too flat for the noise to come back.
-    if not (is_noisy & (examination.fit.noise_at(examination.x) < NEGLIGIBLE * least)).any():
+    if not (is_noisy & (examination.noise < NEGLIGIBLE * least)).any():
         return None
     finding = "The noise has fallen to nothing, so the model passes through targets that seem to be noisy."
     return Sign("noise_at_floor", finding, cures.NOISE_AT_FLOOR)
@@ -110,7 +110,9 @@ def noise_taken_for_detail(examination: Examination) -> Sign | None:
     is_series_or_map = 0 < len(fit.read_columns) <= 2 and not any(fit.read_columns.values())
     if not (is_whole and is_series_or_map and fit.learns_noise and y.shape[1] == 1):
         return None
-    errors, noise = examination.losses[0, :, 0], fit.noise_at(x)[0]
+    if examination.y.censored is not None:  # the smoother would take the bounds for the truth
+        return None
+    errors, noise = examination.losses[0, :, 0], examination.noise[0]
     if not max(MORE_NOISE * noise, NEGLIGIBLE * examination.variances[0]) < errors.mean():
         return None
     other = best_smoother(x[:, list(fit.read_columns)].numpy(force=True), y[:, 0])
@@ -132,12 +134,27 @@ def repeated_rows(examination: Examination) -> Sign | None:
     copies = len(rows) - len(np.unique(rows, axis=0))
     if copies < MOST_COPIES * len(rows):
         return None
-    if (examination.fit.noise_at(examination.x) > NEGLIGIBLE * examination.variances).all():
+    if (examination.noise > NEGLIGIBLE * examination.variances).all():
         return None
     finding = (
         f"{copies:,} of {len(rows):,} rows repeat another in both X and y, so the fit has found no noise."
     )
     return Sign("repeated_rows", finding, cures.REPEATED_ROWS)
+
+
+def weights_as_repeats(examination: Examination) -> Sign | None:
+    """A row that counts twice has been measured twice with the same result, which speaks for no noise."""
+    if not (examination.mean_weight > cures.HEAVY and examination.fit.learns_noise):
+        return None
+    if not (examination.noise < NEGLIGIBLE * examination.variances).any():
+        return None
+    if not (examination.losses[0].mean(0) > NEGLIGIBLE * examination.variances).any():
+        return None
+    finding = (
+        f"The rows have a mean weight of {examination.mean_weight:.3g}, and so count as exact repeats, in "
+        "which the fit has found no noise."
+    )
+    return Sign("weights_as_repeats", finding, cures.HEAVY_WEIGHTS)
 
 
 def too_many_parameters(examination: Examination) -> Sign | None:
@@ -234,7 +251,7 @@ def _overdispersed(examination: Examination) -> Sign | None:
     rows, squared = len(examination.x), examination.losses[0].mean(0)
     ratios = (examination.outcomes.normal_scores**2).mean(0)
     if rows >= NOISE_ROWS and (is_beaten := squared > examination.least_squared).any():
-        pearson = squared / examination.fit.noise_at(examination.x)
+        pearson = squared / examination.noise
         ratios = np.where(is_beaten & (pearson > MOST_DISPERSION**2), pearson, ratios)
     ratio = ratios[column := ratios.argmax()]
     if ratio < MOST_DISPERSION or chdtrc(rows, rows * ratio) > SIGNIFICANCE / len(ratios):
@@ -269,7 +286,17 @@ def _chance_of_no_excess(differences: np.ndarray) -> float:
 
 
 def _of(examination: Examination, column: int) -> str:
+    if examination.column is not None:
+        return f" in column {examination.column} of y"
     return f" in column {column} of y" if len(examination.variances) > 1 else ""
+
+
+Test = Callable[[Examination], Sign | None]
+
+
+def found_by(tests: list[Test], examination: Examination) -> list[Sign | None]:
+    """Each test's first sign in any part of the examination."""
+    return [next(filter(None, map(test, examination.parts)), None) for test in tests]
 
 
 def collected(examination: Examination, found: Iterable[Sign | None]) -> list[Sign]:
@@ -278,8 +305,8 @@ def collected(examination: Examination, found: Iterable[Sign | None]) -> list[Si
     return [sign._replace(cure=own.get(sign.name, sign.cure)) for sign in found if sign is not None]
 
 
-Test = Callable[[Examination], Sign | None]
 AFTER_EVERY_FIT: list[Test] = [
+    weights_as_repeats,
     loses_to_baseline,
     miscalibrated,
     wide_intervals,

@@ -28,6 +28,11 @@ class Pattern(NamedTuple):
 
 def patterns(examination: Examination) -> list[Pattern]:
     """The strongest of each kind, over the columns and the targets."""
+    by_kind = ([found for part in examination.parts for found in _found_by(test, part)] for test in TESTS)
+    return [_strongest(found) for found in by_kind if found]
+
+
+def _found_by(test: Callable[..., Iterator[Pattern]], examination: Examination) -> list[Pattern]:
     outcomes = examination.outcomes
     if len(outcomes.y) < FEWEST_ROWS:
         return []
@@ -39,8 +44,7 @@ def patterns(examination: Examination) -> list[Pattern]:
     )
     chosen = list(targets[: 1 if examination.classifies and len(targets) == 2 else MOST_TARGETS])
     residuals = (outcomes.normal_scores if outcomes.has_spread else outcomes.y - outcomes.mean)[:, chosen]
-    by_kind = [list(test(examination, residuals, chosen)) for test in TESTS]
-    return [_strongest(found) for found in by_kind if found]
+    return list(test(examination, residuals, chosen))
 
 
 def _against_columns(examination: Examination, residuals: np.ndarray, _: list[int]) -> Iterator[Pattern]:

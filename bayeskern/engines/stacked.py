@@ -1,8 +1,8 @@
 """Correlated outputs: a table with T target columns is stacked into a long one with a row for each target.
 
 Its last column says which output a row is of, and the kernel has a factor B[s, t] on that column. So any
-engine fits it as a model of one latent function. The likelihood and the mean keep their T columns, and a
-row's weights pick its own.
+engine fits it as a model of one latent function. The likelihood keeps its T columns, and a row's weights
+pick its own.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bayeskern.binding import without_caches
+from bayeskern.binding import shallow_copy, without_caches
 from bayeskern.data.table import Column
 from bayeskern.data.targets import Targets
 from bayeskern.engines.model import Model
@@ -42,15 +42,15 @@ def posterior_for(model: Model, x: Tensor, y: Targets) -> Posterior:
     return (CorrelatedPosterior if model.likelihood._is_stacked else Posterior)(model, x, y)
 
 
-class MeanOfTable(nn.Module):
-    """A mean that reads only the table's own `width` columns."""
+class StackedMean(nn.Module):
+    """Each row's own column of a `mean` that reads the user's table."""
 
-    def __init__(self, mean: nn.Module, width: int) -> None:
+    def __init__(self, mean: nn.Module) -> None:
         super().__init__()
-        self.mean, self.width = mean, width
+        self.mean = mean
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.mean(x[:, : self.width])
+        return self.mean(x[:, :-1]).gather(1, x[:, -1:].long())
 
 
 class Unstacked(Process):
@@ -95,7 +95,9 @@ class CorrelatedPosterior(Posterior):
     def parts(self) -> list[tuple[Model, Process]]:
         long = object.__new__(Posterior)
         long.model, (long.x, long.y) = self.model, stacked_rows(self.x, self.y)
-        return [(model, Unstacked(f, self.model.likelihood._columns)) for model, f in long.parts]
+        return [
+            (_with_mean_of_table(model), Unstacked(f, model.likelihood._columns)) for model, f in long.parts
+        ]
 
     def including(self, columns: Sequence[Column]) -> Posterior:
         twin: Any = super().including(columns)
@@ -132,6 +134,12 @@ class CorrelatedPosterior(Posterior):
 
 class _CorrelatedByCompletion(_ByCompletion, CorrelatedPosterior):
     pass
+
+
+def _with_mean_of_table(model: Model) -> Model:
+    twin = shallow_copy(model)
+    twin.mean = model.mean.mean
+    return twin
 
 
 def _side_by_side(moments: Any) -> Moments:

@@ -116,15 +116,28 @@ class BayesianClassifier(ClassifierMixin, BayesianEstimator):
         one_hot = self._labels_at(X).samples(*settings.sampling(n_samples, random_state))
         return self.classes_[one_hot.argmax(-1).mT.numpy()]
 
-    def diagnose(self, X: Any = None, y: Any = None) -> Diagnosis:
+    def diagnose(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> Diagnosis:
         """Scores beside three baselines, calibration, and each sign of a poor fit with its cure.
 
         Parameters
         ----------
         X, y : table and array, optional
             Rows that the model has not seen. Without them, training rows are predicted from the others.
+        sample_weight : array, optional
+            That of those rows. The fit's class weights multiply it.
         """
-        return self._diagnosis(X, y, lambda: self._labels_at(X))
+        if X is None and sample_weight is not None:
+            raise ValueError("sample_weight is that of new rows. Give their X and y too, or leave it out.")
+        return self._diagnosis(X, y, lambda: self._labels_at(X), sample_weight=sample_weight)
+
+    def to_tensors(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Tensor, Any]:
+        """The arguments of `model_.model` and `model_.guide`: text becomes codes, and labels class indices.
+
+        If the rows or the classes have weights, those travel with the indices in a `Targets`.
+        """
+        x, indices = super().to_tensors(X, y)
+        targets = self._weighted(indices.cpu(), row_weights(sample_weight, len(x)))
+        return x, indices if targets.weights is None else targets.to(x.device)
 
     def _labels_at(self, X: Any) -> ClassPrediction:
         return ClassPrediction(*self._read(X), True, {})

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from bayeskern import checks
 from bayeskern.data.targets import Targets
-from bayeskern.engines.stacked import MeanOfTable, stacked_rows
+from bayeskern.engines.stacked import StackedMean, stacked_rows
 from bayeskern.engines.task import Task
 from bayeskern.kernels.coregional import Coregional
 from bayeskern.kernels.inputs import On
@@ -45,7 +45,7 @@ def as_asked(estimator: Any, task: Task, whole: Targets) -> Task:
         y=y,
         rows=task.rows * count if whole.weights is None else int(whole.weights.count_nonzero()),
         kernel=task.kernel._with_parts(terms),
-        mean=MeanOfTable(task.mean, width),
+        mean=StackedMean(task.mean),
         n_inducing=estimator.n_inducing or max(min(count * task.n_inducing, MOST_POINTS), task.n_inducing),
     )
 

@@ -111,9 +111,9 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
 
     def _warn_if_left_out(self, known: dict[str, Any]) -> None:
         for name in ("exposure", "trials"):
-            if name in self._fitted_likelihood._known and name in known and known[name] is None:
+            if name in self._fitted_likelihood._known and known.get(name) is None:
                 warnings.warn(
-                    f"The fit was given {name}, but these targets are scored as if theirs were 1. Give "
+                    f"The fit was given {name}, but these targets are read as if theirs were 1. Give "
                     f"{name} here too; in a search, route it with set_score_request({name}=True).",
                     stacklevel=3,
                 )
@@ -309,10 +309,12 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
     ) -> float:
         """R² of `predict`, as in scikit-learn. Several columns are averaged, each without its gaps."""
         predicted = self.predict(X, exposure=exposure, trials=trials)
-        self._warn_if_left_out({"exposure": exposure, "trials": trials})
         if predicted.ndim == 1:
+            self._warn_if_left_out({"exposure": exposure, "trials": trials})
             return r2_score(y, predicted, sample_weight=sample_weight)
-        y = self._targets_of_new_rows(y, len(predicted), sample_weight=sample_weight, trials=trials)
+        y = self._targets_of_new_rows(
+            y, len(predicted), sample_weight=sample_weight, exposure=exposure, trials=trials
+        )
         weights = np.ones_like(predicted) if y.weights is None else y.weights.numpy()
         by_column = zip(y.columns.numpy().T, predicted.T, weights.T, strict=True)
         return float(
@@ -337,30 +339,41 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
         )
         return y.samples(*settings.sampling(n_samples, random_state)).movedim(0, 2).squeeze(1).numpy()
 
-    def diagnose(self, X: Any = None, y: Any = None, *, noise_variance: Any = None) -> Diagnosis:
+    def diagnose(
+        self,
+        X: Any = None,
+        y: Any = None,
+        *,
+        noise_variance: Any = None,
+        exposure: Any = None,
+        trials: Any = None,
+        sample_weight: Any = None,
+        censored: Any = None,
+    ) -> Diagnosis:
         """Scores beside three baselines, calibration, and each sign of a poor fit with its cure.
 
         Parameters
         ----------
         X, y : table and array, optional
             Rows that the model has not seen. Without them, training rows are predicted from the others.
-        noise_variance : float or array, optional
-            The known variance of the new rows: one number, or one for each row.
+        noise_variance, exposure, trials, sample_weight, censored : array, optional
+            Those of the new rows, as in `fit`.
         """
-        if X is None and noise_variance is not None:
-            raise ValueError("noise_variance is that of new rows. Give their X and y too, or leave it out.")
-        return self._diagnosis(
-            X, y, lambda: self._prediction(self._read(X), True, noise_variance=noise_variance)
-        )
+        known = {"noise_variance": noise_variance, "exposure": exposure, "trials": trials}
+        known |= {"sample_weight": sample_weight, "censored": censored}
+        if X is None and (names := [name for name, value in known.items() if value is not None]):
+            raise ValueError(f"{names[0]} is that of new rows. Give their X and y too, or leave it out.")
+        return self._diagnosis(X, y, lambda: self._prediction(self._read(X), True), **known)
 
-    def to_tensors(self, X: Any, y: Any, **known: Any) -> tuple[Tensor, Any]:
+    def to_tensors(self, X: Any, y: Any, *, noise_variance: Any = None, **known: Any) -> tuple[Tensor, Any]:
         """The arguments of `model_.model` and `model_.guide`: text and objects become codes.
 
         `known` are the further arguments of `fit`. They travel with y, so that slices keep their own: a
         `noise_variance` alone in a third dimension, and anything else in a `Targets`.
         """
         x, _ = super().to_tensors(X, y)
-        targets = self._targets_of_new_rows(y, len(x), **known).to(x.device)
+        targets = self._targets_of_new_rows(y, len(x), noise_variance=noise_variance, **known)
+        x, targets = rows_for(self.model_, x, targets.to(x.device))
         if (
             targets.weights is not None
             or targets.censored is not None

@@ -228,7 +228,7 @@ class Likelihood(Configurable):
         """A model's moments of f, as the public methods take them."""
         mean, variance = self._in_units(mean), self._in_units(self._in_units(variance))
         if self._is_stacked:
-            return mean, variance.expand(*variance.shape[:-1], self._columns)
+            mean, variance = (part.expand(*part.shape[:-1], self._columns) for part in (mean, variance))
         if self.n_latent == 1:
             return mean, variance
         return mean.unflatten(-1, (self._columns, -1)), variance.unflatten(-1, (self._columns, -1))

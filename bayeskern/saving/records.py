@@ -128,7 +128,7 @@ RECORDS = {
     "Remoteness": ("engines.remoteness.Remoteness", "kernel landmarks whitening units ordinary"),
     "ConstantMean": ("engines.means.ConstantMean", "constant"),
     "ModuleMean": ("engines.means.ModuleMean", "module scales probe=_probe"),
-    "MeanOfTable": ("engines.stacked.MeanOfTable", "mean width"),
+    "StackedMean": ("engines.stacked.StackedMean", "mean"),
     "Points": ("engines.basis.Points", "terms points size low high"),
     "RandomWeights": ("engines.basis.RandomWeights", "maps widths size diagonals"),
     "Sites": ("engines.sites.Sites", "shift precision frame unit"),
