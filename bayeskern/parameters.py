@@ -141,6 +141,15 @@ class Parameter(nn.Module):
             return start + step
         return start + (start - low) * step.expm1() if low else start * step.exp()
 
+    def _raw_at(self, value: Tensor) -> Tensor:
+        """The inverse of `value`. It is not finite outside the bounds."""
+        start, (low, high) = self.start, self._bounds()
+        if math.isfinite(high):
+            step = torch.logit((value - low) / (high - low)) - torch.logit((start - low) / (high - low))
+        else:
+            step = value - start if math.isinf(low) else ((value - low) / (start - low)).log()
+        return step if self.unit is None else step / self.unit
+
     @property
     def _held(self) -> Tensor:
         """The value, with a gradient only if it was given with one."""

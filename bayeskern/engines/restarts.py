@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
+from operator import itemgetter
 from statistics import fmean
 from typing import Any
 
@@ -13,6 +14,7 @@ from bayeskern.data.table import float_copy, spread_positions
 from bayeskern.data.targets import Targets
 from bayeskern.engines.model import Model
 from bayeskern.engines.observed import torch_seeded_generator
+from bayeskern.kernels import Kernel
 from bayeskern.likelihoods import Additive
 from bayeskern.parameters import Parameter
 from bayeskern.training.descent import restore, snapshot
@@ -30,6 +32,7 @@ TRIAL_ROWS = 4096
 MARGIN = 5.0  # nats; more than one draw of the kernel weights can explain
 COMPARED_DRAWS = 8  # of a random loss, to choose between finished fits
 TERM_STEPS, SPARSE_TERM_STEPS = 15, 50  # of L-BFGS and of SVI, in which a term alone comes near its best
+BRIEF_FITS = 8  # among the alternatives that a kernel offers for one of its parameters
 SILENT = 1e-6  # the variance of the other terms, over the noise's, when the sum goes on from that one
 RESTART_SPREAD = 1.5  # of the logarithms of random starting values
 LONGEST = 4.0  # in a warm start, the log of a lengthscale's largest multiple of its first guess
@@ -46,11 +49,26 @@ def with_restarts(optimise: Optimise, model: Model, x: Tensor, y: Targets, run: 
     with run.interruptible():
         if run.stopped_by == "convergence" and run.spent < 0.5 and not model.is_deep:
             search.try_other_lengthscales()
+            for parameter, raws in _alternatives(model):
+                search.try_alternatives(parameter, raws)
             for term in _rival_terms(model, x):
                 search.try_term_alone(term)
         for _ in range(run.restarts):
             search.try_random_start()
     restore(model.state(), search.best)
+
+
+def try_shorter_lengthscales(model: Model, x: Tensor, y: Targets, run: Run) -> None:
+    """Before training, scale the lengthscales by the factor that gives the lowest loss on some rows.
+
+    They start as long as the table is wide, and steps on minibatches would take long to find fine detail.
+
+    Parameters
+    ----------
+    model, x, y, run : object
+        The arguments of an engine's `train`.
+    """
+    _Search(None, model, x, y, run, [])._scale_lengthscales(model)
 
 
 class _Search:
@@ -89,6 +107,29 @@ class _Search:
         if _trial_loss(alone, *self.rows) < goal - self._margin:
             _go_on_from_term(self.model, term, alone.kernel.weights.sum(), self.rows[0])
             self._fit_again()
+
+    def try_alternatives(self, parameter: Any, raws: Tensor) -> None:
+        """Fit briefly from a few and go on from the best; then try them all, with the rest as fitted."""
+        model, state = self.model, self.model.state()
+        steps = SPARSE_TERM_STEPS if model.batch_size or model.weight_posterior else TERM_STEPS
+
+        def trial(start: list[Tensor], raw: Tensor, steps: int) -> tuple[float, list[Tensor]]:
+            if not self._seconds_left:
+                return math.inf, start
+            restore(state, start)
+            parameter.raw.detach().copy_(raw)
+            try:
+                if steps:
+                    self.optimise(model, *self.rows, self.run.aside(steps, self._seconds_left or math.ulp(0)))
+                return _trial_loss(model, *self.rows), snapshot(state)
+            except (torch.linalg.LinAlgError, FloatingPointError):
+                return math.inf, start
+
+        few = [part[len(part) // 2] for part in raws.chunk(BRIEF_FITS)]
+        restore(state, min((trial(self.start, raw, steps) for raw in few), key=itemgetter(0))[1])
+        self._fit_again()
+        restore(state, min((trial(self.best, raw, 0) for raw in raws), key=itemgetter(0))[1])
+        self._fit_again()
 
     def try_random_start(self) -> None:
         if not self._seconds_left:
@@ -182,6 +223,14 @@ def revive(model: Model, x: Tensor) -> None:
     for weight, diagonal in zip(kernel._weight_parameters, kernel._mean_diagonals(x), strict=True):
         if weight.raw is not None and weight.prior is None and (variance := weight.value * diagonal) > 0:
             weight.raw.add_((FAINTEST * noise / variance).log().clamp_min(0))
+
+
+def _alternatives(model: Model) -> list[tuple[Parameter, Tensor]]:
+    """The learned parameters that have some, with the raw values of those that their priors allow."""
+    kernels = (part for part in model.kernel.modules() if isinstance(part, Kernel))
+    offered = ((k.parameter(name), values) for k in kernels for name, values in k.alternatives().items())
+    raws = ((p, p._raw_at(values)) for p, values in offered if not p.is_fixed)
+    return [(p, raw[raw.isfinite()]) for p, raw in raws if raw.isfinite().any()]
 
 
 def _rival_terms(model: Model, x: Tensor) -> list[int]:

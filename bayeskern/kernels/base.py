@@ -126,6 +126,10 @@ class Kernel(Configurable):
     def initialize(self, x: Tensor) -> None:
         """Set left-out parameters from the training rows. The children's follow."""
 
+    def alternatives(self) -> dict[str, Tensor]:
+        """For a scalar parameter with many optima, by its name: rising values from which a fit may start."""
+        return {}
+
     def initialize_categories(self, counts: Sequence[int]) -> None:
         """For a `discrete` kernel, before `initialize`: column j holds indices below `counts[j]`."""
 
