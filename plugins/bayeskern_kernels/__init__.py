@@ -1,10 +1,12 @@
 """Kernels for maps, changes, fingerprints and related outputs."""
 
 import bayeskern as bk
+from bayeskern_kernels.change_point import ChangePoint
 from bayeskern_kernels.rotated import Rotated
 from bayeskern_kernels.sphere import GreatCircle
+from bayeskern_kernels.tanimoto import Tanimoto
 
 
 @bk.hookimpl
 def bayeskern_kernels() -> list[type]:
-    return [GreatCircle, Rotated]
+    return [GreatCircle, Rotated, ChangePoint, Tanimoto]

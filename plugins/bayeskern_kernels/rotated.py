@@ -64,6 +64,9 @@ class Rotated(bk.Kernel):
         narrow, wide = bk.geometry.spread(self._turned(x)[:, :2]).aminmax()
         self.parameter("angle").start_at(0.0, unit=math.degrees(math.atan(narrow / wide)))
 
+    def search_coordinates(self, x: Tensor) -> list[Tensor] | None:
+        return self.kernel.search_coordinates(self._turned(x))
+
     def _turned(self, x: Tensor) -> Tensor:
         if x.shape[-1] < 2:
             raise ValueError("Rotated needs at least two columns, such as easting and northing; got one.")

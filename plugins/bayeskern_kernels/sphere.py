@@ -1,6 +1,8 @@
 """Places on the Earth, given by latitude and longitude."""
 
 import math
+import re
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
@@ -57,12 +59,24 @@ class GreatCircle(bk.Kernel):
     def diag(self, x: Tensor) -> Tensor:
         return x.new_ones(x.shape[:-1])
 
+    def check_columns(self, names: Sequence[Hashable]) -> None:
+        """Within 90° of Greenwich, the values alone cannot show a swap."""
+        hints = [re.findall("lat|lon|lng", str(name).lower())[-1:] for name in names]
+        if hints in ([["lon"], ["lat"]], [["lng"], ["lat"]]):
+            raise ValueError(
+                f"GreatCircle needs latitude first, but got the columns {list(names)}. "
+                f"Write .on({list(reversed(names))})."
+            )
+
     def initialize(self, x: Tensor) -> None:
         _check_places(x, names_row=True)
         extent = EARTH_RADIUS * float(_on_unit_sphere(x).var(0, correction=0).sum().sqrt())
         lengthscale = self.parameter("lengthscale")
         lengthscale.upper_guess = True
         lengthscale.start_at(extent if bk.geometry.varies(x).any() else 1.0)
+
+    def search_coordinates(self, x: Tensor) -> list[Tensor]:
+        return [_on_unit_sphere(x) * (EARTH_RADIUS / self.lengthscale)]
 
     def examples(self) -> list[list[float]]:
         """Some places, for `bk.testing.check_kernel`."""

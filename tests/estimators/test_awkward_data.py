@@ -15,7 +15,6 @@ from torch.utils._pytree import tree_leaves
 
 import bayeskern as bk
 from bayeskern.kernels import RBF, Linear, Matern, Stationary
-from bayeskern.kernels.base import encodes
 
 MACHINES = [bk.MKLClassifier(), bk.RVMClassifier(), bk.KernelLDA()]
 
@@ -53,7 +52,7 @@ def test_bunched_rows_give_a_finite_fit(regressor, X, y, nu):
 def test_no_kernel_has_a_negative_eigenvalue_in_five_columns(name, rng):
     kernel, X = getattr(bk.kernels, name)(), rng.normal(size=(30, 5))
     values = np.linalg.eigvalsh(
-        kernel.gram(kernel.examples() if encodes(kernel) and name != "Functional" else X)
+        kernel.gram(kernel.examples() if hasattr(type(kernel), "examples") and name != "Functional" else X)
     )
     assert values[0] > -1e-12 * values[-1]
 
