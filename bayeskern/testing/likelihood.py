@@ -51,6 +51,7 @@ def check_likelihood(likelihood: Likelihood) -> None:
         ("expectation", _expectation),
         ("prediction", _prediction),
         ("sampling", _sampling),
+        ("censoring", _censoring),
     ):
         with checking(name, title):
             formula(fitted, new_y[:, None], means, variances)
@@ -63,15 +64,25 @@ def _simulated(likelihood: Likelihood, signal: np.ndarray) -> np.ndarray:
     """The first latent function is the signal, and any others are zero."""
     f = torch.zeros(len(signal), 1, likelihood.n_latent, dtype=torch.float64)
     f[:, 0, 0] = torch.from_numpy(signal)
-    twin = copy.deepcopy(likelihood)
-    if type(twin).initialize is not Likelihood.initialize:  # it may create what `distribution` reads
-        twin.initialize(f[..., 0].exp().ceil())
+    twin, counts = copy.deepcopy(likelihood), f[..., 0].exp().ceil()
+    if type(twin).initialize is not Likelihood.initialize and _accepts(twin, counts):
+        twin.initialize(counts)  # it may create what `distribution` reads
     with seeded(0, f.device):
         y = twin._given({})(f).sample()
     require(
         y.shape == f.shape[:2], f"f of shape {tuple(f.shape[:2])} gave targets of shape {tuple(y.shape)}."
     )
     return y[:, 0].numpy()
+
+
+def _accepts(likelihood: Likelihood, y: Tensor) -> bool:
+    try:
+        likelihood.check(y)
+    except ValueError:
+        return False
+    except AttributeError:  # the check itself needs what `initialize` creates
+        pass
+    return True
 
 
 def _expectation(likelihood: Any, y: Tensor, means: Tensor, variances: Tensor) -> None:
@@ -112,3 +123,12 @@ def _sampling(likelihood: Any, y: Tensor, means: Tensor, variances: Tensor) -> N
     )
     shares = [(draws <= y).double().mean(0) for draws in (own, reference)]
     require((shares[0] - shares[1]).abs().max() < 0.06, "sample disagrees with distribution.")
+
+
+@torch.no_grad()
+def _censoring(likelihood: Any, y: Tensor, means: Tensor, variances: Tensor) -> None:
+    for name in ("log_survival", "log_cdf"):
+        own, usual = (getattr(c, name) for c in (type(likelihood), Likelihood))
+        if own is not usual:
+            tails = (method(likelihood, y.double(), means).exp() for method in (own, usual))
+            close(next(tails), next(tails), f"{name} disagrees with distribution", QUADRATURE_ERROR)

@@ -5,7 +5,7 @@ Each integral is a loop over nodes, so memory is that of the result. The nodes o
 
 import math
 from collections.abc import Iterator
-from functools import reduce
+from functools import cache, reduce
 from typing import Any, ClassVar
 
 import numpy as np
@@ -58,6 +58,47 @@ class NormalPlusT(TorchDistribution):
 
     def _variance_given(self, precision: Tensor) -> Tensor:
         return self.normal_variance + self.scale.square() / precision
+
+
+class NormalPlusVaryingNoise(TorchDistribution):
+    """N(loc, normal_variance + exp g), with g ~ N(log_noise, log_noise_variance)."""
+
+    arg_constraints: ClassVar[dict[str, Any]] = {}
+    support = constraints.real
+
+    def __init__(
+        self, loc: Tensor, normal_variance: Tensor, log_noise: Tensor, log_noise_variance: Tensor
+    ) -> None:
+        self.loc, self.normal_variance, self.log_noise, self.log_noise_deviation = broadcast_all(
+            loc, normal_variance, log_noise, log_noise_variance.clamp_min(1e-300).sqrt()
+        )
+        super().__init__(self.loc.shape)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.loc
+
+    @property
+    def variance(self) -> Tensor:
+        return self._variance_given(self.log_noise_deviation / 2)
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        of_noise, of_y = self.loc.new_empty(2, *self._extended_shape(sample_shape)).normal_()
+        return self.loc + self._variance_given(of_noise).sqrt() * of_y
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        square, total = (value - self.loc).square(), self.loc.new_tensor(-math.inf)
+        for node, weight in _hermite_nodes(64):
+            variance = self._variance_given(node)
+            total = total.logaddexp(math.log(weight) - (square / variance + variance.log()) / 2)
+        return total - math.log(2 * math.pi) / 2
+
+    def cdf(self, value: Tensor) -> Tensor:
+        residual = value - self.loc
+        return _total(w * ndtr(residual * self._variance_given(z).rsqrt()) for z, w in _hermite_nodes(24))
+
+    def _variance_given(self, z: Tensor | float) -> Tensor:
+        return self.normal_variance + (self.log_noise + self.log_noise_deviation * z).exp()
 
 
 class PoissonLogNormal(TorchDistribution):
@@ -132,9 +173,10 @@ def _log_gamma_nodes(shape: Tensor, count: int, reach: Any = 0.0) -> Iterator[tu
         yield u, constant + shape * (u - u.expm1())
 
 
-def _hermite_nodes(count: int) -> Iterator[tuple[float, float]]:
+@cache
+def _hermite_nodes(count: int) -> list[tuple[float, float]]:
     nodes, weights = np.polynomial.hermite_e.hermegauss(count)
-    return zip(nodes.tolist(), (weights / weights.sum()).tolist(), strict=True)
+    return list(zip(nodes.tolist(), (weights / weights.sum()).tolist(), strict=True))
 
 
 def _total(terms: Iterator[Tensor]) -> Tensor:

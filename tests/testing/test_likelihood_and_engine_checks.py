@@ -8,13 +8,15 @@ from torch.distributions import Exponential, Normal
 import bayeskern as bk
 from bayeskern.testing import check_engine, check_likelihood
 
+SLOW_LIKELIHOODS = {"Beta", "Binomial", "Gamma", "Heteroscedastic", "NegativeBinomial", "Ordinal", "Weibull"}
+
 
 def shipped(kind):
     module = getattr(bk, kind)
     return [name for name in bk.available(kind) if getattr(module, name).__module__.startswith("bayeskern")]
 
 
-@pytest.mark.parametrize("name", shipped("likelihoods"))
+@pytest.mark.parametrize("name", with_slow(shipped("likelihoods"), SLOW_LIKELIHOODS))
 def test_every_likelihood_passes(name):
     check_likelihood(getattr(bk.likelihoods, name)())
 
