@@ -1,6 +1,8 @@
 """The fit and the predictions that all Bayesian estimators share."""
 
 import copy
+import importlib.util
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -11,15 +13,16 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from bayeskern import diagnosis
+from bayeskern import checks, diagnosis
 from bayeskern.data.schema import Schema
 from bayeskern.data.table import Column, float_copy
 from bayeskern.data.targets import Targets
+from bayeskern.engines.conditioned import conditioned
 from bayeskern.engines.donors import kept_positions
 from bayeskern.engines.model import Model
 from bayeskern.engines.posterior import Posterior
-from bayeskern.engines.prediction import Prediction
-from bayeskern.estimators import imputation, lacking_views, settings, shares, steps
+from bayeskern.engines.prediction import ClassPrediction, Prediction
+from bayeskern.estimators import explanation, imputation, lacking_views, settings, shares, steps
 from bayeskern.estimators.base import Estimator
 from bayeskern.estimators.family import Family
 from bayeskern.estimators.summary import Summary
@@ -70,6 +73,12 @@ class BayesianEstimator(Estimator):
         raise NotImplementedError
 
     def _new_targets(self, y: Any, rows: int) -> Tensor:
+        raise NotImplementedError
+
+    def _targets_of_new_rows(self, y: Any, rows: int, **known: Any) -> Targets:
+        raise NotImplementedError
+
+    def _known_of_new_rows(self, rows: int, **given: Any) -> dict[str, Tensor]:
         raise NotImplementedError
 
     def _likelihood(self, y: Targets) -> Likelihood:
@@ -150,7 +159,7 @@ class BayesianEstimator(Estimator):
         check_is_fitted(self)
         level = settings.level(level)
         f, names = (
-            shares.Latent(self._posterior, self._reference_rows, is_classifier(self)),
+            shares.Latent(self._posterior.as_fitted, self._reference_rows, is_classifier(self)),
             self._term_names(),
         )
         return Summary.of(
@@ -161,6 +170,100 @@ class BayesianEstimator(Estimator):
     def _more_on_terms(self, level: float) -> dict[str, np.ndarray]:
         """Further columns of `summary`."""
         return {}
+
+    @torch.no_grad()
+    def explain(
+        self, X: Any, *, background: Any = None, n_evaluations: int = explanation.EVALUATIONS, **known: Any
+    ) -> pd.DataFrame:
+        """Each column's contribution to each row's prediction, and `base`. A row adds up to its prediction.
+
+        The contributions are Shapley values, and `base` is the mean prediction over the background. A
+        classifier explains the probability of the second of two classes. With more classes, or several
+        targets, `frame[label]` or `frame[position]` is the frame of each. The result is always the same.
+
+        Parameters
+        ----------
+        X : table
+        background : table, optional
+            The rows to compare with; by default up to 64 that stand for the training table.
+        n_evaluations : int, default=2048
+            About how many predictions to spend on each row. The values are exact if that allows one for
+            each set of columns and background row, as it does for five columns, and otherwise sampled.
+        **known
+            What `predict` takes about the rows, such as `exposure`.
+        """
+        posterior, x = self._read(X)
+        evaluations, given = (
+            checks.count("n_evaluations", n_evaluations),
+            self._known_of_new_rows(len(x), **known),
+        )
+        if background is None:
+            rows = self._reference_rows
+        else:
+            table = self._schema.read(self, background)
+            posterior, rows = posterior.including(table.columns), float_copy(table.values, posterior.device)
+        rows = rows if posterior.donors is None else posterior.donors.filled(rows)
+        labels = self.classes_ if is_classifier(self) else range(posterior.model.likelihood._columns)
+        outputs = slice(1, None) if is_classifier(self) and len(labels) == 2 else slice(None)
+
+        def predict(points: Tensor, owners: Tensor) -> Tensor:
+            kind, own = (
+                ClassPrediction if is_classifier(self) else Prediction,
+                {k: v[owners] for k, v in given.items()},
+            )
+            return kind(posterior.for_rows(points), points, True, own).mean.view(len(points), -1)[:, outputs]
+
+        if background is None:
+            rows = explanation.representatives(
+                rows, posterior.means(rows).mean(0).cpu(), self._schema, evaluations
+            )
+        parts = explanation.contributions(predict, x, rows, self._schema, posterior.donors, evaluations)
+        index = X.index if isinstance(X, pd.DataFrame | pd.Series) else None
+        return explanation.as_frame(parts, self._schema, labels[outputs], index)
+
+    @torch.no_grad()
+    def condition_on(self, X: Any, y: Any, **known: Any) -> Self:
+        """A new estimator that has also seen these rows. It takes no training, and not the old table.
+
+        The kernel, the noise and all other parameters stay as they were fitted, and so do the fitted
+        attributes. This estimator is unchanged.
+
+        Parameters
+        ----------
+        X : table
+        y : array
+        **known
+            What `fit` takes about the rows, such as `noise_variance` or `sample_weight`.
+        """
+        check_is_fitted(self)
+        table, device = self._schema.read(self, X), self._posterior.device
+        x = float_copy(table.values, device)
+        targets = self._targets_of_new_rows(y, len(x), **known).to(device)
+        posterior = conditioned(self._posterior, x, targets, table.columns)
+        # Nothing ever changes a posterior, so the two estimators can share its matrices.
+        return copy.deepcopy(self, {id(self._posterior): posterior})
+
+    def to_botorch(self, **known: Any) -> Any:
+        """A BoTorch `Model` of what `posterior` describes, for its acquisition functions and optimisers.
+
+        It reads tensors (..., rows, columns) in the table's units, and a later fit does not change it.
+
+        Parameters
+        ----------
+        **known
+            One value for all rows of anything that `posterior` takes about them, such as `exposure`.
+        """
+        check_is_fitted(self)
+        if self._schema.holds_objects:
+            raise ValueError(
+                "BoTorch works on tensors of numbers, and this model reads objects. Rank your candidates "
+                "with predict(X, return_std=True) or sample_y(X)."
+            )
+        if importlib.util.find_spec("botorch") is None:
+            raise ImportError("to_botorch needs BoTorch: pip install 'bayeskern[botorch]'")
+        from bayeskern.estimators.for_botorch import BoTorchModel
+
+        return BoTorchModel(self._posterior, self._schema, self._known_of_new_rows(1, **known))
 
     def to_tensors(self, X: Any, y: Any) -> tuple[Tensor, Tensor]:
         """The arguments of `model_.model` and `model_.guide`: text becomes codes, labels class indices.
@@ -182,15 +285,16 @@ class BayesianEstimator(Estimator):
             self.model_, self._posterior, self._schema.columns, self.fit_report_, is_cut_short
         )
 
-    def _diagnosis(self, X: Any, y: Any, predict: Any) -> diagnosis.Diagnosis:
+    def _diagnosis(self, X: Any, y: Any, predict: Any, **known: Any) -> diagnosis.Diagnosis:
         """`predict()` gives the distribution of new observations at `X`."""
         if X is None and y is None:
-            return diagnosis.of_training_rows(self._as_fit(), self._kept_rows, partial(steps.refit, self))
+            fit = replace(self._as_fit(), posterior=self._posterior.as_fitted)
+            return diagnosis.of_training_rows(fit, self._kept_rows, partial(steps.refit, self))
         if X is None or y is None:
             raise ValueError("Give diagnose both X and y, of rows that the model has not seen; or neither.")
         new = predict()
         return diagnosis.of_new_rows(
-            self._as_fit(), self._kept_rows, new, self._new_targets(y, len(new.rows))
+            self._as_fit(), self._kept_rows, new, self._targets_of_new_rows(y, len(new.rows), **known)
         )
 
     def _term_names(self) -> list[str]:

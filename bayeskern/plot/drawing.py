@@ -56,7 +56,7 @@ def line(ax: Any, x: np.ndarray, curve: Curve) -> Any:
     (drawn,) = ax.plot(x, curve.mean, label=text(curve.name))
     if curve.interval is not None:
         ax.fill_between(x, *curve.interval, color=drawn.get_color(), alpha=0.25, linewidth=0)
-    _tidy_dates(ax, x)
+    tidy_dates(ax.xaxis, x)
     return drawn
 
 
@@ -64,16 +64,16 @@ def points(ax: Any, x: np.ndarray, curve: Curve, size: float = 5) -> Any:
     (drawn,) = ax.plot(x, curve.mean, "o", markersize=size, label=text(curve.name))
     if curve.interval is not None:
         ax.vlines(x, *curve.interval, color=drawn.get_color(), alpha=0.35)
-    _tidy_dates(ax, x)
+    tidy_dates(ax.xaxis, x)
     return drawn
 
 
-def _tidy_dates(ax: Any, x: np.ndarray) -> None:
+def tidy_dates(axis: Any, x: np.ndarray) -> None:
     from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
     if x.dtype.kind == "M":
-        ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=8))
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+        axis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=8))
+        axis.set_major_formatter(ConciseDateFormatter(locator))
 
 
 def ranking(ax: Any, names: Sequence[Any], curve: Curve) -> Any:

@@ -1,5 +1,6 @@
 """Any estimator's table and predictions, in the one form that the plots draw."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,13 @@ def column(table: pd.DataFrame, name: Any) -> pd.Series:
     if isinstance(name, int | np.integer) and 0 <= name < table.shape[1]:
         return table.iloc[:, name]
     raise ValueError(f"Unknown column {name!r}; X has {table.columns.tolist()}.")
+
+
+def output(outputs: Sequence[Any], name: Any, default: int) -> int:
+    """The position of a class or a target."""
+    if name is not None and name not in outputs:
+        raise ValueError(f"Unknown output {name!r}; the model has {list(outputs)}.")
+    return default if name is None else outputs.index(name)
 
 
 def label(values: pd.Series) -> str:

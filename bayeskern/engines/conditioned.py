@@ -1,0 +1,248 @@
+"""A posterior that has also seen further rows. The parameters, and their draws, stay as they were fitted."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bayeskern.binding import shallow_copy
+from bayeskern.data.table import Column
+from bayeskern.data.targets import Targets
+from bayeskern.engines.exact import MAX_ROWS
+from bayeskern.engines.new_rows import Factors, Fit, Update, best_factors
+from bayeskern.engines.posterior import Posterior
+from bayeskern.engines.process import stacked
+from bayeskern.engines.shallow import AllRowsModel, ShallowProcess
+from bayeskern.kernels.encoded import including
+from bayeskern.likelihoods import Additive
+from bayeskern.likelihoods.base import Likelihood, Moments
+
+MOST_ROWS = 2000  # every prediction needs a covariance matrix over them
+FEWEST_POINTS = 128  # that are predicted together
+LEAST_VARIANCE = 1e-14  # of a typical change in f squared; quadrature has no slope at none
+NEGLIGIBLE = 0.01  # of the noise
+NOISE, LEAST_NOISE = "noise_variance", 1e-10  # of the target's variance
+
+
+def conditioned(posterior: Posterior, x: Tensor, y: Targets, columns: Sequence[Column]) -> Posterior:
+    """`columns` are those of the new table, with any objects in it."""
+    if y.weights is not None:
+        if not (counts := y.weights.any(1)).any():
+            return posterior
+        x, y = x[counts], y[counts]
+    if isinstance(posterior, ConditionedPosterior):
+        *earlier, last = posterior.new_y
+        targets = (
+            [*earlier, last.followed_by(y)] if last.known.keys() == y.known.keys() else [*earlier, last, y]
+        )
+        before = _knowing(posterior.before, columns)
+        return ConditionedPosterior.of(before, torch.cat([posterior.new_x, x]), targets)
+    before = _knowing(posterior, columns)
+    if not _can_join_its_rows(before, x, y):
+        return ConditionedPosterior.of(before, x, [y])
+    twin = copy.copy(before)
+    twin.x, twin.y = torch.cat([before.x, x]), before.y.followed_by(y)
+    return twin
+
+
+class ConditionedPosterior(Posterior):
+    """Bayes' rule, with the posterior from `before` as the prior. It needs only that one's `joint`.
+
+    `new_y` has the targets at `new_x` in batches, since different things may be known about their rows.
+    """
+
+    def __init__(self, before: Posterior, new_x: Tensor, new_y: list[Targets]) -> None:
+        vars(self).update(
+            {name: getattr(before, name) for name in ("model", "x", "y", "calibration", "donors")}
+        )
+        self.before, self.new_x, self.new_y = before, new_x, new_y
+
+    @classmethod
+    def of(cls, before: Posterior, new_x: Tensor, new_y: list[Targets]) -> "ConditionedPosterior":
+        if len(new_x) > MOST_ROWS:
+            raise ValueError(
+                f"This model takes at most {MOST_ROWS:,} rows after its fit, and these make {len(new_x):,}. "
+                "Fit it to all the rows, which warm_start=True makes quicker."
+            )
+        twin = cls(before, new_x, new_y)
+        twin.factors  # noqa: B018 (any error belongs to this call, and not to a later prediction)
+        return twin
+
+    @property
+    def as_fitted(self) -> Posterior:
+        return self.before
+
+    @cached_property
+    def parts(self) -> Any:
+        return self.before.parts
+
+    @cached_property
+    def likelihoods(self) -> list[tuple[Likelihood, slice]]:
+        return self.before.likelihoods
+
+    @cached_property
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def factors(self) -> list[Factors]:
+        """For each of `likelihoods`. They are fitted once, to a GP with the moments of the whole mixture."""
+        means, total = [], self.new_x.new_zeros(())
+        for mean, covariance in _groups(self.before.for_rows(self.new_x), self.new_x):
+            means.append(mean)
+            total = total + covariance
+        centre = (by_draw := torch.stack(means, 2)).mean(2)
+        deviations = by_draw - centre[..., None]
+        sizes = [len(y) for y in self.new_y]
+        targets = list(map(self._with_noise, self.new_y, _by_row(centre, self.new_x).split(sizes)))
+
+        def fit(likelihood: Likelihood) -> Fit:
+            likelihood = _without_ceiling(likelihood)
+
+            def total(mean: Tensor, variance: Tensor) -> Tensor:
+                variance = variance + LEAST_VARIANCE * likelihood._unit**2
+                moments = (_by_row(moment, self.new_x).split(sizes) for moment in (mean, variance))
+                parts = zip(targets, *moments, strict=True)
+                return torch.stack([likelihood._expected_log_prob(*part).sum() for part in parts]).sum()
+
+            return total
+
+        usual = fit(self.model.likelihood)
+        shared, moments = best_factors(usual, centre, (total + deviations @ deviations.mT) / len(means))
+        if len(self.likelihoods) == 1:
+            return [shared]
+        # A draw has a noise of its own. Its factors differ from the shared ones as that makes them.
+        shift, precision = (a - b for a, b in zip(shared, Factors.matching(usual, *moments), strict=True))
+        own = (Factors.matching(fit(likelihood), *moments) for likelihood, _ in self.likelihoods)
+        return [Factors(each.shift + shift, (each.precision + precision).clamp_min(0)) for each in own]
+
+    def including(self, columns: Sequence[Column]) -> Posterior:
+        return self._after(self.before.including(columns))
+
+    def for_rows(self, x: Tensor) -> Posterior:
+        found = (self.before.for_rows(rows) for rows in (self.new_x, x))
+        return self._after(next((each for each in found if each is not self.before), self.before))
+
+    def means(self, x: Tensor) -> Tensor:
+        by_chunk = (torch.stack([mean for mean, *_ in self._updates(some)]) for some in self._chunks(x))
+        return torch.cat(list(by_chunk), 1)
+
+    def marginals(self, x: Tensor) -> Moments:
+        def of_draw(mean: Tensor, update: Update, cross: Tensor, covariance: Tensor) -> Moments:
+            variance = covariance.diagonal(dim1=1, dim2=2) - update.explained(cross).square().sum(1)
+            return mean, _by_row(variance.clamp_min(0), mean)
+
+        by_chunk = (stacked(of_draw(*draw) for draw in self._updates(some)) for some in self._chunks(x))
+        means, variances = zip(*by_chunk, strict=True)
+        return torch.cat(means, 1), torch.cat(variances, 1)
+
+    def joint(self, x: Tensor) -> Iterator[Moments]:
+        for mean, covariance in self._joint_of_groups(x):
+            if self.model.likelihood._is_stacked:
+                covariance = (
+                    covariance.reshape(*mean.shape, *mean.shape).diagonal(dim1=1, dim2=3).movedim(2, 0)
+                )
+            yield mean, covariance
+
+    def across_outputs(self, x: Tensor) -> Iterator[Moments]:
+        return ((mean, covariance[0]) for mean, covariance in self._joint_of_groups(x))
+
+    def components(self, x: Tensor) -> list[Moments]:
+        if len(terms := self.before.components(x)) > 1:
+            raise ValueError(
+                "condition_on has told this model about the sum of its terms, but not about each of them. "
+                "Fit it to all the rows, or ask the estimator from before."
+            )
+        means, variances = self.marginals(x)
+        return [(terms[0][0] + means - self.before.means(x), variances)]
+
+    def _with_noise(self, y: Targets, mean: Tensor) -> Targets:
+        """The noise that a prediction at this `mean` would have, but never none."""
+        likelihood, known = self.model.likelihood, self.calibration.known(mean, y.known)
+        if isinstance(likelihood, Additive) and not (noise := likelihood.noise(known.get(NOISE))).all():
+            least = LEAST_NOISE * likelihood._units.square()
+            known = known | {NOISE: known.get(NOISE, noise).maximum(least).expand_as(y.columns)}
+        return replace(y, known=known)
+
+    def _joint_of_groups(self, x: Tensor) -> Iterator[Moments]:
+        for mean, update, cross, covariance in self._updates(x):
+            explained = update.explained(cross)
+            yield mean, covariance - explained.mT @ explained
+
+    def _updates(self, x: Tensor) -> Iterator[tuple[Tensor, Update, Tensor, Tensor]]:
+        """Each draw's new mean at `x` and its update; and its earlier covariances with the new rows and `x`.
+
+        All come from one matrix, so they agree even if an engine's approximation depends on the points.
+        """
+        size = self.factors[0].shift.shape[1]
+        new, rest = slice(size), slice(size, None)
+        shared = zip(self.factors, self.likelihoods, strict=True)
+        by_draw = (factors for factors, (_, draws) in shared for _ in range(draws.start, draws.stop))
+        for factors, (mean, matrix) in zip(
+            by_draw, _groups(self.before, torch.cat([self.new_x, x])), strict=True
+        ):
+            update = Update(factors, mean[:, new].detach(), matrix[:, new, new].detach())
+            cross = matrix[:, new, rest]
+            yield _by_row(mean[:, rest] + update.shift(cross), x), update, cross, matrix[:, rest, rest]
+
+    def _chunks(self, x: Tensor) -> tuple[Tensor, ...]:
+        return x.split(max(len(self.new_x), FEWEST_POINTS))
+
+    def _after(self, before: Posterior) -> Posterior:
+        if before is self.before:
+            return self
+        twin = ConditionedPosterior(before, self.new_x, self.new_y)
+        vars(twin)["factors"] = self.factors
+        return twin
+
+
+def _without_ceiling(likelihood: Likelihood) -> Likelihood:
+    """A closed form may be bent far above the training targets, where new ones can lie. Quadrature is not."""
+    if likelihood.is_linear or likelihood.n_classes:
+        return likelihood
+    twin = shallow_copy(likelihood)
+    vars(twin)["expected_log_prob"] = partial(Likelihood.expected_log_prob, likelihood)
+    return twin
+
+
+def _groups(posterior: Any, x: Tensor) -> Iterator[Moments]:
+    """Each draw's mean (groups, values) and covariance. A group is an output, or all if they correlate."""
+    if posterior.model.likelihood._is_stacked:
+        return ((mean.view(1, -1), covariance[None]) for mean, covariance in posterior.across_outputs(x))
+    return ((mean.mT, covariance) for mean, covariance in posterior.joint(x))
+
+
+def _by_row(groups: Tensor, x: Tensor) -> Tensor:
+    return groups.mT.reshape(len(x), -1)
+
+
+def _can_join_its_rows(posterior: Posterior, x: Tensor, y: Targets) -> bool:
+    """Whether the model predicts from the rows that it keeps, and these are like them.
+
+    That gives the same as Bayes' rule, but takes any number of rows, and keeps the kernel's terms apart.
+    """
+    is_factorised = any(isinstance(part, ShallowProcess) for part in posterior.parts[0][1].modules())
+    if not (is_factorised and isinstance(posterior.model, AllRowsModel)):
+        return False
+    if (
+        y.censored is not None
+        or y.known.keys() != posterior.y.known.keys()
+        or len(posterior.x) + len(x) > MAX_ROWS
+    ):
+        return False
+    if posterior.donors is not None and posterior.donors.unknown(x).any():
+        return False
+    # The doubt that is added far from the training rows would stay, however many rows were seen there.
+    doubt = posterior.calibration.variance(x.new_zeros(len(x), 1), x)
+    return bool(doubt.max() <= NEGLIGIBLE * posterior.model.likelihood._latent_noise())
+
+
+def _knowing(posterior: Posterior, columns: Sequence[Column]) -> Posterior:
+    """A posterior whose model keeps these objects for good."""
+    if (model := including(posterior.model, columns)) is posterior.model:
+        return posterior
+    twin = copy.copy(posterior.including(columns))
+    twin.model = model
+    return twin

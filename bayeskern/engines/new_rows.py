@@ -1,0 +1,107 @@
+"""The Gaussian factors that stand in for new rows, when a fitted model's posterior is their prior.
+
+Row i multiplies the density of f by exp(hᵢfᵢ − ½λᵢfᵢ²). With Gaussian noise that is its likelihood. Otherwise
+h and λ maximise the ELBO, which natural gradients find (Khan & Lin 2017). The values of f at the rows come in
+independent groups, such as one for each output.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from bayeskern.engines.sites import slopes
+from bayeskern.likelihoods.base import Moments
+from bayeskern.linalg.factors import differentiable_root, solve_lower
+
+MOST_STEPS, LEAST_RATE, GROWTH = 500, 1e-12, 2.0
+TOLERANCE = 1e-9  # nats for each value of f
+
+# Σᵢ E log p(yᵢ | fᵢ), from the means and variances of f, which have the shape (groups, values).
+Fit = Callable[[Tensor, Tensor], Tensor]
+
+
+class Factors(NamedTuple):
+    """h and λ, of shape (groups, values)."""
+
+    shift: Tensor
+    precision: Tensor
+
+    @classmethod
+    def matching(cls, fit: Fit, mean: Tensor, variance: Tensor) -> "Factors":
+        """They have the slope and the curvature of `fit` at these moments, unless it curves upwards."""
+        slope, curvature = slopes(fit, mean, variance.clamp_min(1e-300))
+        precision = (-2 * curvature).clamp_min(0)
+        return cls(slope + precision * mean, precision)
+
+    def towards(self, other: "Factors", rate: float) -> "Factors":
+        return Factors(self.shift.lerp(other.shift, rate), self.precision.lerp(other.precision, rate))
+
+
+class Update:
+    """A GP with this `mean` and `covariance` C at the new rows, times their factors.
+
+    As in Rasmussen & Williams (2006), §3.4.3, LLᵀ = I + Λ^½ C Λ^½, which allows precisions of zero.
+    """
+
+    def __init__(self, factors: Factors, mean: Tensor, covariance: Tensor) -> None:
+        self.scale = factors.precision.sqrt()[..., None]
+        identity = torch.eye(mean.shape[1]).to(mean)
+        self.factor, failed = torch.linalg.cholesky_ex(
+            B := identity + self.scale * covariance * self.scale.mT
+        )
+        if failed.any():  # precise rows magnify the rounding in C
+            self.factor = differentiable_root(B)
+        pull, has_precision = (factors.shift - factors.precision * mean)[..., None], self.scale > 0
+        # Where λ > 0, α = Λ^½ (LLᵀ)⁻¹ Λ^-½ pull has no difference of large terms.
+        free = pull.masked_fill(has_precision, 0)
+        rest = (pull / self.scale).where(has_precision, 0) - self.scale * (covariance @ free)
+        self.alpha = free + self.scale * torch.cholesky_solve(rest, self.factor)
+
+    def shift(self, cross: Tensor) -> Tensor:
+        """What the mean gains at points that have the covariance `cross` (groups, values, points)."""
+        return (self.alpha * cross).sum(1)
+
+    def explained(self, cross: Tensor) -> Tensor:
+        """V, where their covariance loses VᵀV."""
+        return solve_lower(self.factor, self.scale * cross)
+
+
+def best_factors(fit: Fit, mean: Tensor, covariance: Tensor) -> tuple[Factors, Moments]:
+    """With the moments that they give f at the new rows. A step is halved while that raises the ELBO."""
+    prior_variance = covariance.diagonal(dim1=1, dim2=2)
+
+    def bound(factors: Factors) -> tuple[float, Moments]:
+        update = Update(factors, mean, covariance)
+        shift = update.shift(covariance)
+        variance = (prior_variance - update.explained(covariance).square().sum(1)).clamp_min(1e-300)
+        divergence = (update.alpha[..., 0] * shift - factors.precision * variance).sum() / 2
+        divergence += update.factor.diagonal(dim1=1, dim2=2).log().sum()
+        return float((fit(mean + shift, variance) - divergence).nan_to_num(-math.inf)), (
+            mean + shift,
+            variance,
+        )
+
+    factors, rate = Factors(torch.zeros_like(mean), torch.zeros_like(mean)), 1.0
+    (best, moments), tolerance = bound(factors), TOLERANCE * mean.numel()
+    for _ in range(MOST_STEPS):
+        goal = Factors.matching(fit, *moments)
+        if not (goal.shift + goal.precision).isfinite().all():
+            break
+        found = bound(factors.towards(goal, rate))
+        while (half := bound(factors.towards(goal, rate / 2)))[0] > found[0] + tolerance or found[
+            0
+        ] < best - tolerance:
+            if (rate := rate / 2) < LEAST_RATE:
+                return factors, moments
+            found = half
+        gain, factors, (best, moments) = found[0] - best, factors.towards(goal, rate), found
+        if gain <= rate * tolerance:
+            return factors, moments
+        rate = min(GROWTH * rate, 1.0)
+    raise ValueError(
+        "The new targets are too far from what the model expects for it to take them in without training. "
+        "Check them, or fit it to all the rows."
+    )
