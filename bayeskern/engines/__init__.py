@@ -12,8 +12,10 @@ from bayeskern.engines.layers import sampled
 from bayeskern.engines.leave_one_out import LeaveOneOut
 from bayeskern.engines.model import Model
 from bayeskern.engines.process import Process
+from bayeskern.engines.restarts import try_shorter_lengthscales
 from bayeskern.engines.sites import StandardNormal
 from bayeskern.engines.sparse import SparseGP
+from bayeskern.engines.stand_ins import StandIns
 from bayeskern.engines.task import Task
 from bayeskern.training.objective import Objective
 from bayeskern.training.run import Run
@@ -22,6 +24,6 @@ from bayeskern.workers import agreed
 
 __all__ = ["Auto", "Conditional", "Engine", "Exact", "ExactGP", "Features", "Model", "Objective", "Process"]
 __all__ += ["Run", "Schedule", "Sparse", "SparseGP", "StandardNormal", "Targets", "Task", "agreed", "sampled"]
-__all__ += ["LeaveOneOut"]
+__all__ += ["LeaveOneOut", "StandIns", "try_shorter_lengthscales"]
 __getattr__ = _partial(_registry.attribute, "engines")
 __dir__ = _partial(_registry.names, "engines", __all__)

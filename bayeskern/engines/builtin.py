@@ -32,6 +32,7 @@ WIDE = 50  # columns
 class Auto(Variational):
     """`Exact` for Gaussian noise on a small table, `Sparse` for any other, and `Features` for a deep GP.
 
+    On a large table, `Sparse` first meets each engine that `contends`, such as `Vecchia`, in a short trial.
     Bayesian MKL on your own kernels classifies a small, wide table by `LeaveOneOut`, unless you set
     `n_inducing` or `batch_size`.
 
@@ -155,7 +156,7 @@ class Features(Engine):
 
 def _has_wide_views(task: Task) -> bool:
     """With few columns, the marginal likelihood is the steadier guide to a classifier's kernel."""
-    is_small = task.rows <= task.leave_one_out_rows and task.batch_size is None
+    is_small = task.rows <= task.leave_one_out_rows and task.batch_size is None and not task.asks_for_points
     if not (is_small and task.likelihood.n_classes):
         return False
     return len(dict(task.kernel._column_use(range(task.x.shape[1])))) >= WIDE

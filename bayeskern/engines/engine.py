@@ -64,6 +64,11 @@ class Engine(BaseEstimator):
         """As `fit_report_` shows it."""
         return re.sub("(?<=[a-z])(?=[A-Z])", "_", type(self).__name__).lower()
 
+    @classmethod
+    def contends(cls, task: Task) -> bool:
+        """Whether `"auto"` should try it, with its usual settings, against `Sparse` on this large `task`."""
+        return False
+
     def select(self, task: Task) -> "Engine":
         """The engine that does this `task`, which is usually this one."""
         return self

@@ -28,7 +28,7 @@ Optimise = Callable[[Model, Tensor, Targets, Run], None]
 SHORTER = (1 / 4, 1 / 16, 1 / 64, 1 / 256)  # factors on the starting lengthscales
 OTHER_UNITS = (1 / 4096, 16, 256, 4096)  # and further ones, if the user gave them
 QUIETER = 1 / 50  # a factor on the starting noise
-TRIAL_ROWS = 4096
+TRIAL_ROWS, SCAN_ROWS = 4096, 1024
 MARGIN = 5.0  # nats; more than one draw of the kernel weights can explain
 COMPARED_DRAWS = 8  # of a random loss, to choose between finished fits
 TERM_STEPS, SPARSE_TERM_STEPS = 15, 50  # of L-BFGS and of SVI, in which a term alone comes near its best
@@ -68,7 +68,7 @@ def try_shorter_lengthscales(model: Model, x: Tensor, y: Targets, run: Run) -> N
     model, x, y, run : object
         The arguments of an engine's `train`.
     """
-    _Search(None, model, x, y, run, [])._scale_lengthscales(model)
+    _scale_lengthscales(model, _trial_rows(x, y, SCAN_ROWS), run)
 
 
 class _Search:
@@ -86,22 +86,22 @@ class _Search:
             return
         goal = self._best_loss() - MARGIN
         restore(self.model.state(), self.start)
-        factor, loss = self._scale_lengthscales(self.model)
+        factor, loss = _scale_lengthscales(self.model, self.rows, self.run)
         if factor != 1 and (loss < goal or _are_given(lengthscales)):
             self._fit_again()
 
     def try_term_alone(self, term: int) -> None:
         """Fit again from one term if that does better than their sum, as when another has taken its place."""
-        if not self._seconds_left:
+        if not _seconds_left(self.run):
             return
         goal = self._best_loss()
         restore(self.model.state(), self.start)
         with torch.no_grad():
             alone = self.model._with_term_alone(term)
         try:
-            self._scale_lengthscales(alone)
+            _scale_lengthscales(alone, self.rows, self.run)
             steps = TERM_STEPS if alone.batch_size is None else SPARSE_TERM_STEPS
-            self.optimise(alone, *self.rows, self.run.aside(steps, self._seconds_left or math.ulp(0)))
+            self.optimise(alone, *self.rows, self.run.aside(steps, _seconds_left(self.run) or math.ulp(0)))
         except (torch.linalg.LinAlgError, FloatingPointError):
             return  # a term need not be a model of its own
         if _trial_loss(alone, *self.rows) < goal - self._margin:
@@ -114,13 +114,15 @@ class _Search:
         steps = SPARSE_TERM_STEPS if model.batch_size or model.weight_posterior else TERM_STEPS
 
         def trial(start: list[Tensor], raw: Tensor, steps: int) -> tuple[float, list[Tensor]]:
-            if not self._seconds_left:
+            if not _seconds_left(self.run):
                 return math.inf, start
             restore(state, start)
             parameter.raw.detach().copy_(raw)
             try:
                 if steps:
-                    self.optimise(model, *self.rows, self.run.aside(steps, self._seconds_left or math.ulp(0)))
+                    self.optimise(
+                        model, *self.rows, self.run.aside(steps, _seconds_left(self.run) or math.ulp(0))
+                    )
                 return _trial_loss(model, *self.rows), snapshot(state)
             except (torch.linalg.LinAlgError, FloatingPointError):
                 return math.inf, start
@@ -132,7 +134,7 @@ class _Search:
         self._fit_again()
 
     def try_random_start(self) -> None:
-        if not self._seconds_left:
+        if not _seconds_left(self.run):
             return
         restore(self.model.state(), self.start)
         for parameter in _positive([self.model.kernel, self.model.likelihood]):
@@ -144,7 +146,7 @@ class _Search:
     def _fit_again(self) -> None:
         """From the present state. The report takes its steps only if it is kept."""
         run, model = self.run, self.model
-        if not (seconds := self._seconds_left):
+        if not (seconds := _seconds_left(self.run)):
             return
         try:
             self.optimise(model, self.x, self.y, again := run.aside(run.max_steps, seconds))
@@ -155,38 +157,6 @@ class _Search:
             self.best, run.stopped_by = state, again.stopped_by
             run.steps, run.rollbacks = run.steps + again.steps, run.rollbacks + again.rollbacks
             run.record(again.losses)
-
-    @torch.no_grad()
-    def _scale_lengthscales(self, model: Model) -> tuple[float, float]:
-        """Multiply them by the best factor. The result is that factor, and the loss there.
-
-        Shorter ones explain more, so they are also tried with less noise.
-        """
-        lengthscales, state = _lengthscales(model), model.state()
-        start = snapshot(state)
-
-        noises = _positive(model.likelihood._noises) if isinstance(model.likelihood, Additive) else []
-
-        def scale_by(factor: float, of_noise: float) -> None:
-            restore(state, start)
-            for noise in noises:
-                noise.raw += math.log(of_noise)
-            for lengthscale in lengthscales:
-                lengthscale.raw += math.log(factor)
-
-        def loss_at(factors: tuple[float, float]) -> float:
-            scale_by(*factors)
-            try:
-                return _trial_loss(model, *self.rows) if self._seconds_left else math.inf
-            except torch.linalg.LinAlgError:
-                return math.inf
-
-        factors = (*SHORTER, *(OTHER_UNITS if _are_given(lengthscales) else ())) if lengthscales else ()
-        trials = [(factor, 1.0) for factor in (1.0, *factors)]
-        trials += [(factor, QUIETER) for factor in SHORTER if noises and lengthscales]
-        losses = {trial: loss_at(trial) for trial in trials}
-        scale_by(*(best := min(losses, key=losses.__getitem__)))
-        return best[0], losses[best]
 
     def _best_loss(self, draws: int = 1) -> float:
         restore(self.model.state(), self.best)
@@ -200,10 +170,42 @@ class _Search:
     def _margin(self) -> float:
         return MARGIN * (1 + len(self.model.kernel.parts)) if self.model.weight_posterior else 0.0
 
-    @property
-    def _seconds_left(self) -> float:
-        run = self.run
-        return 0.0 if run.is_interrupted else max(min(run.max_time - run.seconds, run.seconds_to_spare), 0.0)
+
+@torch.no_grad()
+def _scale_lengthscales(model: Model, rows: tuple[Tensor, Targets], run: Run) -> tuple[float, float]:
+    """Multiply them by the best factor. The result is that factor, and the loss there.
+
+    Shorter ones explain more, so they are also tried with less noise.
+    """
+    lengthscales, state = _lengthscales(model), model.state()
+    start = snapshot(state)
+
+    noises = _positive(model.likelihood._noises) if isinstance(model.likelihood, Additive) else []
+
+    def scale_by(factor: float, of_noise: float) -> None:
+        restore(state, start)
+        for noise in noises:
+            noise.raw += math.log(of_noise)
+        for lengthscale in lengthscales:
+            lengthscale.raw += math.log(factor)
+
+    def loss_at(factors: tuple[float, float]) -> float:
+        scale_by(*factors)
+        try:
+            return _trial_loss(model, *rows) if _seconds_left(run) else math.inf
+        except torch.linalg.LinAlgError:
+            return math.inf
+
+    factors = (*SHORTER, *(OTHER_UNITS if _are_given(lengthscales) else ())) if lengthscales else ()
+    trials = [(factor, 1.0) for factor in (1.0, *factors)]
+    trials += [(factor, QUIETER) for factor in SHORTER if noises and lengthscales]
+    losses = {trial: loss_at(trial) for trial in trials}
+    scale_by(*(best := min(losses, key=losses.__getitem__)))
+    return best[0], losses[best]
+
+
+def _seconds_left(run: Run) -> float:
+    return 0.0 if run.is_interrupted else max(min(run.max_time - run.seconds, run.seconds_to_spare), 0.0)
 
 
 @torch.no_grad()
@@ -281,6 +283,6 @@ def _trial_loss(model: Model, x: Tensor, y: Targets, draws: int = 1) -> float:
     return team().agreed(math.inf if math.isnan(loss := fmean(losses)) else loss)
 
 
-def _trial_rows(x: Tensor, y: Targets) -> tuple[Tensor, Targets]:
-    some = spread_positions(len(x), TRIAL_ROWS, torch_seeded_generator())
+def _trial_rows(x: Tensor, y: Targets, count: int = TRIAL_ROWS) -> tuple[Tensor, Targets]:
+    some = spread_positions(len(x), count, torch_seeded_generator())
     return float_copy(x[some]), y[some]

@@ -48,6 +48,10 @@ class Task:
         In a warm start, the posterior of left-out values from which the fit goes on.
     leave_one_out_rows : int
         The most rows that `"auto"` classifies by `LeaveOneOut`.
+    asks_for_points, is_kernel_left_out : bool
+        Whether the user gave `n_inducing`, and whether `kernel` is a GP's usual one because none was given.
+    last_engine : str or None
+        In a warm start, the name of the last fit's engine.
 
     Examples
     --------
@@ -75,6 +79,9 @@ class Task:
     last: Any = None
     weak_priors: Any = None
     leave_one_out_rows: int = 0
+    asks_for_points: bool = False
+    is_kernel_left_out: bool = False
+    last_engine: str | None = None
 
     def __post_init__(self) -> None:
         self.n_inducing = checks.count("n_inducing", self.n_inducing)
@@ -130,6 +137,6 @@ class Task:
     def with_settings_of(self, holder: Any) -> "Task":
         """A copy with any `n_inducing`, `n_features`, `frequencies` and `dtype` that the `holder` sets."""
         given = {name: getattr(holder, name, None) for name in SETTINGS}
-        if given["n_inducing"] is not None:  # which asks for inducing points
-            given["leave_one_out_rows"] = 0
+        if given["n_inducing"] is not None:
+            given["asks_for_points"] = True
         return replace(self, **{name: value for name, value in given.items() if value is not None})

@@ -14,6 +14,7 @@ from bayeskern.engines.hierarchy import Hierarchy
 from bayeskern.engines.model import Model
 from bayeskern.engines.posterior import Posterior
 from bayeskern.engines.process import stacked
+from bayeskern.engines.sparse import SparseGP
 from bayeskern.engines.task import Task
 from bayeskern.engines.trends import Trends
 from bayeskern.engines.weights import WeightPosterior
@@ -81,7 +82,8 @@ class DefaultModel(WeightedKernels):
             x, y = float_copy(thinned(x, most_rows)), thinned(y, most_rows)
         # The parameters have seen every row. A draw's errors make up for that, where a draw has its own fit.
         draws = [model for model, _ in posterior.parts]
-        models = draws if keeps_rows or likelihood.n_classes else [posterior.model.at_weights()]
+        shares_a_fit = isinstance(posterior.model, SparseGP) and not likelihood.n_classes
+        models = [posterior.model.at_weights()] if shares_a_fit else draws
         moments: list[Any] = [model.leave_one_out(x, y) for model in models]
         if moments[0] is None:
             return Calibration()

@@ -37,7 +37,7 @@ class Family:
         return None
 
     def initialised(self, task: Task) -> Task:
-        return replace(task, kernel=task.kernel._initialised_at(task.x, task.variance))
+        return replace(task, kernel=task.kernel._initialised_at(task.x[task.y._repeats], task.variance))
 
     def schedule(self, model: Model, rows: int) -> Schedule | None:
         """In place of the model's own."""

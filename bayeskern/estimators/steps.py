@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -28,7 +29,7 @@ from bayeskern.engines.posterior import Posterior
 from bayeskern.engines.restarts import revive
 from bayeskern.engines.stacked import posterior_for, rows_for
 from bayeskern.engines.task import Task
-from bayeskern.estimators import outputs, readable_cells, settings, warm_start
+from bayeskern.estimators import contest, outputs, readable_cells, settings, warm_start
 from bayeskern.estimators.agreement import agree
 from bayeskern.estimators.family import Family
 from bayeskern.kernels.sampler import Sampler
@@ -108,6 +109,7 @@ def initialise(estimator: Any, family: Family, data: Data, run: Run) -> Task:
     variance, sampler = likelihood._starting_variance(y, mean(x)), Sampler(random_state=seed)
     usual = family.usual_settings(rows)
     usual.update(batch_size=run.batch_size, layers=family.layers(kernel, later, x))
+    usual.update(is_kernel_left_out=getattr(estimator, "kernel", False) is None)
     task = Task(x, y, rows, kernel, likelihood, mean, variance, sampler, **usual)
     task = task._suiting_outputs().with_settings_of(estimator)
 
@@ -116,6 +118,7 @@ def initialise(estimator: Any, family: Family, data: Data, run: Run) -> Task:
     if not warm_start.is_asked_for(estimator):
         estimator._structure = structure
         return family.initialised(task)
+    task = replace(task, last_engine=estimator.fit_report_.inference)
     if warm_start.has_new_categories(estimator.model_, table):
         return warm_start.rebuilt(estimator.model_, estimator._structure, structure, family.initialised(task))
     task = warm_start.continued(estimator.model_, estimator._structure, structure, table, task)
@@ -126,7 +129,7 @@ def initialise(estimator: Any, family: Family, data: Data, run: Run) -> Task:
 
 def train(engine: Engine, family: Family, task: Task, data: Data, run: Run) -> Fitted:
     """Step 3."""
-    engine = engine.select(task := task.with_settings_of(engine))
+    engine = contest.chosen(engine, family, task := task.with_settings_of(engine), run)
     with torch.no_grad():
         engine.check(task)
         model, few = engine.build(task).to(data.device), thinned(task.x, PROBE_ROWS)

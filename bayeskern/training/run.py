@@ -31,7 +31,8 @@ class FitReport(Bunch):
                 notes.append(f"{key.replace('_', ' ')} {self[key]:.{digits}g}")
         if self.get("signs"):
             notes.append(f"signs of a poor fit: {', '.join(self.signs)}")
-        return f"{state} after {self.steps} steps and {self.seconds:.1f} s; {', '.join(notes)}."
+        choice = f" It was chosen because {self.reason}." if "trial" in self else ""
+        return f"{state} after {self.steps} steps and {self.seconds:.1f} s; {', '.join(notes)}.{choice}"
 
 
 class Run:

@@ -1,0 +1,70 @@
+"""`StandIns`: any likelihood as regression with known noise (Khan & Lin 2017)."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from bayeskern.data.targets import Targets
+from bayeskern.likelihoods import Likelihood
+
+LEAST_PRECISION, LEAST_EXACT_PRECISION = 1e-6, 1e-30  # over the square of a typical change in f
+
+
+class StandIns(NamedTuple):
+    """A noisy value of f in place of each row's targets, which is also called a Gaussian site.
+
+    Parameters
+    ----------
+    values, noise : Tensor of shape (rows, outputs)
+        The values, with the prior mean in them, and their noise variances.
+    are_exact : bool
+        Whether they are the likelihood itself, as with Gaussian noise. Only then do they have a gradient.
+
+    Examples
+    --------
+    >>> model = bk.GPRegressor(noise_variance=bk.fixed(0.25)).fit([[0], [1], [2]], [0.0, 0.8, 0.9])
+    >>> bk.engines.StandIns.of(model.likelihood_, bk.engines.Targets(torch.ones(1))).noise.item()
+    0.25
+    """
+
+    values: Tensor
+    noise: Tensor
+    are_exact: bool = False
+
+    @classmethod
+    def of(cls, likelihood: Likelihood, y: Targets) -> "StandIns":
+        """Those that each row's own targets suggest."""
+        mean = likelihood._baseline[: likelihood._outputs].expand(len(y), -1)
+        with torch.no_grad():
+            variance = torch.full_like(mean, likelihood._latent_noise())
+        if likelihood.is_conjugate(y):
+            return _matched(likelihood, likelihood._expected_log_prob, y, mean, variance, are_exact=True)
+        if likelihood.pseudo_observations(y[:1].columns, **y[:1].known) is not None:
+            return _matched(likelihood, likelihood._pseudo_log_prob, y, mean, variance)
+        if likelihood.is_linear and y.columns.shape == mean.shape:  # heavy tails say little far from y
+            mean = y.columns / likelihood._in_units(mean.new_ones(()))
+        return _matched(likelihood, likelihood._expected_log_prob, y, mean, variance)
+
+    def improved(
+        self, likelihood: Likelihood, y: Targets, mean: Tensor, variance: Tensor, rate: float = 1.0
+    ) -> "StandIns":
+        """After a natural-gradient step at this `rate`, from the `mean` and `variance` that they give f."""
+        aim = _matched(likelihood, likelihood._expected_log_prob, y, mean, variance)
+        noise = 1 / torch.lerp(1 / self.noise, 1 / aim.noise, rate)
+        return StandIns(noise * torch.lerp(self.values / self.noise, aim.values / aim.noise, rate), noise)
+
+
+def _matched(
+    likelihood: Likelihood, log_prob: Any, y: Targets, mean: Tensor, variance: Tensor, are_exact: bool = False
+) -> StandIns:
+    """The normal factor whose expected logarithm has the slopes of `log_prob` at these moments."""
+    keeps_gradient = are_exact and torch.is_grad_enabled()
+    with torch.enable_grad():
+        moments = [part.detach().clone().requires_grad_() for part in (mean, variance.clamp_min(1e-300))]
+        slope, by_variance = torch.autograd.grad(
+            log_prob(y, *moments).sum(), moments, create_graph=keeps_gradient
+        )
+    least = (LEAST_EXACT_PRECISION if are_exact else LEAST_PRECISION) / likelihood._unit**2
+    noise = 1 / (2 * by_variance.abs()).clamp_min(least)  # a heavy tail's curvature has the wrong sign
+    return StandIns(mean.detach() + noise * slope, noise, are_exact)

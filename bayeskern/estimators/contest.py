@@ -1,0 +1,93 @@
+"""How `"auto"` chooses for a large table: each contender has a short fit, and predicts the same rows."""
+
+import copy
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayeskern import registry
+from bayeskern.engines.builtin import Auto, Sparse
+from bayeskern.engines.engine import Engine
+from bayeskern.engines.model import Model
+from bayeskern.engines.posterior import Posterior
+from bayeskern.engines.task import Task
+from bayeskern.estimators.family import Family
+from bayeskern.likelihoods.mixture import log_density
+from bayeskern.training.isolation import seeded
+from bayeskern.training.run import Run
+from bayeskern.workers import team
+
+TRIAL_ROWS, TRIAL_STEPS, TRIAL_TIME = 20_000, 80, 0.3  # the last is the share of `max_time` for all trials
+HELD_OUT_SHARE, MOST_HELD_OUT = 0.15, 1024
+FEWEST_STEPS, FEWEST_SECONDS = 200, 10.0  # lower limits leave no room for a trial
+STANDARD_ERRORS = 2.0  # by which a contender must beat inducing points, which predict faster and keep no rows
+
+
+def chosen(engine: Engine, family: Family, task: Task, run: Run) -> Engine:
+    """The engine that does the task. For `"auto"`, the `run` records the reason and any trial's scores."""
+    usual = engine.select(task)
+    if not isinstance(engine, Auto):
+        return usual
+    classes = (registry.lookup("engines", name) for name in registry.available("engines"))
+    rivals = [cls() for cls in classes if hasattr(cls, "contends") and cls.contends(task)]
+    if reason := _against_a_trial(engine, usual, task, run):
+        pass
+    elif task.last_engine in (by_name := {each.name: each for each in [usual, *rivals]}):
+        usual, reason = by_name[task.last_engine], "a warm start keeps the last fit's engine"
+    elif not rivals:
+        reason = "no other engine takes a table of this shape"
+    elif run.max_steps < FEWEST_STEPS or run.max_time < FEWEST_SECONDS:
+        reason = "the limit on steps or time left no room to try other engines"
+    else:
+        usual, reason = _winner([usual, *rivals], family, task, run)
+    run.details["reason"] = reason
+    return usual
+
+
+def _against_a_trial(auto: Auto, usual: Engine, task: Task, run: Run) -> str | None:
+    if task.layers is not None:
+        return "the model is deep"
+    if type(usual) is not Sparse or task.rows <= task.exact_rows:
+        return "the table is small"
+    if task.asks_for_points or any(auto.get_params(deep=False).values()):
+        return "a setting asks for it"
+    return "the model has a network" if Model(task).can_overfit(min(task.rows, TRIAL_ROWS)) else None
+
+
+def _winner(engines: list[Engine], family: Family, task: Task, run: Run) -> tuple[Engine, str]:
+    """The first of the `engines` wins, unless another is clearly better."""
+    order = torch.from_numpy(np.random.default_rng(run.checkpoint.seed).permutation(len(task.x))[:TRIAL_ROWS])
+    size = min(round(HELD_OUT_SHARE * len(order)), MOST_HELD_OUT)
+    seconds = TRIAL_TIME * run.max_time / len(engines)
+    scores = torch.stack(
+        [_trial(each, family, task, order[size:], order[:size], seconds, run) for each in engines]
+    )
+    gains = scores - scores[0]
+    sure_gains = (gains.mean(1) - STANDARD_ERRORS * gains.std(1) / size**0.5).nan_to_num(-torch.inf)
+    means = {each.name: float(score) for each, score in zip(engines, scores.mean(1), strict=True)}
+    best, run.details["trial"] = team().agreed(
+        (int(sure_gains.argmax()) if sure_gains.max() > 0 else 0, means)
+    )
+    verdict = "it clearly predicted best" if best else "no other engine clearly predicted better"
+    shown = ", ".join(f"{name} {score:.3f}" for name, score in run.details["trial"].items())
+    return engines[best], f"{verdict} in a short trial (log density of {size:,} held-out rows: {shown})"
+
+
+def _trial(
+    engine: Engine, family: Family, task: Task, seen: Tensor, held_out: Tensor, seconds: float, run: Run
+) -> Tensor:
+    """Each held-out row's log density. The task and the random generators stay as they were."""
+    x, y, own = task.x[seen], task.y[seen], run.aside(TRIAL_STEPS, seconds)
+    own.restarts = 0
+    with seeded(run.checkpoint.seed, x.device):
+        with torch.no_grad():
+            model = engine.build(copy.deepcopy(replace(task, x=x, y=y))).to(x.device)
+        own.schedule = family.schedule(model, task.rows)
+        engine.train(model, x, y, own)
+        if own.is_interrupted:
+            raise KeyboardInterrupt  # there is nothing to keep yet
+        with torch.no_grad():
+            posterior = Posterior(model.at_weights(), x, y)  # each further draw would cost as much again
+            return log_density(model.likelihood, *posterior.marginals(task.x[held_out]), task.y[held_out])
