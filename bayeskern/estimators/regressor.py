@@ -88,7 +88,7 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
     def _keep(self, schema: Schema, fitted: steps.Fitted, posterior: Posterior) -> None:
         x, y = rows_for(fitted.model, fitted.x, fitted.y)
         super()._keep(schema, fitted._replace(x=x, y=y), posterior)
-        vars(self).pop("output_correlation_", None)
+        self.__dict__.pop("output_correlation_", None)
         if fitted.model.likelihood._is_stacked:
             self._reference_rows, kernel = (
                 self._reference_rows[:, : len(schema.columns)],
@@ -407,9 +407,10 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
 def _targets(values: Tensor, sample_weight: Any = None, censored: Any = None, **given: Any) -> Targets:
     """Weights that are all 1, and codes that are all 0, are as good as none."""
     is_gap = values.reshape(len(values), -1).isnan()
-    known = all_of_rows(given, *is_gap.shape, is_gap.numpy())
+    rows, columns = is_gap.shape
+    known = all_of_rows(given, rows, columns, is_gap.numpy())
     if censored is not None:
-        censored = of_rows("censored", censored, *is_gap.shape, is_gap.numpy()) * ~is_gap
+        censored = of_rows("censored", censored, rows, columns, is_gap.numpy()) * ~is_gap
     weights = row_weights(sample_weight, len(values))
     weights = ~is_gap * (values.new_ones(()) if weights is None else weights)
     y = (

@@ -23,6 +23,7 @@ from bayeskern.engines.early_stopping import (
     train_with_held_out_rows,
 )
 from bayeskern.engines.engine import Engine
+from bayeskern.engines.heeding import require_heed
 from bayeskern.engines.means import make_mean
 from bayeskern.engines.model import Model
 from bayeskern.engines.posterior import Posterior
@@ -134,6 +135,7 @@ def train(engine: Engine, family: Family, task: Task, data: Data, run: Run) -> F
         engine.check(task)
         model, few = engine.build(task).to(data.device), thinned(task.x, PROBE_ROWS)
         cholesky(model._first_kernel.forward(few, few))
+    require_heed(engine, model, task)
     is_guarded = run.max_steps and model.can_overfit(task.rows)
     model.weak_priors = None if is_guarded or engine.guide else weak_priors_of(model, task, run)
     plan_closing(model, task, run)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.distributions import Gamma, Normal
 
 from bayeskern import checks
 from bayeskern.kernels.base import Kernel
@@ -13,6 +14,7 @@ USUAL_RANK = 4  # with which five outputs can have any correlations
 SHARED = 0.9  # of the starting variance, at most; a κ of zero could not grow
 FIRST_CORRELATION = 0.3
 LOADING_UNIT = 0.5
+OWN_SHAPE = 1.2  # of κ's prior; above 1, it keeps a few rows from suggesting a perfect correlation
 
 
 class Coregional(Kernel):
@@ -29,7 +31,7 @@ class Coregional(Kernel):
     Attributes
     ----------
     loadings, own_variances : Tensor
-        W and κ.
+        W and κ. They are point estimates under weak priors.
     matrix : Tensor
         B, with the categories in sorted order.
 
@@ -45,8 +47,8 @@ class Coregional(Kernel):
     def __init__(self, rank: int | None = None) -> None:
         super().__init__()
         self.rank = None if rank is None else checks.count("rank", rank)
-        self.loadings = Parameter.of(None, "loadings", constraint="real")
-        self.own_variances = Parameter.of(None, "own_variances")
+        self.loadings = Parameter.of(Parameter(prior=Normal(0.0, 1.0)), "loadings", constraint="real")
+        self.own_variances = Parameter.of(Parameter(prior=Gamma(OWN_SHAPE, 1.0)), "own_variances")
 
     def initialize_categories(self, counts: Sequence[int]) -> None:
         if len(counts) != 1:

@@ -193,6 +193,8 @@ class Likelihood(Configurable):
         self._require_known(y.known)
         self.check(y.columns, **y.known)
         self._columns, self._known = y.columns.shape[1], y.known
+        if y.censored is not None and not self.is_conjugate(Targets(y.values)):
+            self.is_log_concave = False  # which may hold of its bound, and yet not of its tails
         y = y[y._repeats]._with_gaps_filled()
         centres, units = (part.flatten() for part in self.initialize(y.columns, **y.known))
         if self._outputs == 1:
@@ -212,6 +214,8 @@ class Likelihood(Configurable):
     def _follow(self, fresh: Self) -> None:
         """In a warm start, take what belongs to the new table's rows."""
         self._known, self.slack = fresh._known, fresh.slack
+        if self.is_log_concave != fresh.is_log_concave:
+            self.is_log_concave = fresh.is_log_concave
         self._buffers.update(fresh._buffers | {"_baseline": self._baseline, "_scales": self._scales})
 
     def _starting_variance(self, y: Targets, prior_mean: Tensor) -> float:

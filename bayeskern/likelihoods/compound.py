@@ -9,6 +9,7 @@ import torch
 from pyro.distributions import TorchDistribution
 from torch import Tensor
 from torch.distributions import Distribution
+from torch.special import ndtr
 
 from bayeskern.likelihoods.quadrature import even_nodes, in_blocks, normal_nodes, peak
 from bayeskern.training.isolation import unvalidated
@@ -16,6 +17,9 @@ from bayeskern.training.isolation import unvalidated
 MOMENT_NODES, FINE_NODES = 40, 1024
 REACH = 16.0  # deviations of f, within which the peak of a density is sought
 FINEST, SINH_NODES = 1e-5, 241  # the nodes around that peak are at FINEST × sinh(t), for even t
+SMOOTH_NODES, STEEP = 10, 0.25  # Gauss-Hermite's suffice for a cdf that changes less between neighbours
+LEGENDRE, CDF_REACH = np.polynomial.legendre.leggauss(48), 6.0  # a steep cdf's nodes, in deviations of f
+FLAT, ZOOMS = 1e-7, 5  # a change in a cdf that counts as none, and how often its nodes may close in
 
 
 class Compound(TorchDistribution):
@@ -55,7 +59,29 @@ class Compound(TorchDistribution):
 
     @unvalidated()
     def cdf(self, value: Tensor) -> Tensor:
-        return self.evenly(max(FINE_NODES // len(self.loc), 16)).cdf(value.unsqueeze(-4)).mean(-4)
+        if self.loc.shape[-1] > 1:
+            return self.evenly(max(FINE_NODES // len(self.loc), 16)).cdf(value.unsqueeze(-4)).mean(-4)
+        nodes, weights = normal_nodes(SMOOTH_NODES, 1, self.loc.device)
+        cdf = self._at(nodes.view(-1, *[1] * max(value.ndim, len(self.batch_shape)), 1)).cdf(value)
+        total, is_steep = torch.tensordot(weights, cdf, 1), cdf.diff(dim=0).abs().amax(0) > STEEP
+        return self._steep_cdf(value).where(is_steep, total) if is_steep.any() else total
+
+    def _steep_cdf(self, value: Tensor) -> Tensor:
+        """The nodes close in on the stretch of f over which y's cdf changes."""
+        shape = np.broadcast_shapes(value.shape, self.batch_shape)
+        nodes, weights = (self.loc.new_tensor(part).view(-1, *[1] * len(shape)) for part in LEGENDRE)
+        low, high = self.loc.new_full(shape, -CDF_REACH), self.loc.new_full(shape, CDF_REACH)
+        for zoom in range(ZOOMS + 1):
+            z = (low + high) / 2 + (high - low) / 2 * nodes
+            cdf = self._at(z[..., None]).cdf(value)
+            start = z.where((cdf - cdf[0]).abs().cummax(0).values < FLAT, low).amax(0)
+            end = z.flip(0).where((cdf.flip(0) - cdf[-1]).abs().cummax(0).values < FLAT, high).amin(0)
+            is_sharp = (start < end) & (end - start < (high - low) / 2)
+            if zoom == ZOOMS or not is_sharp.any():
+                break
+            low, high = start.where(is_sharp, low), end.where(is_sharp, high)
+        below, above, weights = ndtr(low), ndtr(-high), (weights.log() - z.square() / 2).softmax(0)
+        return below * cdf[0] + (1 - below - above) * (weights * cdf).sum(0) + above * cdf[-1]
 
     @unvalidated()
     def log_prob(self, value: Tensor) -> Tensor:

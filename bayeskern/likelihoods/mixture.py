@@ -70,7 +70,7 @@ class Mixture(TorchDistribution):
         for side in (1, -1):
             if y.censored is not None and (y.censored == side).any():
                 with unvalidated():
-                    tails = torch.cat([log_tail(part, values, side) for part in self.parts])
+                    tails = torch.cat([log_tail(part, values[None], side) for part in self.parts])
                 densities = tails.where(y.censored == side, densities)
         if y.weights is not None:
             densities = densities.where(y.weights > 0, 0.0)

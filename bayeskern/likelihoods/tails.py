@@ -58,7 +58,7 @@ def _summed(distribution: Any, y: Tensor) -> Tensor:
             "Define log_survival and log_cdf on the likelihood."
         )
     shape = torch.broadcast_shapes(y.shape, distribution.batch_shape)
-    counts = torch.arange(least, y.max() + 1).to(y).view(-1, *[1] * len(shape))
+    counts = torch.arange(least, int(y.max()) + 1).to(y).view(-1, *[1] * len(shape))
 
     def total(some: Tensor) -> Tensor:
         return (distribution.log_prob(some.minimum(y)).exp() * (some <= y)).sum(0)

@@ -34,8 +34,14 @@ from bayeskern.kernels import RBF, Categorical, Linear, Precomputed
 )
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 def test_scikit_learns_checks(estimator):
-    skipped = {result["check_name"] for result in check_estimator(estimator) if result["status"] != "passed"}
-    assert skipped <= {"check_array_api_input"}  # scikit-learn itself skips it without SCIPY_ARRAY_API
+    is_stochastic = not (type(estimator) is bk.GPRegressor and estimator.max_steps)
+    excused = {"check_sample_weight_equivalence_on_dense_data": "it is stochastic"} if is_stochastic else {}
+    results = check_estimator(estimator, expected_failed_checks=excused)
+    others = {result["check_name"] for result in results if result["status"] != "passed"}
+    assert others <= {
+        "check_array_api_input",
+        *excused,
+    }  # scikit-learn skips the first without SCIPY_ARRAY_API
 
 
 def test_prediction_methods_agree(regressor, wave, rng):
