@@ -10,7 +10,8 @@ Documented = TypeVar("Documented", bound=Callable[..., Any])
 
 # Each value reads "type: description".
 GLOSSARY = {
-    "kernel": "Kernel or str: A kernel or its name; by default Matérn 5/2 with a lengthscale per column.",
+    "kernel": "Kernel or str: A kernel or its name; by default Matérn 5/2 with a lengthscale per column, "
+    "which has several scales under `'vecchia'`.",
     "kernels": "list, dict or Kernel: A list of kernels, a dict of them by name, or a sum of them. A list of "
     "columns in place of a kernel stands for an RBF kernel on them. By default a set is built for the table.",
     "strategy": "Strategy or str: An instance, or a name from `bayeskern.available('strategies')`.",
@@ -27,15 +28,17 @@ GLOSSARY = {
     "frequencies": "{'prior-fixed', 'var-fixed', 'var-resampled'}: Whether the random features' frequencies "
     "are drawn once, have a posterior learned around one stored draw, or are drawn from it at each step.",
     "inference": "str or Engine: A `bayeskern.Engine` or its name, such as `'exact'`, `'iterative'` (the "
-    "exact GP without storing its matrix), `'sparse'` or `'features'`. `'auto'` is exact for Gaussian noise "
-    "up to 3,000 rows (2,000 in Bayesian MKL), and otherwise sparse.",
+    "exact GP without storing its matrix), `'vecchia'` (nearest neighbours), `'sparse'` or `'features'`. "
+    "`'auto'` is exact for Gaussian noise up to 3,000 rows (2,000 in Bayesian MKL); on a larger table a "
+    "short trial chooses between sparse and vecchia.",
     "n_inducing": "int: The number of inducing points. By default it is 128, or 256 above 1,000 rows; the "
     "default Bayesian MKL model takes from 128 to 512, and the inducing deep GP 128 in each layer. Many "
     "classes or targets get fewer: at most 2,048 over the root of their number.",
     "n_features": "int: The number of random features; by default 256, or 128 in each layer of a deep GP.",
     "likelihood": "str or Likelihood: A `bayeskern.Likelihood` or its name. For numbers there are "
-    "`'gaussian'` (which `'auto'` means), `'student_t'` for outliers and `'poisson'` for counts. For classes "
-    "`'auto'` is `'bernoulli'` (a probit link) if there are two, and otherwise `'softmax'`.",
+    "`'gaussian'` (which `'auto'` means), `'student_t'` for outliers, `'poisson'` for counts, and the others "
+    "in `bayeskern.available('likelihoods')`. For classes `'auto'` is `'bernoulli'` (a probit link) if there "
+    "are two, and otherwise `'softmax'`; `'ordinal'` is for ranks.",
     "noise_variance": "float, Parameter or array: The noise variance's starting value, `fixed(v)` or a "
     "`Parameter`; by default a tenth of the target's variance. An array gives each row's known variance, as "
     "in `fit`. For `'student_t'` it is the squared scale.",
@@ -79,7 +82,8 @@ GLOSSARY = {
     "output_correlation_": "ndarray: The correlation between the functions of correlated outputs.",
     "model_": "torch.nn.Module: A module whose `model` and `guide` are Pyro programs.",
     "fit_report_": "FitReport: Whether the fit converged, with its steps, losses and time. It also holds a "
-    "Bayesian model's inference, jitter and `signs` of a poor fit, or a strategy's objective and gap.",
+    "Bayesian model's inference, the `reason` for that choice, its jitter and `signs` of a poor fit; or a "
+    "strategy's objective and gap.",
     "classes_": "ndarray: The class labels, in the order of the columns of `predict_proba`.",
     "n_features_in_": "int: The number of columns in the training table.",
     "feature_names_in_": "ndarray: The names of those columns, if the table gave them names.",

@@ -47,7 +47,11 @@ class Hierarchy(nn.Module):
 
     @staticmethod
     def members(model: Any) -> list[Any]:
-        return [part for part in model.kernel.modules() if isinstance(part, Parameter) and not part.is_fixed]
+        """One that has a prior of its own stays a point estimate."""
+        learned = (
+            part for part in model.kernel.modules() if isinstance(part, Parameter) and not part.is_fixed
+        )
+        return [part for part in learned if part.prior is None or part.prior.is_assumed]
 
     def prior(self) -> Any:
         centres, spreads = self.centres.value * self.is_shifted, self.spreads.value
