@@ -52,6 +52,14 @@ class AfterHiddenLayers(Model):
 class SparseDeepGP(AfterHiddenLayers, SparseGP):
     schedule = replace(SCHEDULE, tolerance=SPARSE_TOLERANCE)
 
+    def finish(self, x: Tensor, y: Targets, run: Run) -> None:
+        """The closing passes see the hidden layers' means alone, where f may be far from any draw's.
+
+        A regressor's sites depend on that f, unless its noise is Gaussian; those of training saw the draws.
+        """
+        if not run.steps or self.likelihood.n_classes or self.likelihood.is_conjugate(y):
+            super().finish(x, y, run)
+
 
 class ExactLayerGP(ByRows, ExactGP):
     def _residuals_and_noise(self, x: Tensor, y: Targets) -> tuple[Tensor, Tensor]:
