@@ -95,8 +95,6 @@ if __name__ == "__main__":
     arguments.add_argument("--methods", nargs="+", default=list(METHODS), choices=METHODS)
     options = arguments.parse_args()
     common.start(options, "gpytorch")
-    results = {
-        name: pd.DataFrame([scores(METHODS[name], seed) for seed in range(options.seeds)]).mean()
-        for name in options.methods
-    }
-    print(pd.DataFrame(results).T.round(4).to_string())
+    for name in options.methods:
+        results = pd.DataFrame([scores(METHODS[name], seed) for seed in range(options.seeds)])
+        print(f"{name:22}", *(f"{score} {mean:.3f};" for score, mean in results.mean().items()), flush=True)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from pyro.distributions import TorchDistribution
 from torch import Tensor
-from torch.distributions import Distribution
+from torch.distributions import Distribution, constraints
 from torch.special import ndtr
 
 from bayeskern.likelihoods.quadrature import even_nodes, in_blocks, normal_nodes, peak
@@ -59,7 +59,8 @@ class Compound(TorchDistribution):
 
     @unvalidated()
     def cdf(self, value: Tensor) -> Tensor:
-        if self.loc.shape[-1] > 1:
+        """On the whole line a cdf is cheap, and even nodes keep the intervals of saved models as they are."""
+        if self.loc.shape[-1] > 1 or self.support is constraints.real:
             return self.evenly(max(FINE_NODES // len(self.loc), 16)).cdf(value.unsqueeze(-4)).mean(-4)
         nodes, weights = normal_nodes(SMOOTH_NODES, 1, self.loc.device)
         cdf = self._at(nodes.view(-1, *[1] * max(value.ndim, len(self.batch_shape)), 1)).cdf(value)
