@@ -236,6 +236,9 @@ class BayesianEstimator(Estimator):
             What `fit` takes about the rows, such as `noise_variance` or `sample_weight`.
         """
         check_is_fitted(self)
+        for name in self._posterior.model.likelihood._known.keys() - {"noise_variance"}:
+            if known.get(name) is None:
+                raise ValueError(f"The fit was given {name}, so give condition_on the {name} of these rows.")
         table, device = self._schema.read(self, X), self._posterior.device
         x = float_copy(table.values, device)
         targets = self._targets_of_new_rows(y, len(x), **known).to(device)

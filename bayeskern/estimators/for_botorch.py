@@ -7,7 +7,7 @@ import torch
 from botorch.models.model import FantasizeMixin, Model
 from botorch.posteriors import GPyTorchPosterior, TransformedPosterior
 from gpytorch.distributions import MultitaskMultivariateNormal, MultivariateNormal
-from linear_operator.operators import CholLinearOperator, TriangularLinearOperator
+from linear_operator.operators import CholLinearOperator, DiagLinearOperator, TriangularLinearOperator
 from torch import Tensor
 
 from bayeskern.data.schema import Schema, without_nan
@@ -62,9 +62,9 @@ class BoTorchModel(Model, FantasizeMixin):
             noise = self._noise(X, None if observation_noise is True else observation_noise)
             covariance = covariance + noise.flatten(-2).diag_embed()
         if likelihood.is_linear or likelihood.n_classes:
-            found = _normal(*_of_outputs(mean, covariance, chosen), X)
+            found = _Normal(*_of_outputs(mean, covariance, chosen), X)
         else:
-            found = _Response(_normal(mean, covariance, X), self._prediction(X, noise=False), chosen)
+            found = _Response(_Normal(mean, covariance, X), self._prediction(X, noise=False), chosen)
         return found if posterior_transform is None else posterior_transform(posterior=found, X=X)
 
     def condition_on_observations(self, X: Tensor, Y: Tensor, noise: Tensor | None = None) -> "BoTorchModel":
@@ -92,21 +92,19 @@ class BoTorchModel(Model, FantasizeMixin):
         return mean, covariance[..., new, new] - explained.mT @ explained
 
     def _fitted_moments(self, X: Tensor) -> tuple[Tensor, Tensor]:
-        likelihood = self._posterior.model.likelihood
-        _, means, covariances = zip(*self._prediction(X, noise=False)._independent_groups(), strict=True)
-        by_draw = likelihood._in_units(torch.stack(means, -2))
-        mean = by_draw.mean(-2)
-        deviations = (by_draw - mean[..., None, :]).mT.flatten(1, 2)
-        within = torch.stack(covariances).mean(0).movedim(1, 3).diag_embed().transpose(2, 3)
-        scales = likelihood._in_units(torch.ones_like(mean[0])).flatten()
-        within = scales[:, None] * within.flatten(3).flatten(1, 2) * scales
-        covariance = within + deviations @ deviations.mT / len(means)
-        variances, least = covariance.diagonal(dim1=1, dim2=2), LEAST_VARIANCE * likelihood._units.square()
-        covariance = covariance.diagonal_scatter(variances.maximum(least.repeat(X.shape[-2])), 0, 1, 2)
-        batches = X.shape[:-2]
-        return without_nan(mean).view(*batches, *mean.shape[1:]), covariance.view(
-            *batches, *covariance.shape[1:]
-        )
+        """The covariance is the mean of the draws' own, plus that of their means."""
+        likelihood, batches, rows = self._posterior.model.likelihood, X.shape[:-2], X.shape[-2]
+        means, covariance = _by_draw(self._prediction(X, noise=False))
+        mean = means.mean(-1)
+        if means.shape[-1] > 1:
+            deviations = means - mean[..., None]
+            covariance = covariance + deviations @ deviations.mT / means.shape[-1]
+        if likelihood._scales is not None:
+            scales = likelihood._scales.repeat(rows)
+            mean, covariance = scales * mean, scales[:, None] * covariance * scales
+        least = LEAST_VARIANCE * likelihood._units.square().repeat(rows)
+        covariance = covariance + (least - covariance.detach().diagonal(dim1=1, dim2=2)).relu().diag_embed()
+        return without_nan(mean).view(*batches, rows, -1), covariance.view(*batches, *covariance.shape[1:])
 
     def _noise(self, X: Tensor, given: Tensor | None) -> Tensor:
         """The variance of each new observation around f: (..., rows, outputs)."""
@@ -127,11 +125,32 @@ class BoTorchModel(Model, FantasizeMixin):
         return Prediction(posterior.for_rows(x.flatten(0, -2)), x, noise, known, posterior.device)
 
 
+class _Normal(GPyTorchPosterior):
+    """In the dtype and on the device of `like`. GPyTorch's own jitter and least variance ignore units."""
+
+    def __init__(self, mean: Tensor, covariance: Tensor, like: Tensor) -> None:
+        variances = covariance.diagonal(dim1=-2, dim2=-1).clamp_min(1e-300).to(like)
+        self._variances, mean = variances.unflatten(-1, mean.shape[-2:]).expand_as(mean), mean.to(like)
+        if covariance.shape[-1] == 1:
+            matrix = DiagLinearOperator(self._variances[..., 0])
+        else:
+            root = _root(covariance).to(like).expand(*mean.shape[:-2], -1, -1)
+            matrix = CholLinearOperator(TriangularLinearOperator(root))
+        if mean.shape[-1] == 1:
+            super().__init__(MultivariateNormal(mean[..., 0], matrix))
+        else:
+            super().__init__(MultitaskMultivariateNormal(mean, matrix))
+
+    @property
+    def variance(self) -> Tensor:
+        return self._variances
+
+
 class _Response(TransformedPosterior):
     """E[y | f], for the `chosen` targets. Its mean and variance are those of the `prediction`."""
 
     def __init__(self, f: GPyTorchPosterior, prediction: Prediction, chosen: Any) -> None:
-        likelihood, shape = prediction.likelihood, (*f.mean.shape[:-1], -1)
+        likelihood, shape = prediction.likelihood._on(f.device), (*f.mean.shape[:-1], -1)
         known = {name: part.view(shape).to(f.device) for name, part in prediction.known.items()}
 
         def response(samples: Tensor) -> Tensor:
@@ -150,13 +169,14 @@ class _Response(TransformedPosterior):
         return torch.Size([*super()._extended_shape(torch.Size(sample_shape))[:-1], self._outputs])
 
 
-def _normal(mean: Tensor, covariance: Tensor, like: Tensor) -> GPyTorchPosterior:
-    """It gets the factor, since GPyTorch's own jitter is the same in any units."""
-    root = _root(covariance).to(like).expand(*mean.shape[:-2], -1, -1)
-    matrix, mean = CholLinearOperator(TriangularLinearOperator(root)), mean.to(like)
-    if mean.shape[-1] == 1:
-        return GPyTorchPosterior(MultivariateNormal(mean[..., 0], matrix))
-    return GPyTorchPosterior(MultitaskMultivariateNormal(mean, matrix))
+def _by_draw(f: Prediction) -> tuple[Tensor, Tensor]:
+    """The means (batches, values, draws) and the mean covariance of all a batch's values, row by row."""
+    if f.event_shape[0] == 1 and not f.likelihood._is_stacked:  # most searches are for one row at a time
+        means, variances = f.in_chunks(lambda x, _: [m.movedim(0, 2) for m in f.posterior.marginals(x)])
+        return means, variances.mean(2).diag_embed()
+    _, by_draw, by_group = zip(*f._independent_groups(), strict=True)
+    blocks = torch.stack(by_group).mean(0).movedim(1, 3).diag_embed().transpose(2, 3)
+    return torch.stack(by_draw, 3).flatten(1, 2), blocks.flatten(3).flatten(1, 2)
 
 
 def _root(covariance: Tensor) -> Tensor:

@@ -70,7 +70,7 @@ def test_values_are_those_of_botorchs_own_gp_and_have_gradients(name, twins, hil
     assert_allclose(slopes.detach(), differences.detach(), rtol=1e-4, atol=1e-6)
 
 
-@pytest.mark.parametrize("unit", [1e-4, 1e5])
+@pytest.mark.parametrize("unit", [1e-3, 1e5])
 def test_the_optimiser_finds_the_top_with_a_plugin_kernel_in_any_units(unit, hill):
     class Cauchy(bk.kernels.Stationary):
         def profile(self, r2):

@@ -137,8 +137,12 @@ def test_a_censored_row_gives_about_the_moments_of_a_truncated_normal():
 
 def test_counts_over_a_long_exposure_add_up(rng):
     X = np.linspace(0, 3, 30)[:, None]
-    model = bk.GPRegressor(likelihood="poisson", max_steps=3, n_inducing=8).fit(X, rng.poisson(3, 30))
-    long, short = model.condition_on([[4.0]], [40], exposure=4), model.condition_on([[4.0]] * 4, [10] * 4)
+    model = bk.GPRegressor(likelihood="poisson", max_steps=3, n_inducing=8)
+    model.fit(X, rng.poisson(6, 30), exposure=2)
+    long = model.condition_on([[4.0]], [40], exposure=4)
+    short = model.condition_on([[4.0]] * 4, [10] * 4, exposure=1)
+    with pytest.raises(ValueError, match="The fit was given exposure"):
+        model.condition_on([[4.0]], [40])
     assert_allclose(long.predict(X), short.predict(X), rtol=1e-4)
 
 
