@@ -25,7 +25,8 @@ def lbfgs(model: nn.Module, X: Tensor, y: Targets, run: Run, solve: Callable[[],
     if not parameters:
         run.stopped_by = "convergence"
         return
-    rows, sizes = len(X), [parameter.numel() for parameter in parameters]
+    rows = len(X) if y.weights is None else float(y.weights.amax(1).sum())  # the same path as on repeats
+    sizes = [parameter.numel() for parameter in parameters]
     best_loss, best = math.inf, evaluate.point()
 
     def objective(vector: np.ndarray) -> tuple[float, np.ndarray]:
@@ -43,7 +44,7 @@ def lbfgs(model: nn.Module, X: Tensor, y: Targets, run: Run, solve: Callable[[],
         run.record([loss])
         if run.losses[-1] < best_loss:
             best_loss, best = run.losses[-1], vector.copy()
-        return (run.losses[-1] - run.losses[0]) / rows, gradient
+        return (run.losses[-1] - run.losses[0]) / rows, gradient * (len(X) / rows)
 
     def count(intermediate_result: OptimizeResult) -> None:
         run.steps += 1
