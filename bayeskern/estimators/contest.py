@@ -22,31 +22,34 @@ from bayeskern.workers import team
 TRIAL_ROWS, TRIAL_STEPS, TRIAL_TIME = 20_000, 80, 0.3  # the last is the share of `max_time` for all trials
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.15, 1024
 FEWEST_STEPS, FEWEST_SECONDS = 200, 10.0  # lower limits leave no room for a trial
-STANDARD_ERRORS = 2.0  # by which a contender must beat inducing points, which predict faster and keep no rows
+# Inducing points predict faster and keep no rows, so a contender must beat them surely, and by enough.
+STANDARD_ERRORS, LEAST_GAIN = 2.0, 0.01  # the second is in nats for each row
 
 
 def chosen(engine: Engine, family: Family, task: Task, run: Run) -> Engine:
     """The engine that does the task. For `"auto"`, the `run` records the reason and any trial's scores."""
     usual = engine.select(task)
-    if not isinstance(engine, Auto):
-        return usual
-    classes = (registry.lookup("engines", name) for name in registry.available("engines"))
-    rivals = [cls() for cls in classes if hasattr(cls, "contends") and cls.contends(task)]
-    if reason := _against_a_trial(engine, usual, task, run):
-        pass
-    elif task.last_engine in (by_name := {each.name: each for each in [usual, *rivals]}):
-        usual, reason = by_name[task.last_engine], "a warm start keeps the last fit's engine"
-    elif not rivals:
-        reason = "no other engine takes a table of this shape"
-    elif run.max_steps < FEWEST_STEPS or run.max_time < FEWEST_SECONDS:
-        reason = "the limit on steps or time left no room to try other engines"
-    else:
-        usual, reason = _winner([usual, *rivals], family, task, run)
-    run.details["reason"] = reason
+    if isinstance(engine, Auto):
+        reason = _against_a_trial(engine, usual, task)
+        usual, run.details["reason"] = (
+            (usual, reason) if reason else _among_contenders(usual, family, task, run)
+        )
     return usual
 
 
-def _against_a_trial(auto: Auto, usual: Engine, task: Task, run: Run) -> str | None:
+def _among_contenders(usual: Engine, family: Family, task: Task, run: Run) -> tuple[Engine, str]:
+    classes = (registry.lookup("engines", name) for name in registry.available("engines"))
+    engines = [usual, *(cls() for cls in classes if issubclass(cls, Engine) and cls.contends(task))]
+    if kept := [engine for engine in engines if engine.name == task.last_engine]:
+        return kept[0], "a warm start keeps the last fit's engine"
+    if len(engines) == 1:
+        return usual, "no other engine takes a table of this shape"
+    if run.max_steps < FEWEST_STEPS or run.max_time < FEWEST_SECONDS:
+        return usual, "the limit on steps or time left no room to try other engines"
+    return _winner(engines, family, task, run)
+
+
+def _against_a_trial(auto: Auto, usual: Engine, task: Task) -> str | None:
     if task.layers is not None:
         return "the model is deep"
     if type(usual) is not Sparse or task.rows <= task.exact_rows:
@@ -64,7 +67,7 @@ def _winner(engines: list[Engine], family: Family, task: Task, run: Run) -> tupl
     scores = torch.stack(
         [_trial(each, family, task, order[size:], order[:size], seconds, run) for each in engines]
     )
-    gains = scores - scores[0]
+    gains = scores - scores[0] - LEAST_GAIN
     sure_gains = (gains.mean(1) - STANDARD_ERRORS * gains.std(1) / size**0.5).nan_to_num(-torch.inf)
     means = {each.name: float(score) for each, score in zip(engines, scores.mean(1), strict=True)}
     best, run.details["trial"] = team().agreed(

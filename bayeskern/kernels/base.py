@@ -67,9 +67,9 @@ class Kernel(Configurable):
         super().__init_subclass__(**kwargs)
         if "diag" in vars(cls):
             cls.diag = _reading_tables(cls.diag)  # type: ignore[assignment, method-assign]
-        nearest = next(vars(base) for base in cls.__mro__ if vars(base).keys() & {"forward", "_terms"})
-        if "_terms" not in nearest:  # a new `forward` makes the inherited terms wrong
-            cls._terms = Kernel._terms  # type: ignore[method-assign]
+        for name in ("_terms", "search_coordinates"):  # a new `forward` makes the inherited ones wrong
+            if name not in next(vars(base) for base in cls.__mro__ if vars(base).keys() & {"forward", name}):
+                setattr(cls, name, getattr(Kernel, name))
 
     # What a subclass defines. Inputs are float64 tensors.
 
