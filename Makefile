@@ -66,6 +66,10 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/mkl_speed.py --data "$(DATA)"
 	$(BIN)/python benchmarks/mkl_memory.py
 	$(BIN)/python benchmarks/views.py --data "$(DATA)"
+	$(BIN)/python benchmarks/neighbours.py --data "$(DATA)"
+	$(BIN)/python benchmarks/targets.py --data "$(DATA)"
+	$(BIN)/python benchmarks/outputs.py
+	$(BIN)/python benchmarks/optimisation.py
 	$(BIN)/python benchmarks/deep_kernel.py --data "$(DATA)"
 	$(BIN)/python benchmarks/mnist.py --data "$(DATA)"
 	$(BIN)/python benchmarks/structured.py --data "$(DATA)"

@@ -22,10 +22,12 @@ nav:
       - tutorials/6-does-it-help.md
       - tutorials/7-plugin.md
       - tutorials/8-pyro.md
-  - Fitting and predicting: [models.md, priors.md, default.md, views.md, deep.md, tables.md, unusual_rows.md, likelihoods.md, saving.md, large.md, limits.md]
-  - Understanding: [diagnose.md, summary.md, plots.md, compare.md]
+      - tutorials/9-counts-and-survival.md
+      - tutorials/10-optimisation.md
+  - Fitting and predicting: [models.md, priors.md, default.md, views.md, deep.md, tables.md, unusual_rows.md, likelihoods.md, known_rows.md, outputs.md, optimisation.md, saving.md, neighbours.md, large.md, limits.md]
+  - Understanding: [diagnose.md, summary.md, explain.md, plots.md, compare.md]
   - Kernels: [kernels.md, networks.md, objects.md, images.md]
   - Kernel machines: [mkl.md, strategies.md, machines.md]
   - Extending: [plugins.md, pyro.md, architecture.md]
   - Reference: [catalogue/kernels.md, catalogue/strategies.md, catalogue/hyperkernels.md, reference.md]
-  - Figures: [speed.md, benchmarks.md, published.md]
+  - Figures: [speed.md, benchmarks.md, target_figures.md, published.md]

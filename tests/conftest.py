@@ -58,6 +58,7 @@ MODELS = {
     "gp-exact": (bk.GPRegressor, {}),
     "gp-iterative": (bk.GPRegressor, {"inference": "iterative"}),
     "gp-sparse": (bk.GPRegressor, {"inference": "sparse"}),
+    "gp-vecchia": (bk.GPRegressor, {"inference": bk.engines.Vecchia(6)}),
     "gp-features": (bk.GPRegressor, {"inference": "features"}),
     "mkl-exact": (bk.BayesianMKLRegressor, {}),
     "mkl-iterative": (bk.BayesianMKLRegressor, {"inference": "iterative"}),
@@ -71,6 +72,7 @@ MODELS = {
     "gp-binary": (bk.GPClassifier, {}),
     "gp-softmax": (bk.GPClassifier, {"likelihood": "softmax", "inference": "features"}),
     "mkl-binary": (bk.BayesianMKLClassifier, {}),
+    "mkl-vecchia-binary": (bk.BayesianMKLClassifier, {"inference": bk.engines.Vecchia(6)}),
     "mkl-softmax": (bk.BayesianMKLClassifier, {"likelihood": "softmax"}),
     "deep-binary": (bk.DeepGPClassifier, {}),
     "deep-softmax": (bk.DeepGPClassifier, {"inference": all_features(), "likelihood": "softmax"}),
@@ -93,7 +95,7 @@ def with_slow(cases, slow):
 
 # Each combines parts that the other models already exercise.
 COMBINATIONS = {"mkl-iterative", "mkl-features", "mkl-softmax", "deep-prior-fixed", "deep-inducing-softmax"}
-COMBINATIONS |= {"gp-features", "gp-binary", "deep-var-fixed", "deep-softmax"}
+COMBINATIONS |= {"gp-features", "gp-binary", "deep-var-fixed", "deep-softmax", "mkl-vecchia-binary"}
 
 
 @pytest.fixture(params=with_slow(MODELS, COMBINATIONS))

@@ -54,6 +54,7 @@ CASES = {
     "mkl-exact": made(bk.BayesianMKLRegressor),
     "iterative": made(bk.GPRegressor, inference="iterative", max_steps=2),
     "mkl-iterative": made(bk.BayesianMKLRegressor, inference="iterative", max_steps=2),
+    "vecchia": made(bk.GPRegressor, inference=bk.engines.Vecchia(5)),
     "network": lambda: made(bk.GPRegressor, kernel=RBF().warp(network()), inference="sparse")(),
 }
 

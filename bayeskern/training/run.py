@@ -138,7 +138,12 @@ class Run:
             main = self._main
             if main.is_interrupted or max(main.steps, main._latest.steps) < 2 or team().size > 1:
                 raise
-            self.stopped_by = main.stopped_by = INTERRUPT
+            self._interrupt()
+
+    def _interrupt(self) -> None:
+        self.stopped_by = INTERRUPT
+        if self._main is not self:
+            self._main._interrupt()
 
     def complete(self, work: Callable[..., Any], *arguments: Any) -> Any:
         """Do what a usable model needs. After a first Ctrl-C it starts again."""

@@ -56,6 +56,8 @@ def assert_steps_on_meta(estimator, X, y):
 def test_a_step_stays_on_the_device(model, data):
     if model.inference == "iterative":
         pytest.skip("conjugate gradients read their residuals back")
+    if isinstance(model.inference, bk.engines.Vecchia):
+        pytest.skip("neighbours are found on the host")
     assert_steps_on_meta(model, *data)
 
 

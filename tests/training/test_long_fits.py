@@ -46,7 +46,8 @@ def checkpoint(tmp_path, monkeypatch):
 
 
 def test_ctrl_c_leaves_a_usable_model(model, data):
-    with raising(KeyboardInterrupt, at=10), pytest.warns(ConvergenceWarning, match="an interrupt"):
+    before_steps = 9 * isinstance(model.inference, bk.engines.Vecchia)  # its trials of lengthscales
+    with raising(KeyboardInterrupt, at=before_steps + 10), pytest.warns(ConvergenceWarning, match="an interrupt"):
         report = model.fit(*data).fit_report_
     assert (report.converged, report.stopped_by) == (False, "an interrupt")
     start = clone(model).set_params(max_steps=0).fit(*data)
@@ -98,6 +99,7 @@ def network_model():
             "gp-exact",
             "gp-iterative",
             "gp-sparse",
+            "gp-vecchia",
             "mkl-exact",
             "mkl-binary",
             "deep",

@@ -28,7 +28,7 @@ class GlobalPart(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         blocks = (
-            bk.linalg.solve_lower(factor, term.forward(Z, x)).mT
+            bk.linalg.solve_lower(factor, term.forward(x, Z).mT).mT
             for term, Z, factor in zip(self.terms, self.points, self.factors, strict=True)
             if len(Z)
         )

@@ -91,7 +91,7 @@ class VecchiaProcess(bk.engines.Process):
     def _moments(self, x: Tensor, terms: list[int | None]) -> list[Moments]:
         parts = x, self.global_part(x), self.search.around(x, self.count)
         blocks = zip(*(part.split(self.block_rows(self.count)) for part in parts), strict=True)
-        by_term = zip(*(self._of_terms(*block, terms) for block in blocks), strict=True)
+        by_term = zip(*(self._of_terms(some, phi, near, terms) for some, phi, near in blocks), strict=True)
         wholes = (Local(*map(torch.cat, zip(*term, strict=True))) for term in by_term)
         return [(mean[None], variance[None]) for mean, variance in map(self._with_global_part, wholes)]
 
@@ -131,7 +131,7 @@ class VecchiaProcess(bk.engines.Process):
         first = np.sort(np.unique(by_nearness, return_index=True)[1])[: max(JOINT_NEIGHBOURS, len(x))]
         ranks = torch.from_numpy(by_nearness[first]).to(x.device)
         z, phi = self.table.rows(ranks), self.features[ranks]
-        Rzz, Rzx = self.kernel.forward(z, z) - phi @ phi.mT, self.kernel.forward(z, x) - phi @ features.mT
+        Rzz, Rzx = self.kernel.forward(z, z) - phi @ phi.mT, self.kernel.forward(x, z).mT - phi @ features.mT
         Rxx, matrices = self.kernel.forward(x, x) - features @ features.mT, []
         rounding = bk.geometry.ROUNDING * self.kernel.diag(x) + torch.finfo(x.dtype).tiny
         for noise in self.stand_ins.noise[ranks].mT:
