@@ -126,8 +126,43 @@ def with_a_request():
         return bk.GPRegressor(**BRIEF).set_fit_request(noise_variance=True)
 
 
+def with_known_rows():
+    """Cases with further likelihoods and kernels, and with more than a target for each row."""
+    counts, amounts, rows = (3 * TARGET**2).round(), np.exp(TARGET), np.arange(ROWS)
+    ranks, weights = pd.Series(pd.qcut(TARGET, 3, labels=["low", "middle", "high"])), 0.5 + rows % 2
+    targets = {
+        "negative_binomial": {"y": counts, "exposure": 1.0 + rows % 3},
+        "binomial": {"y": counts, "trials": counts + 2},
+        "weibull": {"y": amounts, "censored": rows % 3 == 0, "sample_weight": weights},
+        "gamma": amounts,
+        "beta": amounts / (1 + amounts),
+        "heteroscedastic": TARGET,
+    }
+    small = BRIEF | {"n_inducing": 4}
+    gappy = np.c_[TARGET, np.where(rows % 4, -TARGET, np.nan)]
+    places = (
+        (k.GreatCircle() + k.Rotated()).on(["a", "b"]) + k.ChangePoint().on("a") + k.Tanimoto().on("count")
+    )
+    return {name: (bk.GPRegressor(likelihood=name, **small), NUMBERS, y) for name, y in targets.items()} | {
+        "ordinal": (bk.GPClassifier(likelihood="ordinal", **small), NUMBERS, ranks),
+        "mkl-weights": (bk.BayesianMKLClassifier(["RBF"], class_weight="balanced", **small), NUMBERS, LABELS),
+        "deep-weights": (
+            bk.DeepGPClassifier(hidden=(2,), n_features=4, **small),
+            NUMBERS,
+            {"y": LABELS, "sample_weight": weights},
+        ),
+        "correlated": (bk.GPRegressor(outputs="correlated", **BRIEF), NUMBERS, gappy),
+        "conditioned": (
+            bk.GPRegressor(inference="sparse", **small),
+            NUMBERS,
+            {"y": TARGET, "later": -TARGET},
+        ),
+        "places": (bk.GPRegressor(places, **BRIEF), NUMBERS.assign(count=counts), TARGET),
+    }
+
+
 def cases():
-    """Name → an unfitted estimator, its table and its target."""
+    """Name → an unfitted estimator, its table and its target, which may be a dict for `fitted`."""
     sizes = {"n_inducing": 4, "n_features": 8, "max_steps": 3, "hidden": (2,)}
     plain = {name: small(name) for name in MODELS}
     for model in plain.values():
@@ -189,12 +224,17 @@ def cases():
         "plugin": (with_a_plugin(), MIXED, TARGET),
         "objects": (bk.BayesianMKLRegressor(on_objects(), **BRIEF), OBJECTS, TARGET),
         "objects-svm": (bk.MKLClassifier(on_objects()), OBJECTS, LABELS),
+        **with_known_rows(),
     }
 
 
 def fitted(model, X, y):
+    """A dict holds the arguments of `fit`, and any `later` targets for `condition_on`."""
+    given = {name: part[:TRAINING] for name, part in (y if isinstance(y, dict) else {"y": y}).items()}
+    later = given.pop("later", None)
     with warnings.catch_warnings(action="ignore"):
-        return model.fit(X[:TRAINING], y[:TRAINING])
+        model.fit(X[:TRAINING], **given)
+        return model if later is None else model.condition_on(X[:3], later[:3])
 
 
 def outputs(model, X):

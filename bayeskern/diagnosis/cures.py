@@ -18,7 +18,7 @@ TOO_MANY_PARAMETERS = (
     "Leave out those values and max_steps, so that a GP averages over them; or give one lengthscale for all "
     f"the columns; or use {DEFAULT_MODEL}."
 )
-OVERDISPERSED = "Use a likelihood with a dispersion of its own, or Gaussian noise on a transformed target."
+OVERDISPERSED = "Use a likelihood with a dispersion of its own, such as 'negative_binomial'."
 REPEATED_ROWS = "Unless they were measured again, drop the copies, as with DataFrame.drop_duplicates."
 HEAVY_WEIGHTS = (
     "Divide sample_weight by its mean, or state the noise with noise_variance=bayeskern.fixed(...)."
@@ -32,8 +32,9 @@ PATTERNS = {
     "column": "Let the kernel read that column with a lengthscale of its own, or add a kernel .on() it.",
     "neighbours": "The kernel misses local detail: leave out a given lengthscale, or add a Matern kernel.",
     "row order": "Rows that are close in the table share something. Add their time or group as a column.",
-    "spread": "Transform y, as by its logarithm; or give fit each row's noise_variance; or use the default "
-    "model, BayesianMKLRegressor(), whose noise follows the prediction.",
+    "spread": "Use likelihood='heteroscedastic', or 'gamma' if y is positive and its spread grows with its "
+    "size; or give fit each row's noise_variance; or use the default model, BayesianMKLRegressor(), whose "
+    "noise follows the prediction.",
 }
 
 
@@ -74,5 +75,10 @@ def _of_blur(examination: Examination) -> str:
         return f"The layers may be too small for the detail: raise {setting}."
     if not isinstance(program, SparseGP) or rows <= ROWS_FOR_EACH_POINT * program.basis.size:
         return ""
-    exact = ", or use inference='exact' or 'iterative'" * program.likelihood.is_conjugate(examination.y)
-    return f"A basis of {program.basis.size:,} may blur the detail of {rows:,} rows: raise {setting}{exact}."
+    others = (
+        "'vecchia', 'exact' or 'iterative'" if program.likelihood.is_conjugate(examination.y) else "'vecchia'"
+    )
+    return (
+        f"A basis of {program.basis.size:,} may blur the detail of {rows:,} rows: raise {setting}, or use "
+        f"inference={others}."
+    )

@@ -100,6 +100,7 @@ class Examination:
             y=Targets(self.y.columns[some][:, own], self.y[some].known, censored=self.y[some].censored),
             outcomes=Outcomes._make([*(part[:, own] for part in by_column), log_density]),
             baselines={name: losses[:, rows][..., own] for name, losses in self.baselines.items()},
+            total=round(self.total * (1.0 if self.method == HELD_OUT else (weights > 0).mean())),
             column=column,
             mean_weight=1.0 if self.method == HELD_OUT else weights[weights > 0].mean(),
         )

@@ -158,7 +158,8 @@ class Marginal(TorchDistribution):
         for noise, less_mean in gp.columns(x, replace(self.y, values=x.new_zeros(self.event_shape))):
             factor, _ = noisy_cholesky(gp.kernel, x, noise)
             columns.append(x.new_empty(*sample_shape, len(x)).normal_() @ factor.mT - less_mean)
-        return gp.likelihood._in_units(torch.stack(columns, -1)).squeeze(-1)
+        f = torch.stack(columns, -1)
+        return gp.likelihood._latent(f, f)[0].squeeze(-1)
 
 
 @documented

@@ -47,6 +47,9 @@ def as_targets(likelihood: Likelihood, X: Tensor, y: Any) -> Targets:
     """A program's second argument. `to_tensors` pairs targets with known noise, in a third dimension."""
     if isinstance(y, Targets):
         return y
+    if likelihood._is_stacked:
+        own = X[:, -1:] == torch.arange(likelihood._columns, device=X.device)
+        return Targets(y, weights=own.double())
     if y is not None and y.ndim == 3:
         return Targets(y[..., 0].squeeze(1), {"noise_variance": y[..., 1]})
     rows = next(map(len, likelihood._known.values()), len(X))

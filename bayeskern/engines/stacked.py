@@ -19,6 +19,11 @@ from bayeskern.data.targets import Targets
 from bayeskern.engines.model import Model
 from bayeskern.engines.posterior import Posterior, _ByCompletion
 from bayeskern.engines.process import Process
+from bayeskern.kernels.coregional import Coregional
+from bayeskern.kernels.inputs import On
+from bayeskern.kernels.product import Product
+from bayeskern.kernels.sum import Sum
+from bayeskern.kernels.wrappers import Named
 from bayeskern.likelihoods.base import Moments
 from bayeskern.linalg.geometry import inverse_root, root
 
@@ -40,6 +45,24 @@ def rows_for(model: Model, x: Tensor, y: Targets) -> tuple[Tensor, Targets]:
 
 def posterior_for(model: Model, x: Tensor, y: Targets) -> Posterior:
     return (CorrelatedPosterior if model.likelihood._is_stacked else Posterior)(model, x, y)
+
+
+def across(kernel: Sum, width: int, correlation: Tensor) -> Sum:
+    """Each term on the first `width` columns, times a B of its own that starts near this `correlation`."""
+    terms = []
+    for name, term in zip(kernel.names, kernel.parts, strict=True):
+        (between := Coregional()).to(correlation.device)._start_near(correlation)
+        terms.append(Named(Product([On(term, range(width)), On(between, width)]), name))
+    return kernel._with_parts(terms)
+
+
+def on_table(kernel: Sum) -> Sum:
+    """The kernel of a long table, without its factors B."""
+    return kernel._with_parts(factors_of(term)[0] for term in kernel.parts)
+
+
+def factors_of(term: Any) -> list[Any]:
+    return [factor.kernel for factor in term.kernel.parts]
 
 
 class StackedMean(nn.Module):
@@ -95,9 +118,7 @@ class CorrelatedPosterior(Posterior):
     def parts(self) -> list[tuple[Model, Process]]:
         long = object.__new__(Posterior)
         long.model, (long.x, long.y) = self.model, stacked_rows(self.x, self.y)
-        return [
-            (_with_mean_of_table(model), Unstacked(f, model.likelihood._columns)) for model, f in long.parts
-        ]
+        return [(_of_table(model), Unstacked(f, model.likelihood._columns)) for model, f in long.parts]
 
     def including(self, columns: Sequence[Column]) -> Posterior:
         twin: Any = super().including(columns)
@@ -136,9 +157,10 @@ class _CorrelatedByCompletion(_ByCompletion, CorrelatedPosterior):
     pass
 
 
-def _with_mean_of_table(model: Model) -> Model:
+def _of_table(model: Model) -> Model:
+    """With a mean and a kernel that read the user's table."""
     twin = shallow_copy(model)
-    twin.mean = model.mean.mean
+    twin.mean, twin.kernel = model.mean.mean, on_table(model.kernel)
     return twin
 
 

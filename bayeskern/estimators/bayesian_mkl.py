@@ -6,7 +6,8 @@ import numpy as np
 
 from bayeskern.data.table import Column
 from bayeskern.engines import Engine
-from bayeskern.estimators import outputs, worth
+from bayeskern.engines.stacked import on_table
+from bayeskern.estimators import worth
 from bayeskern.estimators.bayesian import WEIGHT_DRAWS
 from bayeskern.estimators.classifier import BayesianClassifier
 from bayeskern.estimators.default_model import DefaultModel, default_kernels
@@ -48,7 +49,7 @@ class _BayesianMKL(ManyKernels):
         weights = {"weight": draws.mean(0), "weight_low": low, "weight_high": high}
         if rows is None:
             return weights
-        kernel = outputs.on_table(self.model_.kernel) if self.likelihood_._is_stacked else self.model_.kernel
+        kernel = on_table(self.model_.kernel) if self.likelihood_._is_stacked else self.model_.kernel
         return weights | worth.of_terms(kernel, rows.x, rows.y, self.likelihood_.n_classes)
 
 

@@ -9,13 +9,9 @@ from torch import Tensor
 
 from bayeskern import checks
 from bayeskern.data.targets import Targets
-from bayeskern.engines.stacked import StackedMean, stacked_rows
+from bayeskern.engines.stacked import StackedMean, across, factors_of, on_table, stacked_rows
 from bayeskern.engines.task import Task
-from bayeskern.kernels.coregional import Coregional
-from bayeskern.kernels.inputs import On
-from bayeskern.kernels.product import Product
 from bayeskern.kernels.sum import Sum
-from bayeskern.kernels.wrappers import Named
 
 FEWEST_PAIRS = 5  # of rows that have both outputs, from which their correlation can start
 MOST_POINTS = 512  # usual inducing points, for all the outputs together
@@ -34,39 +30,27 @@ def as_asked(estimator: Any, task: Task, whole: Targets) -> Task:
             f"outputs='correlated' needs one latent function for a target, and {type(likelihood).__name__} "
             f"has {likelihood.n_latent}. Use outputs='independent', or another likelihood."
         )
-    likelihood._is_stacked, terms, correlation = True, [], _correlation(task.y)
-    for name, term in zip(task.kernel.names, task.kernel.parts, strict=True):
-        (between := Coregional()).to(task.x.device)._start_near(correlation)
-        terms.append(Named(Product([On(term, range(width)), On(between, width)]), name))
+    likelihood._is_stacked = True
     x, y = stacked_rows(task.x, task.y)
     return replace(
         task,
         x=x,
         y=y,
         rows=task.rows * count if whole.weights is None else int(whole.weights.count_nonzero()),
-        kernel=task.kernel._with_parts(terms),
+        kernel=across(task.kernel, width, _correlation(task.y).to(task.x.device)),
         mean=StackedMean(task.mean),
         n_inducing=estimator.n_inducing or max(min(count * task.n_inducing, MOST_POINTS), task.n_inducing),
     )
-
-
-def on_table(kernel: Sum) -> Sum:
-    """The kernel of a long table, without its factors B."""
-    return kernel._with_parts(_factors(term)[0] for term in kernel.parts)
 
 
 def correlation_of(kernel: Sum, x: Tensor) -> Tensor:
     """Between the outputs' functions under the prior: each term's B, by its variance at the table's rows."""
     variances = kernel.weights * on_table(kernel)._mean_diagonals(x)
     covariance = torch.tensordot(
-        variances, torch.stack([_factors(term)[1].matrix for term in kernel.parts]), 1
+        variances, torch.stack([factors_of(term)[1].matrix for term in kernel.parts]), 1
     )
     deviations = covariance.diagonal().sqrt()
     return covariance / deviations.outer(deviations)
-
-
-def _factors(term: Any) -> list[Any]:
-    return [factor.kernel for factor in term.kernel.parts]
 
 
 def _correlation(y: Targets) -> Tensor:

@@ -18,7 +18,7 @@ from bayeskern.data.targets import Targets, numeric_target, target_vector
 from bayeskern.diagnosis import Diagnosis
 from bayeskern.engines.posterior import Posterior
 from bayeskern.engines.prediction import Prediction
-from bayeskern.engines.stacked import rows_for
+from bayeskern.engines.stacked import on_table, rows_for
 from bayeskern.estimators import outputs, settings, steps
 from bayeskern.estimators.bayesian import BayesianEstimator
 from bayeskern.likelihoods import Likelihood
@@ -95,7 +95,7 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
                 vars(self)["kernel_"],
             )
             self.output_correlation_ = outputs.correlation_of(kernel, self._reference_rows).numpy(force=True)
-            self.kernel_ = outputs.on_table(kernel)
+            self.kernel_ = on_table(kernel)
 
     def _new_targets(self, y: Any, rows: int) -> Tensor:
         return numeric_target(target_vector(self, y, rows, several=True, gaps=True))
