@@ -48,7 +48,11 @@ def small_tables(options):
                 split = train_test_split(X, y, train_size=rows, test_size=200, random_state=seed)
                 kernel = RBF().warp(network(X.shape[1], 100, 50, 2, seed=seed))
                 deep.append(scores(bk.GPRegressor(kernel, device=options.device, random_state=seed), *split))
-                plain.append(scores(bk.GPRegressor(device=options.device, random_state=seed), *split))
+                plain.append(
+                    scores(
+                        bk.GPRegressor(inference="sparse", device=options.device, random_state=seed), *split
+                    )
+                )
             yield (f"{name}, {rows} rows", "deep kernel, RBF"), np.mean(deep, 0)
             yield (f"{name}, {rows} rows", "default GP"), np.mean(plain, 0)
 

@@ -15,11 +15,19 @@ WAVES = np.sin(np.linspace(0, 3, 8)[:, None] + np.linspace(0, 6, 16))
 # Settings that show a kernel's character, and rows for those that are not drawn along a line.
 ARGUMENTS = {
     "ArcCosine": {"degree": 1, "bias_variance": 1.0},
+    "ChangePoint": {
+        "before": bk.kernels.RBF(2.0),
+        "after": bk.kernels.RBF(0.3),
+        "location": 0.0,
+        "width": 0.1,
+    },
     "Expectation": {"bias_variance": 1.0},
+    "GreatCircle": {"lengthscale": 5000.0},
     "NNGP": {"bias_variance": 0.1},
     "NTK": {"bias_variance": 0.1},
     "Periodic": {"period": 2.0},
     "Precomputed": {"gram": np.minimum.outer(np.arange(1.0, 9), np.arange(1.0, 9))},
+    "Rotated": {"kernel": bk.kernels.RBF([4.0, 0.7]), "angle": 45.0},
     "SpectralMixture": {"frequency": [0.2, 1.0], "lengthscale": [2.0, 1.0]},
 }
 ROWS = {
@@ -27,6 +35,8 @@ ROWS = {
     "ConvolutionalKernelNetwork": np.array([np.outer(wave, wave) for wave in WAVES]),
     "Functional": WAVES,
     "Precomputed": np.arange(8)[:, None],
+    "Rotated": np.indices((3, 3)).reshape(2, -1).T,
+    "Tanimoto": WAVES > 0.5,
 }
 
 
