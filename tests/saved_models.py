@@ -152,6 +152,11 @@ def with_known_rows():
             {"y": LABELS, "sample_weight": weights},
         ),
         "correlated": (bk.GPRegressor(outputs="correlated", **BRIEF), NUMBERS, gappy),
+        "deep-correlated": (
+            bk.DeepGPRegressor(hidden=(2,), n_features=4, outputs="correlated", **BRIEF),
+            NUMBERS,
+            gappy,
+        ),
         "conditioned": (
             bk.GPRegressor(inference="sparse", **small),
             NUMBERS,

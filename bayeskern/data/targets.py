@@ -100,6 +100,12 @@ class Targets:
         return replace(self, values=values, known=known, censored=censored)
 
     @property
+    def _sizes(self) -> Tensor:
+        """What each target's expected value is proportional to."""
+        ones = torch.ones_like(self.columns, dtype=torch.float64)
+        return self.known.get("exposure", ones) * self.known.get("trials", ones)
+
+    @property
     def _repeats(self) -> Any:
         """Positions that give each row about as often as it weighs, and at least once.
 

@@ -77,12 +77,6 @@ def _as_matrix(fit: Fit, y: Targets) -> np.ndarray:
     return np.eye(classes)[values] if classes else values.reshape(len(y), -1)
 
 
-def _sizes(y: Targets) -> np.ndarray:
-    """What each target's expected value is proportional to."""
-    sizes = (y.known[name].numpy(force=True) for name in ("exposure", "trials") if name in y.known)
-    return math.prod(sizes, start=np.ones(y.columns.shape))
-
-
 def _each_setting(
     fit: Fit, layout: Layout, values: np.ndarray, targets: list[Targets], known: int, asked: slice
 ) -> Losses:
@@ -90,7 +84,10 @@ def _each_setting(
     if any(y.censored is not None for y in targets):
         return {}
     classifies = bool(fit.likelihood.n_classes)
-    y, sizes = np.vstack([_as_matrix(fit, y) for y in targets]), np.vstack([_sizes(y) for y in targets])
+    y, sizes = (
+        np.vstack([_as_matrix(fit, y) for y in targets]),
+        np.vstack([y._sizes.numpy(force=True) for y in targets]),
+    )
     rates, weights = y[:known] / sizes[:known], weights_of(targets[0]) * sizes[:known]
     # Columns of y learn together, unless their rows weigh differently.
     groups = [slice(None)] if (weights == weights[:, :1]).all() else [[at] for at in range(y.shape[1])]

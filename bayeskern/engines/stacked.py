@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from bayeskern.binding import shallow_copy, without_caches
 from bayeskern.data.table import Column
 from bayeskern.data.targets import Targets
+from bayeskern.engines.layers import Layers, PassedInputs
 from bayeskern.engines.model import Model
 from bayeskern.engines.posterior import Posterior, _ByCompletion
 from bayeskern.engines.process import Process
@@ -62,7 +63,38 @@ def on_table(kernel: Sum) -> Sum:
 
 
 def factors_of(term: Any) -> list[Any]:
-    return [factor.kernel for factor in term.kernel.parts]
+    """A hidden layer's terms have no B."""
+    return [
+        factor.kernel for factor in (term.kernel.parts if isinstance(term.kernel, Product) else [term.kernel])
+    ]
+
+
+class StackedLayers(Layers):
+    """A deep GP's hidden layers serve all the outputs alike, and pass each row's output on to the last."""
+
+    def __init__(self, layers: Layers, correlation: Tensor) -> None:
+        vars(self).update(vars(layers), passed_on=PassedWithOutput(layers.passed_on))
+        self.correlation = correlation
+
+    def kernel(self, depth: int, inputs: Tensor, variance: float) -> Sum:
+        kernel, width = super().kernel(depth, inputs[:, :-1], variance), inputs.shape[1] - 1
+        if depth == len(self.widths):
+            return across(kernel, width, self.correlation).to(inputs.device)
+        terms = zip(kernel.parts, kernel.names, strict=True)
+        return kernel._with_parts(Named(On(term, range(width)), name) for term, name in terms)
+
+
+class PassedWithOutput(nn.Module):
+    def __init__(self, passed: PassedInputs) -> None:
+        super().__init__()
+        self.passed = passed
+
+    @property
+    def positions(self) -> Tensor:
+        return self.passed.positions
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([self.passed(x), x[:, -1:]], 1)
 
 
 class StackedMean(nn.Module):
@@ -158,9 +190,9 @@ class _CorrelatedByCompletion(_ByCompletion, CorrelatedPosterior):
 
 
 def _of_table(model: Model) -> Model:
-    """With a mean and a kernel that read the user's table."""
+    """With a mean, and a shallow model's kernel, that read the user's table."""
     twin = shallow_copy(model)
-    twin.mean, twin.kernel = model.mean.mean, on_table(model.kernel)
+    twin.mean, twin.kernel = model.mean.mean, model.kernel if model.is_deep else on_table(model.kernel)
     return twin
 
 

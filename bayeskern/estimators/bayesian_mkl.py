@@ -1,10 +1,14 @@
 """Bayesian multiple kernel learning: a GP with a posterior over the weights of its kernels."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from bayeskern.data.table import Column
+from bayeskern.data.targets import Targets
 from bayeskern.engines import Engine
 from bayeskern.engines.stacked import on_table
 from bayeskern.estimators import worth
@@ -47,10 +51,22 @@ class _BayesianMKL(ManyKernels):
         draws = posterior.model.weight_draws(WEIGHT_DRAWS).numpy(force=True)
         low, high = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
         weights = {"weight": draws.mean(0), "weight_low": low, "weight_high": high}
-        if rows is None:
+        if rows is None or rows.y.censored is not None:
             return weights
         kernel = on_table(self.model_.kernel) if self.likelihood_._is_stacked else self.model_.kernel
-        return weights | worth.of_terms(kernel, rows.x, rows.y, self.likelihood_.n_classes)
+        x, y = _alike(rows.x, rows.y)
+        return weights | (worth.of_terms(kernel, x, y, self.likelihood_.n_classes) if len(x) > 1 else {})
+
+
+def _alike(x: Tensor, y: Targets) -> tuple[Tensor, Targets]:
+    """Rows that a plain regression can score: counts as rates, and a sample by weight that has no gaps."""
+    if y.known:
+        y = replace(y, values=(y.columns / y._sizes).view_as(y.values))
+    if y.weights is None:
+        return x, y
+    chances = torch.from_numpy(np.random.default_rng(0).random((len(x), 1))).to(x.device)
+    stays = (chances * y.weights.max() < y.weights).all(1)
+    return x[stays], y[stays]
 
 
 @documented
@@ -63,6 +79,7 @@ class BayesianMKLRegressor(_BayesianMKL, BayesianRegressor):
     ----------
     kernel_, kernel_names_, kernel_weights_, likelihood_, model_, fit_report_
     noise_variance_, noise_scale_, degrees_of_freedom_, log_marginal_likelihood_, output_correlation_
+    dispersion_, shape_, precision_
     n_features_in_, feature_names_in_
 
     Examples
@@ -106,7 +123,7 @@ class BayesianMKLClassifier(_BayesianMKL, BayesianClassifier):
     Attributes
     ----------
     kernel_, kernel_names_, kernel_weights_, likelihood_, model_, fit_report_
-    classes_
+    classes_, thresholds_
     n_features_in_, feature_names_in_
 
     Examples

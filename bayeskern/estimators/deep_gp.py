@@ -64,7 +64,8 @@ class DeepGPRegressor(_DeepGP, BayesianRegressor):
     Attributes
     ----------
     kernel_, kernel_names_, kernel_weights_, likelihood_, model_, fit_report_
-    noise_variance_, noise_scale_, degrees_of_freedom_
+    noise_variance_, noise_scale_, degrees_of_freedom_, output_correlation_
+    dispersion_, shape_, precision_
     n_features_in_, feature_names_in_
 
     Examples
@@ -85,6 +86,7 @@ class DeepGPRegressor(_DeepGP, BayesianRegressor):
         likelihood: str | Likelihood = "auto",
         noise_variance: Any = None,
         mean: Any = "constant",
+        outputs: str = "independent",
         n_restarts: int = 0,
         max_steps: int | None = None,
         max_time: float | None = None,
@@ -107,7 +109,7 @@ class DeepGPClassifier(_DeepGP, BayesianClassifier):
     Attributes
     ----------
     kernel_, kernel_names_, kernel_weights_, likelihood_, model_, fit_report_
-    classes_
+    classes_, thresholds_
     n_features_in_, feature_names_in_
 
     Examples

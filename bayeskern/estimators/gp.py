@@ -25,6 +25,7 @@ class GPRegressor(_GP, BayesianRegressor):
     ----------
     kernel_, kernel_names_, kernel_weights_, likelihood_, model_, fit_report_
     noise_variance_, noise_scale_, degrees_of_freedom_, log_marginal_likelihood_, output_correlation_
+    dispersion_, shape_, precision_
     n_features_in_, feature_names_in_
 
     Examples
@@ -66,7 +67,7 @@ class GPClassifier(_GP, BayesianClassifier):
     Attributes
     ----------
     kernel_, kernel_names_, kernel_weights_, likelihood_, model_, fit_report_
-    classes_
+    classes_, thresholds_
     n_features_in_, feature_names_in_
 
     Examples

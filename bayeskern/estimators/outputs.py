@@ -9,7 +9,7 @@ from torch import Tensor
 
 from bayeskern import checks
 from bayeskern.data.targets import Targets
-from bayeskern.engines.stacked import StackedMean, across, factors_of, on_table, stacked_rows
+from bayeskern.engines.stacked import StackedLayers, StackedMean, across, factors_of, on_table, stacked_rows
 from bayeskern.engines.task import Task
 from bayeskern.kernels.sum import Sum
 
@@ -30,22 +30,34 @@ def as_asked(estimator: Any, task: Task, whole: Targets) -> Task:
             f"outputs='correlated' needs one latent function for a target, and {type(likelihood).__name__} "
             f"has {likelihood.n_latent}. Use outputs='independent', or another likelihood."
         )
-    likelihood._is_stacked = True
+    likelihood._is_stacked, correlation = True, _correlation(task.y).to(task.x.device)
+    if task.layers is None:
+        task = replace(task, kernel=across(task.kernel, width, correlation))
+    elif task.layers.widths and estimator._family().has_features:
+        task = replace(task, layers=StackedLayers(task.layers, correlation))
+    else:
+        raise ValueError(
+            "A deep GP's outputs='correlated' needs a hidden layer and inference='features'. "
+            "Use those, or GPRegressor."
+        )
     x, y = stacked_rows(task.x, task.y)
     return replace(
         task,
         x=x,
         y=y,
         rows=task.rows * count if whole.weights is None else int(whole.weights.count_nonzero()),
-        kernel=across(task.kernel, width, _correlation(task.y).to(task.x.device)),
         mean=StackedMean(task.mean),
         n_inducing=estimator.n_inducing or max(min(count * task.n_inducing, MOST_POINTS), task.n_inducing),
     )
 
 
-def correlation_of(kernel: Sum, x: Tensor) -> Tensor:
-    """Between the outputs' functions under the prior: each term's B, by its variance at the table's rows."""
-    variances = kernel.weights * on_table(kernel)._mean_diagonals(x)
+def correlation_of(model: Any, kernel: Sum, x: Tensor) -> Tensor:
+    """Between the outputs' functions under the prior: each term's B, by its variance at the table's rows.
+
+    The terms of a deep GP's last layer do not read the table, so they count by their weights alone.
+    """
+    kernel = model.last_kernel if model.is_deep else kernel
+    variances = kernel.weights * (1.0 if model.is_deep else on_table(kernel)._mean_diagonals(x))
     covariance = torch.tensordot(
         variances, torch.stack([factors_of(term)[1].matrix for term in kernel.parts]), 1
     )

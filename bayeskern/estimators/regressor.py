@@ -94,7 +94,9 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
                 self._reference_rows[:, : len(schema.columns)],
                 vars(self)["kernel_"],
             )
-            self.output_correlation_ = outputs.correlation_of(kernel, self._reference_rows).numpy(force=True)
+            self.output_correlation_ = outputs.correlation_of(
+                fitted.model, kernel, self._reference_rows
+            ).numpy(force=True)
             self.kernel_ = on_table(kernel)
 
     def _new_targets(self, y: Any, rows: int) -> Tensor:

@@ -146,7 +146,7 @@ def train(engine: Engine, family: Family, task: Task, data: Data, run: Run) -> F
     if is_guarded:
         train_with_early_stopping(engine, model, *rows_for(model, x, data.y), run)
     elif holds_out:
-        train_with_held_out_rows(engine, model, x, data.y, run)
+        train_with_held_out_rows(engine, model, *rows_for(model, x, data.y), run)
     else:
         engine.train(model, *rows_for(model, x, data.y), run)
     model.zero_grad()

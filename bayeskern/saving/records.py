@@ -134,6 +134,7 @@ RECORDS = {
     "Sites": ("engines.sites.Sites", "shift precision frame unit"),
     "MeanField": ("engines.mean_field.MeanField", "loc scale_logit max_scale noise shapes"),
     "PassedInputs": ("engines.layers.PassedInputs", "positions centre scale"),
+    "PassedWithOutput": ("engines.stacked.PassedWithOutput", "passed"),
     "WeightPosterior": (
         "engines.weights.WeightPosterior",
         "prior variance rows loc log_scale coupling hierarchy",

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from conftest import with_slow
+from conftest import elbo, with_slow
 from scipy import stats
 
 import bayeskern as bk
@@ -75,6 +75,7 @@ CORRELATED = {
     "exact": (bk.GPRegressor, {}),
     "default model": (bk.BayesianMKLRegressor, {}),
     "own kernels": (bk.BayesianMKLRegressor, {"kernels": ["RBF", "Linear"]}),
+    "deep": (bk.DeepGPRegressor, {"kernel": "RBF"}),
     "student": (bk.GPRegressor, {"likelihood": "student_t"}),
     **{name: (bk.GPRegressor, {"inference": name}) for name in ("sparse", "iterative", "vecchia")},
 }
@@ -88,6 +89,8 @@ def test_each_output_fills_the_gaps_in_the_others(name, three):
     np.testing.assert_allclose(model.output_correlation_[0], [1, 1, -1], atol=0.02)
     assert model.fit_report_.signs == () and model.score(X, Y) > 0.98
     assert model.diagnose(X, Y).scores.r2.model == pytest.approx(model.score(X, Y))
+    x, y = model.to_tensors(X, Y)
+    assert len(x) == np.isfinite(Y).sum() and elbo(model.model_, x, y, None).loss().isfinite()
     assert model.summary().loc["column"].index.tolist() == [0]
     assert (
         np.ptp(model.predict(X) - sum(part for part, _ in model.predict_components(X).values()), 0).max()
