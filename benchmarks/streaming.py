@@ -26,7 +26,7 @@ MODELS = {
     "sparse": (bk.GPRegressor, bk.GPClassifier, {"inference": "sparse"}),
     "features": (bk.GPRegressor, bk.GPClassifier, {"inference": "features"}),
     "deep": (bk.DeepGPRegressor, bk.DeepGPClassifier, {}),
-    "Bayesian MKL": (bk.BayesianMKLRegressor, bk.BayesianMKLClassifier, {}),
+    "Bayesian MKL": (bk.BayesianMKLRegressor, bk.BayesianMKLClassifier, {"inference": "sparse"}),
 }
 
 

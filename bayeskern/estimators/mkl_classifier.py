@@ -1,6 +1,5 @@
 """A support vector machine with a learned kernel."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from bayeskern import checks
+from bayeskern.data.known import class_weights
 from bayeskern.data.targets import class_indices, classes_of
 from bayeskern.estimators import settings
 from bayeskern.estimators.mkl import MKLEstimator
@@ -80,18 +80,9 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):
         self.classes_ = classes_of(y)
         indices = class_indices(y, self.classes_).to(device)
         signs = 2 * torch.nn.functional.one_hot(indices).double() - 1
-        self._row_weights = signs.new_tensor(self._class_weights(indices.bincount().tolist()))[indices]
+        weights = class_weights(self.class_weight, self.classes_.tolist(), indices.bincount().tolist())
+        self._row_weights = signs.new_tensor(weights)[indices]
         return SVM(signs[:, 1:] if len(self.classes_) == 2 else signs, C, loss, nu, self._row_weights)
-
-    def _class_weights(self, counts: list[int]) -> list[float]:
-        weights, labels = self.class_weight, self.classes_.tolist()
-        if not isinstance(weights, Mapping):
-            balanced = checks.choice("class_weight (a dict works too)", weights, [None, "balanced"])
-            return [sum(counts) / len(counts) / count if balanced else 1.0 for count in counts]
-        # As in scikit-learn, a class may be absent from a fold, but not if another then has no weight.
-        if (unknown := [key for key in weights if key not in labels]) and not set(labels) <= set(weights):
-            raise ValueError(f"class_weight has the unknown label {unknown[0]!r}; the classes are {labels}.")
-        return [checks.number(f"class_weight[{label!r}]", weights.get(label, 1.0)) for label in labels]
 
     def _keep(self, problem: Problem, gram: Tensor, solution: Solution, of_base_kernels: bool) -> None:
         held_out = held_out_scores(problem.machine, gram, np.arange(len(gram)))

@@ -13,7 +13,8 @@ from bayeskern.saving.records import RECORDS
 
 KEPT = sorted(FOLDER.glob(f"{file.FORMAT}/*.safetensors"))
 OWN_FIELDS = {name: {word.split("=")[0] for word in fields.split()} for name, (_, fields) in RECORDS.items()}
-UNLISTED = ("", "noise_scale_", "degrees_of_freedom_")  # a plugin's likelihood gives the estimator these
+# A plugin's likelihood gives the estimator these.
+UNLISTED = ("", "noise_scale_", "degrees_of_freedom_", "dispersion_", "shape_", "precision_", "thresholds_")
 CODE = re.compile(r"\b_[A-Za-z]|(bayeskern\w*|pyro|torch)\.(?!float)\w")
 
 
