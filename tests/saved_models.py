@@ -265,9 +265,9 @@ def fields_in(path):
 def keep(folder, scratch):
     """Few files should cover it all. A registered class with no fields needs a file in one format only."""
     needs = {}
-    for name, (model, X, y) in cases().items():
+    for name, (fresh, X, y) in cases().items():
         if not (folder / f"{name}.safetensors").exists():
-            fitted(model, X, y).save(path := scratch / f"{name}.safetensors")
+            (model := fitted(fresh, X, y)).save(path := scratch / f"{name}.safetensors")
             path.with_suffix(".json").write_text(json.dumps(outputs(model, X)) + "\n")
             needs[path] = {(cls, field) for cls, field in fields_in(path) if field or ":" not in cls}
             needs[path] |= set() if any(FOLDER.glob(f"*/{path.name}")) else {name}

@@ -37,6 +37,7 @@ class Coregional(Kernel):
 
     Examples
     --------
+    >>> import pandas as pd
     >>> table = pd.DataFrame({"x": [0.0, 1.0, 0.5, 2.0], "output": ["a", "a", "b", "b"]})
     >>> kernel = bk.kernels.RBF().on("x") * bk.kernels.Coregional().on("output")
     >>> model = bk.GPRegressor(kernel, max_steps=5).fit(table, [0.0, 1.0, -0.5, -2.0])

@@ -107,7 +107,9 @@ def test_overdispersed_counts_get_the_likelihoods_own_cure(rng, soon):
     rates = 20 * np.exp(X[:, 0])
     counts = rng.poisson(rates * rng.gamma(2, 1 / 2, 200))
     model = bk.GPRegressor(likelihood="poisson", **soon)
-    assert signs_of(model, X, counts, "overdispersed.*sqrt") == ("overdispersed",)
+    assert signs_of(model, X, counts, "overdispersed.*its mean. Use likelihood=.negative_binomial") == (
+        "overdispersed",
+    )
     assert model.fit(X, rng.poisson(rates)).fit_report_.signs == ()
     low, high = bk.GPRegressor().fit(X, np.sqrt(counts)).predict_interval(X)  # the cure
     assert np.mean((low.clip(0) ** 2 <= counts) & (counts <= high**2)) > 0.92
