@@ -23,7 +23,9 @@ def bound_draws(model: Model, rows: int) -> list[Model]:
         if model.weight_posterior is None:
             return [model]
         return [model.at_weights(weights) for weights in model.weight_draws(count)]
-    count = 2 * min(max(HIERARCHY_BUDGET // (outputs * size**2), 1), MOST_PAIRS, model._most_pairs)
+    count = 2 * min(
+        max(HIERARCHY_BUDGET // (outputs * size**2), 1), MOST_PAIRS, model._most_pairs, model.most_draws
+    )
     by_draw = zip(*(hierarchy.draws(model, count) for hierarchy in model._hierarchies), strict=True)
     models = [bind(model, chain(*bindings)) for bindings in by_draw]
     if model.weight_posterior is None:

@@ -34,7 +34,7 @@ LANDING_COST = 4 / 3  # a fit slows down before its limit, so it needs more step
 
 def train_with_early_stopping(engine: Engine, model: Model, x: Tensor, y: Targets, run: Run) -> None:
     """Leaves the model at its best state, conditioned on all the rows, and its excess variance in `run`."""
-    order, size = _shuffled(x, y), min(math.ceil(len(x) / FOLDS), MAX_HELD_OUT)
+    order, size = shuffled(x, y), min(math.ceil(len(x) / FOLDS), MAX_HELD_OUT)
     first, *others = (_Fold(x, y, order.roll(-at), size) for at in range(0, min(len(x), ENOUGH_ERRORS), size))
     state = model.state()
     start, limit = snapshot(state), run.max_time
@@ -65,7 +65,7 @@ def needs_held_out_rows(model: Model, rows: int, columns: int) -> bool:
 def train_with_held_out_rows(engine: Engine, model: Model, x: Tensor, y: Targets, run: Run) -> None:
     """A few rows measure the variance that the model has missed, and then join the others for some steps."""
     size, limit = min(max(round(HELD_OUT_SHARE * len(x)), FEWEST_HELD_OUT), ENOUGH_ERRORS), run.max_time
-    fold = _Fold(x, y, _shuffled(x, y), size)
+    fold = _Fold(x, y, shuffled(x, y), size)
     run.max_time = (1 - HELD_OUT_SHARE) * limit
     engine.train(model, *fold.training, run)
     run.max_time, loss = limit, run.complete(fold.loss, model)
@@ -98,8 +98,8 @@ class _Fold:
         )
 
 
-def _shuffled(x: Tensor, y: Targets) -> Tensor:
-    """Copies of a row stay together, or the network would have seen the held-out ones."""
+def shuffled(x: Tensor, y: Targets) -> Tensor:
+    """Copies of a row stay together, or the model would have seen the held-out ones."""
     distinct, groups = torch.column_stack([x, y.columns, *y.known.values()]).unique(
         dim=0, return_inverse=True
     )

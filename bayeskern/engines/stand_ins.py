@@ -1,6 +1,7 @@
 """`StandIns`: any likelihood as regression with known noise (Khan & Lin 2017)."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,9 +10,12 @@ from bayeskern.data.targets import Targets
 from bayeskern.likelihoods import Likelihood
 
 LEAST_PRECISION, LEAST_EXACT_PRECISION = 1e-6, 1e-30  # over the square of a typical change in f
+USUAL_REACH = 3.0  # typical changes; a target beyond them starts as an outlier
+SHARP_FALL = 3.0  # a factor on the precision, beyond which a step is not damped
 
 
-class StandIns(NamedTuple):
+@dataclass(frozen=True)
+class StandIns:
     """A noisy value of f in place of each row's targets, which is also called a Gaussian site.
 
     Parameters
@@ -42,17 +46,26 @@ class StandIns(NamedTuple):
             return _matched(likelihood, likelihood._expected_log_prob, y, mean, variance, are_exact=True)
         if likelihood.pseudo_observations(y[:1].columns, **y[:1].known) is not None:
             return _matched(likelihood, likelihood._pseudo_log_prob, y, mean, variance)
-        if likelihood.is_linear and y.columns.shape == mean.shape:  # heavy tails say little far from y
-            mean = y.columns / likelihood._in_units(mean.new_ones(()))
-        return _matched(likelihood, likelihood._expected_log_prob, y, mean, variance)
+        if not (likelihood.is_linear and y.columns.shape == mean.shape):
+            return _matched(likelihood, likelihood._expected_log_prob, y, mean, variance)
+        # Heavy tails say little far from y, so the match is made at y.
+        targets = y.columns / likelihood._in_units(mean.new_ones(()))
+        trusting = _matched(likelihood, likelihood._expected_log_prob, y, targets, variance)
+        doubt = ((targets - mean).abs() - USUAL_REACH * likelihood._unit).clamp_min(0).square()
+        return cls(trusting.values, trusting.noise + doubt)
 
     def improved(
         self, likelihood: Likelihood, y: Targets, mean: Tensor, variance: Tensor, rate: float = 1.0
     ) -> "StandIns":
         """After a natural-gradient step at this `rate`, from the `mean` and `variance` that they give f."""
         aim = _matched(likelihood, likelihood._expected_log_prob, y, mean, variance)
-        noise = 1 / torch.lerp(1 / self.noise, 1 / aim.noise, rate)
-        return StandIns(noise * torch.lerp(self.values / self.noise, aim.values / aim.noise, rate), noise)
+        # Damping would leave a share of the trust in a target that has turned out to be wild.
+        rates = torch.full_like(aim.noise, rate).masked_fill(aim.noise > SHARP_FALL * self.noise, 1.0)
+        noise = 1 / torch.lerp(1 / self.noise, 1 / aim.noise, rates)
+        return StandIns(noise * torch.lerp(self.values / self.noise, aim.values / aim.noise, rates), noise)
+
+    def __getitem__(self, rows: Any) -> "StandIns":
+        return StandIns(self.values[rows], self.noise[rows], self.are_exact)
 
 
 def _matched(

@@ -3,12 +3,12 @@
 import copy
 from dataclasses import replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from bayeskern import registry
 from bayeskern.engines.builtin import Auto, Sparse
+from bayeskern.engines.early_stopping import shuffled
 from bayeskern.engines.engine import Engine
 from bayeskern.engines.model import Model
 from bayeskern.engines.posterior import Posterior
@@ -22,6 +22,8 @@ from bayeskern.workers import team
 TRIAL_ROWS, TRIAL_STEPS, TRIAL_TIME = 20_000, 80, 0.3  # the last is the share of `max_time` for all trials
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.15, 1024
 FEWEST_STEPS, FEWEST_SECONDS = 200, 10.0  # lower limits leave no room for a trial
+SLOWER = 3.0  # a factor on those seconds, for any likelihood but the Gaussian
+MANY_VALUES = 100  # in a column of measurements, where two equal rows are no coincidence
 # Inducing points predict faster and keep no rows, so a contender must beat them surely, and by enough.
 STANDARD_ERRORS, LEAST_GAIN = 2.0, 0.01  # the second is in nats for each row
 
@@ -44,7 +46,8 @@ def _among_contenders(usual: Engine, family: Family, task: Task, run: Run) -> tu
         return kept[0], "a warm start keeps the last fit's engine"
     if len(engines) == 1:
         return usual, "no other engine takes a table of this shape"
-    if run.max_steps < FEWEST_STEPS or run.max_time < FEWEST_SECONDS:
+    seconds = FEWEST_SECONDS * (1 if task.likelihood.is_conjugate(task.y) else SLOWER)
+    if run.max_steps < FEWEST_STEPS or run.max_time < seconds:
         return usual, "the limit on steps or time left no room to try other engines"
     return _winner(engines, family, task, run)
 
@@ -61,12 +64,18 @@ def _against_a_trial(auto: Auto, usual: Engine, task: Task) -> str | None:
 
 def _winner(engines: list[Engine], family: Family, task: Task, run: Run) -> tuple[Engine, str]:
     """The first of the `engines` wins, unless another is clearly better."""
-    order = torch.from_numpy(np.random.default_rng(run.checkpoint.seed).permutation(len(task.x))[:TRIAL_ROWS])
+    with seeded(run.checkpoint.seed, task.x.device):
+        order = _shuffled(task)[:TRIAL_ROWS]
     size = min(round(HELD_OUT_SHARE * len(order)), MOST_HELD_OUT)
-    seconds = TRIAL_TIME * run.max_time / len(engines)
-    scores = torch.stack(
-        [_trial(each, family, task, order[size:], order[:size], seconds, run) for each in engines]
-    )
+    seconds, by_engine = TRIAL_TIME * run.max_time / len(engines), []
+    for engine in engines:
+        try:
+            by_engine.append(_trial(engine, family, task, order[size:], order[:size], seconds, run))
+        except Exception as error:  # the user did not ask for a contender, so it must not end the fit
+            if engine is engines[0]:
+                raise
+            return engines[0], f"{engine.name} failed in a short trial: {error}"
+    scores = torch.stack(by_engine)
     gains = scores - scores[0] - LEAST_GAIN
     sure_gains = (gains.mean(1) - STANDARD_ERRORS * gains.std(1) / size**0.5).nan_to_num(-torch.inf)
     means = {each.name: float(score) for each, score in zip(engines, scores.mean(1), strict=True)}
@@ -78,6 +87,15 @@ def _winner(engines: list[Engine], family: Family, task: Task, run: Run) -> tupl
     return engines[best], f"{verdict} in a short trial (log density of {size:,} held-out rows: {shown})"
 
 
+def _shuffled(task: Task) -> Tensor:
+    """Copies of a measured row, as in a bootstrap sample, stay together. Or one would give away another."""
+    measured = [at for at, is_code in task.kernel._column_use(range(task.x.shape[1])) if not is_code]
+    columns = torch.column_stack([task.x[:, measured], task.y.columns]).mT
+    if any(len(column.unique()) > MANY_VALUES for column in columns):
+        return shuffled(task.x, task.y)
+    return torch.randperm(len(task.x), device=task.x.device)
+
+
 def _trial(
     engine: Engine, family: Family, task: Task, seen: Tensor, held_out: Tensor, seconds: float, run: Run
 ) -> Tensor:
@@ -86,6 +104,7 @@ def _trial(
     own.restarts = 0
     with seeded(run.checkpoint.seed, x.device):
         with torch.no_grad():
+            engine.check(task)
             model = engine.build(copy.deepcopy(replace(task, x=x, y=y))).to(x.device)
         own.schedule = family.schedule(model, task.rows)
         engine.train(model, x, y, own)

@@ -44,6 +44,27 @@ def test_a_smooth_table_gets_the_very_model_that_it_would_without_a_trial(rng):
     assert_array_equal(chosen.predict(X), sparse.predict(X))
 
 
+@pytest.mark.filterwarnings("ignore::bayeskern.PoorFitWarning")
+def test_copies_of_rows_do_not_win_the_trial(rng):
+    (X, y), drawn = series(rng, 2), rng.integers(200, size=400)
+    model = bk.GPRegressor("RBF", max_steps=30, random_state=0).fit(X[drawn], y[drawn])
+    assert model.fit_report_.trial["vecchia"] < 1.1  # the true noise allows about 0.9
+
+
+def test_a_kernel_that_takes_no_batches_still_gets_its_sparse_model(rng):
+    class Flat(bk.Kernel):
+        standardize = True
+
+        def forward(self, x, z):
+            return (-(x[:, None, :] - z[None, :, :]).square().sum(-1)).exp()
+
+        def diag(self, x):
+            return x.new_ones(len(x))
+
+    report = bk.GPRegressor(Flat(), max_steps=30, random_state=0).fit(*series(rng, 2)).fit_report_
+    assert report.inference == "sparse" and "check_kernel" in report.reason
+
+
 @pytest.mark.parametrize(
     ("rows", "settings", "engine", "reason"),
     [

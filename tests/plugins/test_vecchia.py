@@ -1,6 +1,7 @@
 """Nearest-neighbour inference, against the exact GP, brute force and closed forms."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from conftest import elbo
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from scipy.spatial.distance import cdist
+from sklearn.base import clone
 
 import bayeskern as bk
 from bayeskern import fixed
@@ -153,6 +155,15 @@ def test_other_likelihoods_come_close_to_a_variational_gp_on_all_the_rows(wave, 
     )
     predict = "predict" if likelihood == "poisson" else "predict_proba"
     assert_allclose(*(getattr(model, predict)(wave[0][50:]) for model in (ours, dense)), atol=0.02, rtol=0.03)
+
+
+def test_wild_targets_do_not_move_a_student_t_model(wave):
+    X, y = wave
+    settings = {"likelihood": "student_t", "noise_variance": 0.01}
+    clean = untrained(1.0 * RBF(1.5), Vecchia(20), **settings, mean="zero").fit(X[4:], y[4:])
+    with warnings.catch_warnings(action="ignore"):
+        wild = clone(clean).fit(X, np.where(np.arange(80) < 4, 99_999, y))
+    assert_allclose(wild.predict(X[4:]), clean.predict(X[4:]), atol=0.05)
 
 
 def test_pyros_predictive_draws_from_the_posterior_at_new_rows(wave):

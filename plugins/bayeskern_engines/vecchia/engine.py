@@ -1,6 +1,5 @@
 """The engine's settings, and the rounds in which it trains."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +8,7 @@ import torch
 from torch import Tensor
 
 import bayeskern as bk
-from bayeskern.engines import Model, Run, StandIns, Targets, Task
+from bayeskern.engines import Model, Run, Targets, Task
 from bayeskern_engines.vecchia.model import VecchiaGP
 from bayeskern_engines.vecchia.multiscale import with_more_scales
 
@@ -18,8 +17,8 @@ USUAL_POINTS = 256
 EARLY_ROUNDS, EARLY_SHARE = (40, 60), 0.25  # their steps, and the most that each may take of either limit
 ROWS_AT_EACH_SCALE = 4096
 TRAINING_TIME = 0.7  # of what is left of `max_time`; the closing passes get the rest
-FEWEST_CLOSING_ROWS = 1024
-CLOSING_COSTS = {True: 3.0, False: 8.0}  # of a row, in steps on it, by whether its stand-in is exact
+SCAN_TIME = 0.2  # of the training's
+SECONDS_FOR_EACH_DRAW = 1.5  # of the closing time; each draw builds its own trees and features
 # Beyond these, "auto" keeps to inducing points: neighbours would cost too much time or memory.
 CONTENDING_OUTPUTS, CONTENDING_AXES, CONTENDING_CELLS = 4, 128, 2**26
 
@@ -74,6 +73,7 @@ class Vecchia(bk.Engine):
         super().check(task)
         for count in self._counts(task):
             bk.checks.limit(self, count, MOST_NEIGHBOURS, "neighbours", "Use fewer, or inference='exact'.")
+        _require_batches(task.kernel, task.x[:2])
         task.require_room(task.outputs * self._counts(task)[0] ** 2)
 
     def build(self, task: Task) -> Model:
@@ -88,11 +88,12 @@ class Vecchia(bk.Engine):
         run.max_time = run.seconds + TRAINING_TIME * (limit - run.seconds)
         model.hold(x, y)
         if run.max_steps and not (run.is_guarded or model.is_warm):
-            bk.engines.try_shorter_lengthscales(model, x, y, run)
+            bk.engines.try_shorter_lengthscales(model, x, y, run.aside(0, SCAN_TIME * run.max_time))
         super().train(model, x, y, run)
         run.max_time = limit
         model.forget_neighbours()
-        model.closing_rows = bk.engines.agreed(_closing_rows(model, run))
+        model.closing_seconds = bk.engines.agreed(max(limit - run.seconds, 0.0))
+        model.most_draws = int(min(model.most_draws, 1 + model.closing_seconds / SECONDS_FOR_EACH_DRAW))
 
     def optimise(self, model: Any, x: Tensor, y: Targets, run: Run) -> None:
         """Neighbours are chosen again after each early round, by the kernel as it has been learned.
@@ -119,18 +120,21 @@ class Vecchia(bk.Engine):
         return min(training, task.rows), min(prediction, task.rows)
 
 
+def _require_batches(kernel: Any, x: Tensor) -> None:
+    batch, cure = (
+        x.expand(5, -1, -1),
+        "Test it with bayeskern.testing.check_kernel, or use inference='sparse'.",
+    )
+    try:
+        shape = kernel.forward(batch, batch).shape
+    except (RuntimeError, ValueError, IndexError) as error:
+        raise ValueError(f"inference='vecchia' needs a kernel whose forward takes batches. {cure}") from error
+    if shape != (len(batch), len(x), len(x)):
+        raise ValueError(f"The kernel's forward gives the wrong shape for a batch of tables. {cure}")
+
+
 def _at_each_scale(model: Any) -> tuple[Tensor, Targets]:
     """A sample of the table with about equally many rows from each doubling of the rank."""
     chances = ROWS_AT_EACH_SCALE / np.arange(1, len(model.table) + 1)
     ranks = torch.from_numpy(np.flatnonzero(np.random.default_rng(model.seed).random(len(chances)) < chances))
     return model.table.x[ranks], model.table.y[ranks]
-
-
-def _closing_rows(model: Any, run: Run) -> int:
-    """How many of the table's first rows the closing passes have time for."""
-    if math.isinf(run.max_time) or not run.step_seconds:
-        return len(model.table)
-    cost = CLOSING_COSTS[StandIns.of(model.likelihood, model.table.y[:1]).are_exact]
-    draws = 2 if model.hierarchy else model.most_draws if model.weight_posterior else 1
-    seconds = draws * cost * run.step_seconds / (run.batch_size or model.batch_size)
-    return max(int((run.max_time - run.seconds) / seconds), FEWEST_CLOSING_ROWS)

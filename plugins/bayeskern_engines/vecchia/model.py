@@ -1,6 +1,7 @@
 """The Pyro program: p(y) ≈ Πᵢ p(yᵢ | the targets of the nearest earlier rows)."""
 
 import copy
+import math
 from functools import cached_property
 from typing import Any
 
@@ -40,7 +41,7 @@ class VecchiaGP(Model):
     def hold(self, x: Tensor, y: Targets) -> None:
         """Take these rows as the table."""
         self.table = OrderedTable.shuffled(x, y, self.seed)
-        self.closing_rows = len(x)  # that the global part and the stand-ins are fitted to, if time is short
+        self.closing_seconds = math.inf  # for the passes over the table, in all the draws together
         # For each posterior draw. They are costly, so they are saved with the copy that predicts.
         self.solutions: dict[int, Solution] = {}
         self.forget_neighbours()
@@ -103,7 +104,9 @@ class VecchiaGP(Model):
         y = self.table.y[neighbours.flatten()]
 
         def by_row(stand_ins: StandIns) -> tuple[Tensor, Tensor]:
-            values, noise = (part.unflatten(0, neighbours.shape) for part in stand_ins[:2])
+            values, noise = (
+                part.unflatten(0, neighbours.shape) for part in (stand_ins.values, stand_ins.noise)
+            )
             return (values - prior_mean).mT, heard(noise, neighbours)
 
         stand_ins = StandIns.of(self.likelihood, y)

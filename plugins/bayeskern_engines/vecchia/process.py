@@ -1,6 +1,6 @@
 """Predictions: the global part from all the rows, and the rest by kriging from each row's own neighbours."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from bayeskern_engines.vecchia.kriging import factorised, heard, solved
 from bayeskern_engines.vecchia.search import ABSENT, Search
 
 Moments = tuple[Tensor, Tensor]
+Terms = Sequence[int | None]  # `None` stands for the whole kernel
 BLOCK_VALUES = 2**20  # in the matrices and features of the neighbourhoods that are worked on at once
 JOINT_NEIGHBOURS = 2048  # rows, given which the correlations of new rows are worked out
 MOST_LEVERAGE = 0.999
@@ -26,6 +27,10 @@ class Local(NamedTuple):
     variance: Tensor
     features: Tensor
 
+    @classmethod
+    def joined(cls, blocks: Sequence["Local"]) -> "Local":
+        return cls(*map(torch.cat, zip(*blocks, strict=True)))
+
 
 class VecchiaProcess(bk.engines.Process):
     def __init__(self, model: Any, search: Search, solution: Any) -> None:
@@ -36,29 +41,34 @@ class VecchiaProcess(bk.engines.Process):
         self.features = solution.loc.new_empty(len(table), solution.loc.shape[1])
         for ranks in table.blocks():
             self.features[ranks] = self.global_part(table.rows(ranks))
-        self.stand_ins = StandIns(solution.values, solution.noise)
         if solution.values is None:
-            values, noise, exact = zip(
-                *(StandIns.of(model.likelihood, table.y[r]) for r in table.blocks()), strict=True
+            parts = [StandIns.of(model.likelihood, table.y[ranks]) for ranks in table.blocks()]
+            values, noise = (
+                torch.cat([part.values for part in parts]),
+                torch.cat([part.noise for part in parts]),
             )
-            self.stand_ins = StandIns(torch.cat(values), torch.cat(noise), all(exact))
+            self.stand_ins = StandIns(values, noise, parts[0].are_exact)
+        else:
+            self.stand_ins = StandIns(solution.values, solution.noise)
         self.residuals = self.stand_ins.values - torch.cat(
             [model.mean(table.rows(r)) for r in table.blocks()]
         )
 
     def marginals(self, x: Tensor) -> Moments:
-        return self._moments(x, [None])[0]
+        mean, variance = self._with_global_part(
+            self.local(x, self.global_part(x), self.search.around(x, self.count))
+        )
+        return mean[None], variance[None]
 
     def components(self, x: Tensor) -> list[Moments]:
-        return self._moments(x, list(range(len(self.kernel.parts))))
+        terms = range(len(self.kernel.parts))
+        parts = self._in_blocks(x, self.global_part(x), self.search.around(x, self.count), terms)
+        return [(mean[None], variance[None]) for mean, variance in map(self._with_global_part, parts)]
 
     def joint(self, x: Tensor) -> Iterator[Moments]:
         """Each row keeps its own mean and variance. Its neighbours and the others' give the correlations."""
         features, neighbours = self.global_part(x), self.search.around(x, self.count)
-        blocks = zip(
-            *(part.split(self.block_rows(self.count)) for part in (x, features, neighbours)), strict=True
-        )
-        local = Local(*map(torch.cat, zip(*(self.local(*block) for block in blocks), strict=True)))
+        local = self.local(x, features, neighbours)
         deviations = bk.geometry.root(local.variance).mT
         covariance = self._correlations(x, features, neighbours) * deviations[..., None] * deviations[:, None]
         spread = local.features.transpose(0, 1) @ self.solution.root
@@ -66,39 +76,31 @@ class VecchiaProcess(bk.engines.Process):
 
     def leave_one_out(self, x: Tensor, ranks: Tensor, count: int | None = None) -> Moments:
         """The row is no neighbour of itself, and its own factor is divided out of v's posterior."""
-        count, found = count or self.count, []
-        for some, own in zip(
-            x.split(self.block_rows(count)), ranks.split(self.block_rows(count)), strict=True
-        ):
-            local = self.local(some, self.global_part(some), self.search.around(some, count, without=own))
-            (mean, variance), known = self._with_global_part(local), own.clamp_max(len(self.table) - 1)
-            through_v = variance - local.variance
-            leverage = through_v / (local.variance + self.stand_ins.noise[known]) * (own == known)[:, None]
-            excess = 1 / (1 - leverage.clamp_max(MOST_LEVERAGE)) - 1
-            found.append((mean - excess * (self.residuals[known] - mean), variance + excess * through_v))
-        means, variances = zip(*found, strict=True)
-        return torch.cat(means), torch.cat(variances)
+        local = self.local(x, self.global_part(x), self.search.around(x, count or self.count, without=ranks))
+        mean, variance = self._with_global_part(local)
+        is_in_table, ranks = ranks[:, None] < len(self.table), ranks.clamp_max(len(self.table) - 1)
+        through_v = variance - local.variance
+        leverage = is_in_table * through_v / (local.variance + self.stand_ins.noise[ranks])
+        excess = 1 / (1 - leverage.clamp_max(MOST_LEVERAGE)) - 1
+        return mean - excess * (self.residuals[ranks] - mean), variance + excess * through_v
 
     def local(self, x: Tensor, features: Tensor, neighbours: Tensor) -> Local:
         """Of f at `x`, whose global `features` these are."""
-        return self._of_terms(x, features, neighbours, [None])[0]
+        return self._in_blocks(x, features, neighbours, [None])[0]
 
     def block_rows(self, count: int) -> int:
         """How many rows to work on at once, if each has so many neighbours."""
         count, (outputs, size) = min(count, len(self.table)), self.solution.loc.shape
         return max(BLOCK_VALUES // (count * (outputs * count + size + self.table.x.shape[1])), 1)
 
-    def _moments(self, x: Tensor, terms: list[int | None]) -> list[Moments]:
-        parts = x, self.global_part(x), self.search.around(x, self.count)
-        blocks = zip(*(part.split(self.block_rows(self.count)) for part in parts), strict=True)
-        by_term = zip(*(self._of_terms(some, phi, near, terms) for some, phi, near in blocks), strict=True)
-        wholes = (Local(*map(torch.cat, zip(*term, strict=True))) for term in by_term)
-        return [(mean[None], variance[None]) for mean, variance in map(self._with_global_part, wholes)]
+    def _in_blocks(self, x: Tensor, features: Tensor, neighbours: Tensor, terms: Terms) -> list[Local]:
+        size = self.block_rows(neighbours.shape[1])
+        blocks = (slice(start, start + size) for start in range(0, len(x), size))
+        by_block = [self._of_terms(x[rows], features[rows], neighbours[rows], terms) for rows in blocks]
+        return [Local.joined(parts) for parts in zip(*by_block, strict=True)]
 
-    def _of_terms(
-        self, x: Tensor, features: Tensor, neighbours: Tensor, terms: list[int | None]
-    ) -> list[Local]:
-        """`None` stands for the whole kernel. R = K − φφᵀ is the covariance of the local part."""
+    def _of_terms(self, x: Tensor, features: Tensor, neighbours: Tensor, terms: Terms) -> list[Local]:
+        """R = K − φφᵀ is the covariance of the local part."""
         points = torch.cat([self.table.rows(neighbours), x[:, None]], 1)
         phi = torch.cat([self.features[neighbours], features[:, None]], 1)
         K = self.kernel.forward(points, points)

@@ -79,7 +79,7 @@ def _sparser(rows: int, count: int) -> list[int]:
 
 
 def _in_turn(lists: list[np.ndarray], periods: list[int], count: int) -> Tensor:
-    """The first `count` different ranks, if each list names its next once in so many rounds."""
+    """The first `count` different ranks, if each list names its next once in its period of rounds."""
     rounds = np.concatenate(
         [period * np.arange(each.shape[1]) for each, period in zip(lists, periods, strict=True)]
     )

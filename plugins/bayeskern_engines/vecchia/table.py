@@ -42,10 +42,10 @@ class OrderedTable:
         """As kernels take them."""
         return self.x[ranks].to(torch.float64, copy=True)
 
-    def blocks(self, most_rows: int = MOST_BLOCK_ROWS, below: int | None = None) -> Iterator[Tensor]:
-        """All the ranks, or those `below` one, a few at a time."""
+    def blocks(self, most_rows: int = MOST_BLOCK_ROWS) -> Iterator[Tensor]:
+        """All the ranks, a few at a time."""
         size = max(min(most_rows, BLOCK_CELLS // self.x.shape[1]), 1)
-        return iter(torch.arange(len(self), device=self.x.device)[:below].split(size))
+        return iter(torch.arange(len(self), device=self.x.device).split(size))
 
     def ranks_of(self, x: Tensor, y: Targets, in_turn_from: int | None = None) -> Tensor:
         """Where the rows of a minibatch stand. One that is not in the table comes after all that are.
@@ -71,7 +71,7 @@ class OrderedTable:
 
 
 def _keys(x: Tensor, y: Targets) -> Tensor:
-    """A hash of the bits of each row and its targets."""
+    """A hash of the bits of each row and its targets. What else is known of it does not count."""
     bits = torch.column_stack([x.detach(), y.columns.double()]).view(torch.int64)
     for salt in (torch.arange(bits.shape[1], device=x.device), 0):
         bits = ((bits ^ (bits >> SHIFT)) + salt) * MULTIPLIER
