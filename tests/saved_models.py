@@ -186,6 +186,7 @@ def cases():
         "RandomFeatures": bk.RandomFeatures(k.RBF() * k.Periodic() + k.ArcCosine(), n_features=8),
         "networks": bk.GPRegressor(from_networks(), **BRIEF),
         "networks-features": bk.GPRegressor(from_networks(), inference="features", n_features=16, **BRIEF),
+        "multiscale": bk.GPRegressor(k.MultiscaleMatern(), inference=bk.engines.Vecchia(3), **BRIEF),
         "own-code": with_own_code(),
         "student": bk.GPRegressor(likelihood="student_t", n_inducing=4, **BRIEF),
         "known-noise": bk.GPRegressor(noise_variance=np.linspace(0.01, 0.1, TRAINING), **BRIEF),

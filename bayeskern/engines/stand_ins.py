@@ -11,6 +11,7 @@ from bayeskern.likelihoods import Likelihood
 
 LEAST_PRECISION, LEAST_EXACT_PRECISION = 1e-6, 1e-30  # over the square of a typical change in f
 USUAL_REACH = 3.0  # typical changes; a target beyond them starts as an outlier
+BEYOND_BOUND = 0.5  # typical changes, where a censored target starts; from its bound, f would only creep
 SHARP_FALL = 3.0  # a factor on the precision, beyond which a step is not damped
 
 
@@ -52,7 +53,8 @@ class StandIns:
         targets = y.columns / likelihood._in_units(mean.new_ones(()))
         trusting = _matched(likelihood, likelihood._expected_log_prob, y, targets, variance)
         doubt = ((targets - mean).abs() - USUAL_REACH * likelihood._unit).clamp_min(0).square()
-        return cls(trusting.values, trusting.noise + doubt)
+        beyond = 0.0 if y.censored is None else BEYOND_BOUND * likelihood._unit * y.censored.double()
+        return cls(trusting.values + beyond, trusting.noise + doubt + 2 * beyond**2)
 
     def improved(
         self, likelihood: Likelihood, y: Targets, mean: Tensor, variance: Tensor, rate: float = 1.0

@@ -157,6 +157,15 @@ def test_other_likelihoods_come_close_to_a_variational_gp_on_all_the_rows(wave, 
     assert_allclose(*(getattr(model, predict)(wave[0][50:]) for model in (ours, dense)), atol=0.02, rtol=0.03)
 
 
+def test_censored_targets_come_close_to_a_variational_gp_on_all_the_rows(wave):
+    X, y = wave[0][:50, :2], wave[1][:50]
+    ours, dense = (
+        untrained(fixed(1.0) * RBF(1.0), each, noise_variance=0.04).fit(X, y.clip(max=0.3), censored=y > 0.3)
+        for each in (Vecchia(49), "sparse")
+    )
+    assert_allclose(*(model.predict(X, return_std=True) for model in (ours, dense)), atol=0.05)
+
+
 def test_wild_targets_do_not_move_a_student_t_model(wave):
     X, y = wave
     settings = {"likelihood": "student_t", "noise_variance": 0.01}

@@ -16,8 +16,8 @@ from bayeskern_engines.vecchia.process import VecchiaProcess
 from bayeskern_engines.vecchia.search import Search
 from bayeskern_engines.vecchia.sites import best_stand_ins
 
-MOST_SWEEPS = 12  # in which every row's stand-in answers to the others', as in expectation propagation
-SETTLED = 0.03  # a sweep's typical change in the mean of f, over its deviation, at which they end
+MOST_SWEEPS = 30  # in which every row's stand-in answers to the others', as in expectation propagation
+SETTLED = 0.01  # a sweep's typical change in the mean of f, over its deviation, at which they end
 USUAL_PASSES = 12  # over the table, with stand-ins that are not exact
 
 
