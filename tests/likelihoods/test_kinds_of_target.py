@@ -162,7 +162,7 @@ def test_varying_noise_matches_a_fine_grid():
         assert likelihood.expected_log_prob(value, mean, variance).item() == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("name", [*FAMILIES, "heteroscedastic"])
+@pytest.mark.parametrize("name", with_slow([*FAMILIES, "heteroscedastic"], {"poisson"}))
 def test_a_fit_recovers_the_truth_and_its_intervals_stay_in_the_support(name):
     X, y, known, _ = table(name, 500)
     engine = bk.engines.Sparse(n_inducing=12)
