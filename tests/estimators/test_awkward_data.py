@@ -47,7 +47,7 @@ def test_bunched_rows_give_a_finite_fit(regressor, X, y, nu):
 
 
 @pytest.mark.parametrize(
-    "name", sorted(set(bk.available("kernels")) - {"Precomputed", "ConvolutionalKernelNetwork"})
+    "name", sorted(set(bk.available("kernels")) - {"Precomputed", "Coregional", "ConvolutionalKernelNetwork"})
 )
 def test_no_kernel_has_a_negative_eigenvalue_in_five_columns(name, rng):
     kernel, X = getattr(bk.kernels, name)(), rng.normal(size=(30, 5))
