@@ -1,13 +1,14 @@
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 import torch
 from botorch import acquisition
 from botorch.acquisition.multi_objective.parego import qLogNParEGO
 from botorch.acquisition.objective import ScalarizedPosteriorTransform
 from botorch.models import ModelList, SingleTaskGP
-from botorch.optim import optimize_acqf
+from botorch.optim import optimize_acqf, optimize_acqf_mixed
 from botorch.sampling import SobolQMCNormalSampler
 from conftest import MODELS, small, with_slow
 from gpytorch import kernels, means
@@ -134,6 +135,17 @@ def test_counts_are_sampled_as_rates(hill, rng):
     assert x.grad.isfinite().all() and x.grad.any()
     with pytest.raises(NotImplementedError, match="qLogNEI"):
         model.fantasize(x, sampler())
+
+
+@pytest.mark.slow
+def test_categories_are_searched_by_their_codes(hill):
+    frame = pd.DataFrame({"x": hill[0][:, 0], "kind": ["a", "b"] * 10})
+    y = (frame.kind == "b") - 4 * (frame.x - 0.5) ** 2
+    model = bk.GPRegressor(max_steps=30).fit(frame, y)
+    x, _ = model.to_tensors(frame, y)
+    choices, bounds = [{1: code} for code in x[:2, 1].tolist()], torch.stack(x.aminmax(dim=0))
+    top, _ = optimize_acqf_mixed(acquisition.PosteriorMean(model.to_botorch()), bounds, 1, 2, choices, 16)
+    assert top[0, 1] == x[1, 1] and abs(top[0, 0] - 0.5) < 0.05
 
 
 def test_what_it_cannot_do_is_named(hill, monkeypatch):
