@@ -28,7 +28,6 @@ class Posterior:
     """It runs no Pyro code and draws no random numbers, so any thread may use it at any time."""
 
     donors: Donors | None = None  # without them, rows go to the kernels as they are
-    correlates = False  # whether outputs covary; then `across_outputs` gives what `joint` leaves out
 
     def __init__(self, model: Model, x: Tensor, y: Targets) -> None:
         """Users may train `model` further, so predictions come from a copy."""
@@ -60,6 +59,11 @@ class Posterior:
     @cached_property
     def device(self) -> torch.device:
         return device_of(self.model)
+
+    @property
+    def as_fitted(self) -> "Posterior":
+        """Without any rows that Bayes' rule has added, so that it can tell the kernel's terms apart."""
+        return self
 
     @property
     def draws(self) -> int:
