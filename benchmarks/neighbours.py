@@ -74,20 +74,29 @@ def show(title, rows):
     print(f"\n{title}\n{table.round(3).to_string()}\n", flush=True)
 
 
-def satellite(folder):
+def nearest_four(X, y, X_new):
+    return KNeighborsRegressor(4).fit(X, y).predict(X_new), np.nan
+
+
+def clouds(folder):
     X, y = common.load(folder, "heaton_satellite")
     is_cloud, X = X.split == "test", X[["lon", "lat"]]
     methods = {
         "GPRegressor()": ours(),
         "GPBoost": gpboost_map,
-        "four nearest neighbours": lambda X, y, new: (KNeighborsRegressor(4).fit(X, y).predict(new), np.nan),
+        "four nearest neighbours": nearest_four,
+        "Rotated(MultiscaleMatern())": ours(Rotated(MultiscaleMatern())),
     }
-    turned = {"Rotated(MultiscaleMatern())": ours(Rotated(MultiscaleMatern()))}
-    gaps = scored(methods | turned, X[~is_cloud], y[~is_cloud], X[is_cloud], y[is_cloud])
+    gaps = scored(methods, X[~is_cloud], y[~is_cloud], X[is_cloud], y[is_cloud])
     show("The satellite's cloud gaps", gaps | PUBLISHED)
-    held_out = X[~is_cloud].sample(5000, random_state=1).index
-    seen = X[~is_cloud].index.difference(held_out)
-    show("Between its observations", scored(methods, X.loc[seen], y[seen], X.loc[held_out], y[held_out]))
+
+
+def pixels(folder):
+    X, y = common.load(folder, "heaton_satellite")
+    X, y = X.loc[X.split == "train", ["lon", "lat"]], y[X.split == "train"]
+    new = X.sample(5000, random_state=1).index
+    methods = {"GPRegressor()": ours(), "four nearest neighbours": nearest_four}
+    show("Between its observations", scored(methods, X.drop(new), y.drop(new), X.loc[new], y[new]))
 
 
 def electricity(folder):
@@ -159,7 +168,7 @@ def growth(folder):
 
 
 def main():
-    parts = {part.__name__: part for part in (growth, satellite, electricity, groups)}
+    parts = {part.__name__: part for part in (growth, clouds, pixels, electricity, groups)}
     arguments = common.parser(__doc__, threads=2)
     arguments.add_argument("--data", required=True, type=Path, help="the folder that holds real/")
     arguments.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
