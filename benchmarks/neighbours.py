@@ -1,4 +1,4 @@
-"""Large maps, series and groups with no settings, beside GPBoost and interpolation; and growth with the rows."""
+"""Large maps, series and groups beside GPBoost and interpolation, and the growth of time with the rows."""
 
 import multiprocessing
 import resource
@@ -128,8 +128,8 @@ def groups(folder):
         peer.fit(y.to_numpy(), X=np.column_stack([np.ones(rows), X.x]))
         report, theirs = model.fit_report_, np.ravel(peer.get_cov_pars())[1]
         print(
-            f"{rows:>7,} rows: {model.kernel_weights_[1]:.3f} in {report.seconds:.1f} s ({report.inference}); "
-            f"GPBoost {theirs:.3f} in {time.perf_counter() - begun:.2f} s",
+            f"{rows:>7,} rows: {model.kernel_weights_[1]:.3f} in {report.seconds:.1f} s "
+            f"({report.inference}); GPBoost {theirs:.3f} in {time.perf_counter() - begun:.2f} s",
             flush=True,
         )
     X, y = common.load(folder, "insteval")

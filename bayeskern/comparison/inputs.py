@@ -32,6 +32,7 @@ class Trial:
     folds: list[Fold]
     classifies: bool
     seed: int
+    order: Any = None  # the dtype of an ordered categorical y
 
     @classmethod
     def of(cls, models: dict[str, Any], X: Any, y: Any, cv: Any, groups: Any, random_state: Any) -> "Trial":
@@ -42,13 +43,14 @@ class Trial:
         rows = X.shape[0] if hasattr(X, "shape") else len(X)
         if rows < 4:
             raise ValueError(f"X has {rows} rows; cross-validation needs at least 4.")
+        order = y.dtype if classifies and getattr(getattr(y, "dtype", None), "ordered", False) else None
         y = _column("y", y, rows)
         if classifies:
             classes_of(y)
         elif np.ptp(y := numeric_target(y).numpy()) == 0:
             raise ValueError(f"y is {y[0]:g} in every row, so there is nothing to predict. Check the target.")
         groups = None if groups is None else _column("groups", groups, rows)
-        return cls(X, y, groups, _folds(cv, X, y, groups, classifies, seed), classifies, seed)
+        return cls(X, y, groups, _folds(cv, X, y, groups, classifies, seed), classifies, seed, order)
 
 
 def named(models: Any) -> dict[str, Any]:

@@ -70,7 +70,9 @@ def cross_validate(
     """Each applicable entry's outcome on each fold."""
     jobs = [(entry, fold) for fold in trial.folds for entry in entries if entry.model is not None]
     results = Parallel(n_jobs, return_as="generator")(
-        delayed(attempt)(entry.model, entry.X, trial.y, trial.groups, fold, trial.classifies, level)
+        delayed(attempt)(
+            entry.model, entry.X, trial.y, trial.groups, fold, trial.classifies, level, trial.order
+        )
         for entry, fold in jobs
     )
     results = progress.bar(verbose, results, "compare", len(jobs), unit=" fits") or results

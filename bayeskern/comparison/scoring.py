@@ -6,6 +6,7 @@ import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 from sklearn.base import clone
 from sklearn.metrics import root_mean_squared_error, zero_one_loss
@@ -27,7 +28,14 @@ class Outcome(NamedTuple):
 
 
 def attempt(
-    model: Any, X: Any, y: np.ndarray, groups: np.ndarray | None, fold: Fold, classifies: bool, level: float
+    model: Any,
+    X: Any,
+    y: np.ndarray,
+    groups: np.ndarray | None,
+    fold: Fold,
+    classifies: bool,
+    level: float,
+    order: Any = None,
 ) -> Outcome:
     train, test = fold
     scores, failure = {}, ""
@@ -36,7 +44,8 @@ def attempt(
         try:
             model, begun = clone(model), time.perf_counter()
             extras = {} if groups is None else dict.fromkeys(_group_arguments(model), groups[train])
-            model.fit(_safe_indexing(X, train), y[train], **extras)
+            labels = y[train] if order is None else pd.Series(y[train], dtype=order)
+            model.fit(_safe_indexing(X, train), labels, **extras)
             seconds = time.perf_counter() - begun
             if any(INTERRUPT in str(warning.message) for warning in caught):
                 raise KeyboardInterrupt  # half a fit would make the comparison unfair

@@ -1,5 +1,6 @@
 """What a user knows about each row besides its target is checked and converted here."""
 
+import reprlib
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -118,4 +119,4 @@ def _numbers(name: str, given: Any) -> np.ndarray:
     try:
         return np.where(pd.isna(values), np.nan, values).astype(np.float64)
     except (TypeError, ValueError):
-        raise ValueError(f"{name} must hold numbers, one for each row; got {given!r}.") from None
+        raise ValueError(f"{name} must hold numbers, one for each row; got {reprlib.repr(given)}.") from None

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -100,6 +101,18 @@ class Table:
         """A copy of some rows. Its columns keep all their categories."""
         columns = (replace(c, cells=c.cells and c.cells.at(rows)) for c in self.columns)
         return Table(self.values[rows], tuple(columns))
+
+    def without_absent_categories(self) -> "Table":
+        """So that one which no row has counts as unseen."""
+
+        def of(column: Column, codes: Tensor) -> Column:
+            if not column.levels:
+                return column
+            is_present = np.isin(column.levels, codes.numpy())
+            levels, spellings = compress(column.levels, is_present), compress(column.spellings, is_present)
+            return replace(column, levels=tuple(levels), spellings=tuple(spellings))
+
+        return Table(self.values, tuple(map(of, self.columns, self.values.mT)))
 
     @property
     def sample_size(self) -> int:

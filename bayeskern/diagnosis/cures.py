@@ -11,6 +11,10 @@ LEAVE_OUT = "Leave out any values that you gave to the kernel or the noise"
 UNFINISHED = "The fit was cut short: raise max_steps or max_time."
 UNLIKE = "If these rows are unlike the training rows, fit on some that are like them."
 KNOWN_NOISE = "If the known variances are too small, give the constructor a noise_variance to learn the rest."
+WILD_MEANS = (
+    "Use the median, predict_quantiles(X, [0.5]). If a region has only zeros, tell it apart with a "
+    "classifier on y > 0."
+)
 NOISE_AT_FLOOR = (
     f"{LEAVE_OUT}, use a smoother kernel, or state the noise with noise_variance=bayeskern.fixed(...)."
 )

@@ -31,6 +31,7 @@ MOST_COPIES = 0.05  # of the rows
 SMOOTHER_ROWS, MORE_NOISE = 20, 2.0  # the rows that a second opinion needs, and the factor that matters
 NOISY = 0.01  # of a target's variance
 FAR_TAIL, MOST_IN_FAR_TAIL = 1e-3, 0.005
+WILD = 100.0  # the mean far from the rows, over the largest at them
 LEAST_SHARE = 0.05  # of the residuals' variance
 
 BASELINES = {"constant": "a constant", "linear": "a linear model", "neighbours": "nearest neighbours"}
@@ -184,6 +185,28 @@ def too_few_rows(fit: Fit, rows: int) -> Sign | None:
     return Sign("too_few_rows", finding, cures.TOO_FEW_ROWS)
 
 
+def wild_means(examination: Examination) -> Sign | None:
+    """Zeros do not bound a log rate from below, so its variance grows, and with it the mean of exp f."""
+    fit, x = examination.fit, examination.x
+    likelihood, model = fit.likelihood, fit.posterior.parts[0][0]
+    if (
+        likelihood.is_linear
+        or likelihood.n_classes
+        or likelihood._outputs * likelihood._columns > 1
+        or model.is_deep
+    ):
+        return None
+    centre, variance = model.mean(x).mean().view(1, 1, 1), model.kernel.diag(x).mean().view(1, 1, 1)
+    far = float(likelihood.response(centre, variance).mean.max())
+    f = fit.posterior.means(x).mean(0).maximum(centre[0])
+    if not far > WILD * (largest := float(likelihood.distribution(f).mean.abs().max())):
+        return None
+    finding = (
+        f"Away from the training rows, the mean rises to {far:.3g}; at them it is at most {largest:.3g}."
+    )
+    return Sign("wild_means", finding, cures.WILD_MEANS)
+
+
 def value_on_bound(examination: Examination) -> Sign | None:
     if (bound := next(bounds_reached(examination.fit.program), None)) is None:
         return None
@@ -257,7 +280,7 @@ def _overdispersed(examination: Examination) -> Sign | None:
     if ratio < MOST_DISPERSION or chdtrc(rows, rows * ratio) > SIGNIFICANCE / len(ratios):
         return None
     finding = (
-        f"The counts{_of(examination, column)} are overdispersed: their residuals have {ratio:.1f} times the "
+        f"The counts{_of(examination, column)} are overdispersed: their residuals have {ratio:.3g} times the "
         "variance that the likelihood allows."
     )
     return Sign("overdispersed", finding, cures.OVERDISPERSED)
@@ -316,5 +339,6 @@ AFTER_EVERY_FIT: list[Test] = [
     too_many_parameters,
     lambda examination: too_few_rows(examination.fit, examination.total),
     value_on_bound,
+    wild_means,
 ]
 ON_REQUEST: list[Test] = [*AFTER_EVERY_FIT, outliers]

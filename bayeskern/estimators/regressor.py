@@ -77,6 +77,11 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
         if own is not None and noise_variance is not None:
             raise ValueError("Give each row's noise_variance to the constructor or to fit, not to both.")
         targets = _targets(values, noise_variance=own if noise_variance is None else noise_variance, **known)
+        if targets.censored is not None and (targets.censored.mean(0).abs() == 1).any():
+            raise ValueError(
+                "Every target is censored on the same side, so nothing bounds them on the other. "
+                "censored must be 0 where y was observed."
+            )
         if targets.weights is not None:
             if not (is_given := targets.weights.any(0)).all():
                 raise ValueError(f"Column {int(is_given.byte().argmin())} of y has no values. Drop it.")
@@ -382,15 +387,17 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
             or targets.known.keys() - {"noise_variance"}
         ):
             return x, targets
-        return x, torch.stack(
-            [targets.columns, *targets.known.values()], -1
-        ) if targets.known else targets.values
+        if targets.known:
+            return x, torch.stack([targets.columns, *targets.known.values()], -1)
+        return x, targets.values
 
     @property
     def _fitted_likelihood(self) -> Likelihood:
         return self._posterior.model.likelihood
 
     def _known_of_new_rows(self, rows: int, **given: Any) -> dict[str, Tensor]:
+        if only_of_fit := given.keys() & {"sample_weight", "censored"}:
+            raise TypeError(f"A prediction has no {min(only_of_fit)}. Leave it out.")
         if known := all_of_rows(given, rows, self._fitted_likelihood._columns):
             self._fitted_likelihood._require_known(known)
         return known
@@ -408,18 +415,14 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
 
 def _targets(values: Tensor, sample_weight: Any = None, censored: Any = None, **given: Any) -> Targets:
     """Weights that are all 1, and codes that are all 0, are as good as none."""
-    is_gap = values.reshape(len(values), -1).isnan()
-    rows, columns = is_gap.shape
+    rows, columns = (is_missing := values.reshape(len(values), -1).isnan()).shape
+    given_weights = row_weights(sample_weight, rows)
+    weights = ~is_missing * (values.new_ones(()) if given_weights is None else given_weights)
+    is_gap = weights == 0  # so a row that does not count may hold anything
     known = all_of_rows(given, rows, columns, is_gap.numpy())
     if censored is not None:
         censored = of_rows("censored", censored, rows, columns, is_gap.numpy()) * ~is_gap
-    weights = row_weights(sample_weight, len(values))
-    weights = ~is_gap * (values.new_ones(()) if weights is None else weights)
-    y = (
-        Targets(values, known, weights=(~is_gap).double())._with_gaps_filled()
-        if is_gap.any()
-        else Targets(values, known)
-    )
+    y = Targets(values, known, weights=weights)._with_gaps_filled()
     return replace(
         y,
         values=y.values.nan_to_num(1.0),  # in a column with no values at all

@@ -6,7 +6,7 @@ wiggles along every column that the data say nothing about. Samples serve for th
 
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -41,6 +41,14 @@ class Shares(NamedTuple):
         return {"share": share, "low": low.clip(0, share), "high": high.clip(share, 1)}
 
 
+@torch.enable_grad()
+def _moves_the_mean(likelihood: Any, f: Tensor) -> np.ndarray:
+    """Which latent functions do, as one that sets only the noise does not."""
+    f = f.clone().requires_grad_()
+    (slopes,) = torch.autograd.grad(likelihood.distribution(likelihood._latent(f, f)[0]).mean.sum(), f)
+    return slopes.any(0).numpy(force=True)
+
+
 class Latent:
     """A posterior as NumPy arrays (..., rows, outputs), in units that let outputs' variances be added."""
 
@@ -53,6 +61,8 @@ class Latent:
         variances = posterior.marginals(self._tensor(self.rows[:16]))[1].numpy(force=True)
         # What is left of a constant target is rounding, or is lost in the posterior's own deviation.
         varies = mean.std(0) > 1e-12 * np.abs(mean).max(0) + 1e-3 * np.sqrt(variances.mean((0, 1)))
+        if not has_classes and posterior.model.likelihood.n_latent > 1:
+            varies &= _moves_the_mean(posterior.model.likelihood, means.mean(0))
         if has_classes and outputs > 1:  # one unit for all, and a softmax ignores what they have in common
             self._units = (np.eye(outputs) - 1 / outputs) * varies.any()
         else:

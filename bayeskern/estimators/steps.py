@@ -89,7 +89,8 @@ def read(estimator: Any, family: Family, X: Any, y: Any, known: dict[str, Any]) 
     device = settings.device(estimator.device)
     targets = estimator._training_targets(y, len(table.values), **known)
     if targets.weights is not None and not (counts := targets.weights.any(1)).all():
-        table, targets = table.at(counts.nonzero()[:, 0]), targets[counts]
+        table, targets = table.at(counts.nonzero()[:, 0]).without_absent_categories(), targets[counts]
+        schema = replace(schema, columns=table.described)
     return Data(schema, table, targets.to(device), device)
 
 

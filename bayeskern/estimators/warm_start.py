@@ -60,6 +60,8 @@ def continued(last: Model, then: Structure, now: Structure, table: Table, task: 
     """The task with a copy of the last fit's model, ready for this table."""
     _require_same(then, now)
     _require_nothing_new(last, then, now)
+    if changed := last.likelihood._known.keys() ^ task.y.known.keys():
+        _refuse(f"only one of the two fits was given {min(changed)}")
     if last.can_overfit(task.rows):
         _refuse("its network needs held-out rows to stop in time, and has already seen the old ones")
     model = copy.deepcopy(last).to(task.x.device)

@@ -68,7 +68,8 @@ class Kernel(Configurable):
         if "diag" in vars(cls):
             cls.diag = _reading_tables(cls.diag)  # type: ignore[assignment, method-assign]
         for name in ("_terms", "search_coordinates"):  # a new `forward` makes the inherited ones wrong
-            if name not in next(vars(base) for base in cls.__mro__ if vars(base).keys() & {"forward", name}):
+            nearest = next(vars(base) for base in cls.__mro__ if vars(base).keys() & {"forward", name})
+            if name not in nearest and getattr(cls, name) is not getattr(Kernel, name):
                 setattr(cls, name, getattr(Kernel, name))
 
     # What a subclass defines. Inputs are float64 tensors.

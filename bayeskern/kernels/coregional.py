@@ -44,6 +44,7 @@ class Coregional(Kernel):
     """
 
     discrete = True
+    gives_way = True  # to a user's own class of this name, which may be older
 
     def __init__(self, rank: int | None = None) -> None:
         super().__init__()

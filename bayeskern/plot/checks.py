@@ -18,14 +18,26 @@ BINS = 10
 
 
 @documented
-def calibration(model: Any, X: Any, y: Any, *, ax: Any = None) -> Any:
+def calibration(
+    model: Any, X: Any, y: Any, *, exposure: Any = None, trials: Any = None, ax: Any = None
+) -> Any:
     """On held-out rows: how often intervals hold their targets, or how often stated probabilities come true.
 
     A calibrated model's point lies within its grey bar 95 % of the time. All classes are pooled.
     Counts lie above: an interval of whole numbers holds more than its level.
+
+    Parameters
+    ----------
+    exposure : array
+        That of these rows, if the fit was given one.
+    trials : array
+        Those of these rows, if the fit was given any.
     """
+    known = {
+        name: value for name, value in {"exposure": exposure, "trials": trials}.items() if value is not None
+    }
     table = reading.frame(X)
-    observed, curves = reading.targets(model, y, len(table)), reading.curves(model, table)
+    observed, curves = reading.targets(model, y, len(table), **known), reading.curves(model, table)
     if is_classifier(model):
         p, happened = np.column_stack([curve.mean for curve in curves]).ravel(), observed.ravel()
         bins = np.minimum((BINS * p).astype(int), BINS - 1)
@@ -33,12 +45,13 @@ def calibration(model: Any, X: Any, y: Any, *, ax: Any = None) -> Any:
         claimed, found, counts = np.array([(p[g].mean(), happened[g].mean(), g.sum()) for g in groups]).T
         labels = "predicted probability", "observed frequency"
     else:
-        intervals: Any = [reading.interval(model, table, level) for level in LEVELS]
+        intervals: Any = [reading.interval(model, table, level, **known) for level in LEVELS]
         if intervals[0] is None:
             raise TypeError(f"{type(model).__name__} gives no intervals. Fit a GP with its kernel_.")
         y = observed.ravel()
-        found = np.array([((low.ravel() <= y) & (y <= high.ravel())).mean() for low, high in intervals])
-        claimed, counts, labels = LEVELS, len(y), ("level of the interval", "share of targets inside")
+        found = np.array([((low.ravel() <= y) & (y <= high.ravel())).sum() for low, high in intervals])
+        counts = (~np.isnan(y)).sum()
+        found, claimed, labels = found / counts, LEVELS, ("level of the interval", "share of targets inside")
     ax = drawing.axes(ax)
     chance = (binom.ppf(tail, counts, claimed).clip(min=0) / counts for tail in (0.025, 0.975))
     ax.vlines(claimed, *chance, color="lightgrey", linewidth=5, label="within chance", zorder=1)

@@ -93,7 +93,7 @@ def components(model: Any, X: Any, *, column: Any = None, level: float = 0.95, a
 def _against_targets(curves: list[Curve], observed: np.ndarray, level: float, ax: Any) -> Any:
     ax = drawing.axes(ax)
     marks = [drawing.points(ax, y, curve, size=3) for y, curve in zip(observed.T, curves, strict=True)]
-    ax.axline((observed.mean(),) * 2, slope=1, color="black", linewidth=0.8)
+    ax.axline((np.nanmean(observed),) * 2, slope=1, color="black", linewidth=0.8)
     interval = f", with {drawing.percent(level)} intervals" if curves[0].interval else ""
     ax.set(xlabel="observed", ylabel=f"predicted{interval}")
     if len(marks) > 1:

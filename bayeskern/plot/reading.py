@@ -58,9 +58,11 @@ def positions(values: pd.Series) -> Any:
     return values.to_numpy(np.float64, na_value=np.nan) if is_number else None
 
 
-def targets(model: Any, y: Any, rows: int) -> np.ndarray:
-    """A column for each of `curves`."""
-    y = target_vector(model, y, rows, several=True)
+def targets(model: Any, y: Any, rows: int, **known: Any) -> np.ndarray:
+    """A column for each of `curves`, with NaN in its gaps."""
+    y = target_vector(model, y, rows, several=True, gaps=True)
+    if hasattr(model, "_warn_if_left_out"):
+        model._warn_if_left_out(known)
     if is_classifier(model):
         is_class = np.eye(len(model.classes_))[class_indices(y, model.classes_).numpy()]
         return is_class[:, 1:] if len(model.classes_) == 2 else is_class
@@ -82,11 +84,11 @@ def curves(model: Any, X: Any, level: float | None = None) -> list[Curve]:
     ]
 
 
-def interval(model: Any, X: Any, level: float) -> tuple[np.ndarray, np.ndarray] | None:
+def interval(model: Any, X: Any, level: float, **known: Any) -> tuple[np.ndarray, np.ndarray] | None:
     if isinstance(model, RVMRegressor):
         mean, deviation = model.predict(X, return_std=True)
         return normal_interval(mean, deviation, level)
-    return model.predict_interval(X, level) if hasattr(model, "predict_interval") else None
+    return model.predict_interval(X, level, **known) if hasattr(model, "predict_interval") else None
 
 
 def normal_interval(mean: np.ndarray, deviation: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:

@@ -79,7 +79,9 @@ class Catalogue:
         names = self.available(kind)
         is_lenient = KINDS[kind].is_lenient and error is ValueError
         own = {known: entry.cls for known, entry in self._entries[kind].copy().items()}
-        cls = _match(name, own, is_lenient) or _match(name, self._unpacked(kind), is_lenient)
+        cls = _match(name, own, is_lenient)
+        if cls is None or gives_way(cls):
+            cls = _match(name, self._unpacked(kind), is_lenient) or cls
         if cls is None:
             spellings = {known.lower(): known for known in names}
             close = difflib.get_close_matches(name.lower(), spellings, n=1)
@@ -122,7 +124,7 @@ class Catalogue:
     def _unpacked(self, kind: str) -> dict[str, type]:
         classes = {}
         for (its_kind, name), content in self._received.items():
-            if its_kind == kind and name not in self._entries[kind]:
+            if its_kind == kind and self._is_free(kind, name):
                 with suppress(Exception):  # its module may be missing here
                     [classes[name]] = pickle.loads(content)
         return classes
@@ -147,7 +149,9 @@ class Catalogue:
             outcome.faults.append(f"The bayeskern plugin {provider} failed to load: {error!r}")
         outcome.faults.extend(f"{clash} The first is used." for clash in self._clashes(provided))
         for (kind, name), entry in provided.items():
-            if self._entries[kind].setdefault(name, entry).cls is entry.cls:
+            if name not in self._entries[kind] or (self._is_free(kind, name) and not gives_way(entry.cls)):
+                self._entries[kind][name] = entry
+            if self._entries[kind][name].cls is entry.cls:
                 outcome.classes.setdefault(kind, []).append(name)
         for fault in outcome.faults:
             warnings.warn(fault, stacklevel=2)
@@ -178,7 +182,16 @@ class Catalogue:
             f"The {KINDS[kind].noun} {name!r} is provided by both {old.provider} and {new.provider}."
             for (kind, name), new in provided.items()
             if (old := self._entries[kind].get(name, new)).cls is not new.cls and old.provider != new.provider
+            if not (gives_way(old.cls) or gives_way(new.cls))
         ]
+
+    def _is_free(self, kind: str, name: str) -> bool:
+        return name not in self._entries[kind] or gives_way(self._entries[kind][name].cls)
+
+
+def gives_way(cls: type) -> bool:
+    """Whether another class may take its name. A subclass does not inherit that."""
+    return vars(cls).get("gives_way", False)
 
 
 def _plugin_for(cls: type) -> SimpleNamespace:

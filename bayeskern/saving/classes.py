@@ -12,6 +12,7 @@ from typing import Any
 from torch import nn
 
 from bayeskern import registry
+from bayeskern.registry.catalogue import gives_way
 from bayeskern.saving.records import RECORDS
 
 BASES = {
@@ -32,6 +33,8 @@ def name_of(cls: type) -> str | None:
     listed = registry.lookup(kind, name) if kind and name in registry.available(kind) else None
     if listed and (listed.__module__, listed.__qualname__) == (cls.__module__, cls.__qualname__):
         return f"{kind}:{name}:{package}"
+    if gives_way(cls):
+        return f"{kind}:{name}:{package}"
     if package == "bayeskern":
         if cls not in _record_names():
             raise TypeError(f"The format has no place for a {name}, so it cannot be saved. Use pickle.")
@@ -40,7 +43,7 @@ def name_of(cls: type) -> str | None:
     is_part = kind is None and issubclass(cls, nn.Module) and _record_names().keys() & set(cls.__mro__)
     if (is_part or package in _plugins()) and cls in (found := _helpers(package, _saved_name(cls))):
         return f"helper:{_saved_name(cls)}:{package if len(found) == 1 else cls.__module__}"
-    if listed:
+    if listed and not gives_way(listed):
         raise TypeError(f"{cls} has the name of a registered class, so it cannot be saved. Rename it.")
     return kind and f"{kind}:{name}:{package}"
 
@@ -55,9 +58,13 @@ def named(full_name: str) -> Any:
         found = _helpers(_package(place), name)
         if len(found := [cls for cls in found if cls.__module__ == place] or found) == 1:
             return found[0]
+    if _package(place) in {"bayeskern", *_plugins()}:
+        for cls in filter(gives_way, _helpers(_package(place), name)):
+            return cls  # even if another has taken its name
     for listing in BASES:
-        if kind in (listing, "helper") and name in registry.available(listing):
-            return registry.lookup(listing, name)
+        is_listed = kind in (listing, "helper") and name in registry.available(listing)
+        if is_listed and not gives_way(cls := registry.lookup(listing, name)):
+            return cls
     cure = "register the class that uses it" if kind == "helper" else f"call bayeskern.register({name})"
     raise ValueError(
         f"The model needs the class {name!r} from the plugin {_package(place)!r}, which is missing. Install "

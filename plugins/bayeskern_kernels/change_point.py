@@ -46,6 +46,7 @@ class ChangePoint(bk.Kernel):
     """
 
     standardize = False
+    gives_way = True  # to a user's own class of this name, which may be older
     places: Tensor | None
 
     def __init__(

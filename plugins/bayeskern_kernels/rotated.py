@@ -36,6 +36,7 @@ class Rotated(bk.Kernel):
     """
 
     standardize = False
+    gives_way = True  # to a user's own class of this name, which may be older
 
     def __init__(self, kernel: bk.Kernel | None = None, angle: Any = None) -> None:
         super().__init__()

@@ -39,6 +39,7 @@ class GreatCircle(bk.Kernel):
     """
 
     standardize = False
+    gives_way = True  # to a user's own class of this name, which may be older
 
     def __init__(self, nu: float = 1.5, lengthscale: Any = None) -> None:
         super().__init__()

@@ -24,6 +24,7 @@ class Tanimoto(bk.Kernel):
     """
 
     standardize = False
+    gives_way = True  # to a user's own class of this name, which may be older
 
     def __init__(self, counts: str = "dot") -> None:
         super().__init__()

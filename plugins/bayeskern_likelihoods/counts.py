@@ -108,6 +108,7 @@ class NegativeBinomial(Counts):
     """
 
     label = "negative_binomial"
+    cures: ClassVar = {"overdispersed": "Look for wild counts, or for a region that has only zeros."}
 
     def __init__(self, dispersion: Any = None) -> None:
         super().__init__()

@@ -12,6 +12,10 @@ import bayeskern as bk
 from bayeskern_likelihoods.common import NOISE_SHARE, start_each_column, tempered_exp
 from bayeskern_likelihoods.distributions import NormalPlusVaryingNoise
 
+# Where y is exactly constant, as solar power is at night, the noise would fall without end. So a value that
+# this share of the rows have counts as uncertain by a share of the column's variance.
+TIED_ROWS, TIED_VARIANCE = 0.1, 0.01
+
 
 class Heteroscedastic(bk.Likelihood):
     """y ~ N(f, noise_variance × exp(noise_variation × g)), where g is a second function with f's kernel.
@@ -26,6 +30,8 @@ class Heteroscedastic(bk.Likelihood):
     Attributes
     ----------
     noise_variance, noise_variation : tensor
+    commonest, blur : tensor
+        Each column's commonest value, and a variance that is added to it if many rows share it.
 
     Examples
     --------
@@ -34,6 +40,8 @@ class Heteroscedastic(bk.Likelihood):
     """
 
     n_latent = 2
+    commonest: Tensor
+    blur: Tensor
 
     def __init__(self, noise_variance: Any = None, noise_variation: Any = None) -> None:
         super().__init__()
@@ -48,6 +56,9 @@ class Heteroscedastic(bk.Likelihood):
 
     def initialize(self, y: Tensor, **known: Tensor) -> tuple[Tensor, Tensor]:
         deviations = y.std(0, correction=0).where(bk.geometry.varies(y), y[0].abs().where(y[0] != 0, 1.0))
+        self.register_buffer("commonest", y.mode(0).values)
+        is_tied = (y == self.commonest).sum(0) > max(TIED_ROWS * len(y), 1)
+        self.register_buffer("blur", is_tied * TIED_VARIANCE * deviations.square())
         ones = torch.ones_like(deviations)
         start_each_column(self, "noise_variance", NOISE_SHARE * deviations.square())
         start_each_column(self, "noise_variation", ones)
@@ -55,7 +66,8 @@ class Heteroscedastic(bk.Likelihood):
 
     def expected_log_prob(self, y: Tensor, mean: Tensor, variance: Tensor, **known: Tensor) -> Tensor:
         log_noise, its_variance = self._log_noise_moments(mean, variance)
-        squared = ((y - mean[..., 0]).square() + variance[..., 0]).clamp_min(1e-300)
+        blur = self.blur * (y == self.commonest)
+        squared = ((y - mean[..., 0]).square() + variance[..., 0] + blur).clamp_min(1e-300)
         return (
             -(math.log(math.tau) + log_noise + tempered_exp(squared.log() - log_noise + its_variance / 2)) / 2
         )

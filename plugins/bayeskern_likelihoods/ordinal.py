@@ -71,6 +71,8 @@ class Ordinal(bk.Likelihood):
                 "pandas.Categorical(y, [...], ordered=True)."
             )
         order = order or classes
+        if all(isinstance(label, str) for label in order) and set(classes) <= set(range(len(order))):
+            order = [sorted(order).index(label) for label in order]  # as cross_val_predict encodes labels
         if missing := [label for label in classes if label not in order]:
             raise ValueError(
                 f"y has the label {missing[0]!r}, which is not in the order {order}. Add it there."

@@ -126,6 +126,18 @@ def test_a_change_point_works_in_each_model_and_is_saved(estimator, table, tmp_p
     np.testing.assert_array_equal(bk.load(tmp_path / "model").predict(X), model.predict(X))
 
 
+def test_a_shipped_kernel_gives_up_its_name_and_files_tell_the_two_apart(table, tmp_path, monkeypatch):
+    monkeypatch.setattr(registry, "_catalogue", Catalogue())
+    shipped, (X, y) = bk.kernels.ChangePoint, table
+    bk.GPRegressor(shipped().on("t"), max_steps=0).fit(X, y).save(tmp_path / "shipped")
+    bk.GPRegressor(ChangePoint(RBF().on("t"), RBF().on("u")), max_steps=0).fit(X, y).save(tmp_path / "own")
+    with pytest.raises(ValueError, match=r"register\(ChangePoint\)"):
+        bk.load(tmp_path / "own")
+    assert bk.register(ChangePoint) is bk.kernels.ChangePoint
+    for name, cls in {"shipped": shipped, "own": ChangePoint}.items():
+        assert cls in map(type, bk.load(tmp_path / name).kernel_.modules())
+
+
 def test_a_prior_reaches_a_child_in_a_list(wave):
     tight = bk.Parameter(5.0, prior=LogNormal(np.log(7.0), 1e-3))
     fitted = bk.GPRegressor(Listed([RBF(tight), RBF()])).fit(*wave).kernel_[0]

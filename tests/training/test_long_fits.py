@@ -47,7 +47,10 @@ def checkpoint(tmp_path, monkeypatch):
 
 def test_ctrl_c_leaves_a_usable_model(model, data):
     before_steps = 9 * isinstance(model.inference, bk.engines.Vecchia)  # its trials of lengthscales
-    with raising(KeyboardInterrupt, at=before_steps + 10), pytest.warns(ConvergenceWarning, match="an interrupt"):
+    with (
+        raising(KeyboardInterrupt, at=before_steps + 10),
+        pytest.warns(ConvergenceWarning, match="an interrupt"),
+    ):
         report = model.fit(*data).fit_report_
     assert (report.converged, report.stopped_by) == (False, "an interrupt")
     start = clone(model).set_params(max_steps=0).fit(*data)

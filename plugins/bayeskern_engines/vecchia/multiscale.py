@@ -34,6 +34,8 @@ class MultiscaleMatern(bk.kernels.Stationary):
     array([[1.   , 0.123]])
     """
 
+    gives_way = True  # to a user's own class of this name, which may be older
+
     def __init__(self, lengthscale: Any = None, ratios: Any = None, shares: Any = None) -> None:
         super().__init__(lengthscale)
         self.ratios: Any = bk.Parameter.of(FIRST_RATIOS if ratios is None else ratios, "ratios")
