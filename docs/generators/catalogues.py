@@ -33,6 +33,7 @@ ARGUMENTS = {
 ROWS = {
     "Categorical": ["red", "red", "blue", "green", "blue", "red"],
     "ConvolutionalKernelNetwork": np.array([np.outer(wave, wave) for wave in WAVES]),
+    "Coregional": np.array([[0], [0], [1], [1], [2], [2]]),
     "Functional": WAVES,
     "Precomputed": np.arange(8)[:, None],
     "Rotated": np.indices((3, 3)).reshape(2, -1).T,
