@@ -50,6 +50,8 @@ def test_gradients_in_x_are_the_finite_differences(model, data):
 
 
 def test_each_batch_is_predicted_as_if_alone(model, data):
+    if isinstance(model.inference, bk.engines.Vecchia):  # correlations use the neighbours of all new rows
+        model.set_params(inference__n_prediction_neighbors=len(data[0]))
     model.fit(*data)
     x = torch.tensor(data[0][:12] + 0.1).view(2, 3, 2, 3)
     batches, alone = model.posterior(x), model.posterior(x[1, 2])

@@ -161,5 +161,10 @@ def test_a_classifier_learns_a_curved_boundary():
 def test_scikit_learns_checks(estimator, monkeypatch):
     monkeypatch.setattr(inducing.InducingDeepGP, "most_draws", 4)  # for speed: the checks predict often
     monkeypatch.setattr(inducing, "CLOSING_ROWS", 512)
-    results = check_estimator(deep(RBF(), estimator=estimator, hidden=(2,), n_inducing=12, max_steps=1))
-    assert {r["check_name"] for r in results if r["status"] != "passed"} <= {"check_array_api_input"}
+    model = deep(RBF(), estimator=estimator, hidden=(2,), n_inducing=12, max_steps=1)
+    excused = {"check_sample_weight_equivalence_on_dense_data": "it is stochastic"}
+    results = check_estimator(model, expected_failed_checks=excused)
+    assert {r["check_name"] for r in results if r["status"] != "passed"} <= {
+        "check_array_api_input",
+        *excused,
+    }

@@ -219,8 +219,8 @@ def test_bad_settings_are_named(rng, engine, message):
 @pytest.mark.slow
 @pytest.mark.parametrize("rows", [3001, 30_000])
 def test_the_variance_of_many_groups_is_found_with_no_settings(rng, rows):
-    X = pd.DataFrame({"x": rng.normal(size=rows), "group": rng.integers(1000, size=rows).astype(str)})
-    y = X.x + 0.7 * stats.zscore(rng.normal(size=1000))[X.group.astype(int)] + 0.5 * rng.normal(size=rows)
+    X = pd.DataFrame({"x": rng.normal(size=rows), "group": rng.integers(1000, size=rows)})
+    y = X.x + 0.7 * stats.zscore(rng.normal(size=1000))[X.group] + 0.5 * rng.normal(size=rows)
     model = bk.GPRegressor(Linear().on("x") + Categorical().on("group"), random_state=0).fit(X, y)
     assert model.fit_report_.inference == "vecchia" and model.fit_report_.converged
     assert_allclose([model.kernel_weights_[1], model.noise_variance_], [0.49, 0.25], rtol=0.1)

@@ -67,8 +67,8 @@ def test_every_class_of_ours_is_in_a_kept_file():
 def test_the_file_alone_gives_identical_predictions_in_a_new_process(tmp_path):
     expected = {}
     for name, (model, X, y) in cases().items():
-        fitted(model, X, y).save(tmp_path / name)
-        expected[name] = outputs(model, X)
+        (finished := fitted(model, X, y)).save(tmp_path / name)
+        expected[name] = outputs(finished, X)
     code = (
         "import json, sys, torch, bayeskern, saved_models as s; torch.set_num_threads(int(sys.argv[2]))\n"
         "bayeskern.register(s.saved_plugin)\n"

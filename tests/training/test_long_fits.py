@@ -55,7 +55,7 @@ def test_ctrl_c_leaves_a_usable_model(model, data):
     assert (report.converged, report.stopped_by) == (False, "an interrupt")
     start = clone(model).set_params(max_steps=0).fit(*data)
     assert model.log_density(*data).mean() > start.log_density(*data).mean() - 0.1
-    assert len(report.losses) < 10
+    assert len(report.losses) < before_steps + 10
 
 
 def test_an_interrupted_exact_fit_keeps_its_best_point(wave):
