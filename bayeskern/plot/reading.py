@@ -61,6 +61,7 @@ def positions(values: pd.Series) -> Any:
 def targets(model: Any, y: Any, rows: int, **known: Any) -> np.ndarray:
     """A column for each of `curves`, with NaN in its gaps."""
     y = target_vector(model, y, rows, several=True, gaps=True)
+    check_is_fitted(model)
     if hasattr(model, "_warn_if_left_out"):
         model._warn_if_left_out(known)
     if is_classifier(model):

@@ -47,6 +47,8 @@ class Heteroscedastic(bk.Likelihood):
         super().__init__()
         self.noise_variance: Any = bk.Parameter.of(noise_variance, "noise_variance")
         self.noise_variation: Any = bk.Parameter.of(noise_variation, "noise_variation")
+        for name in ("commonest", "blur"):
+            self.register_buffer(name, torch.zeros((), dtype=torch.float64))
 
     def distribution(self, f: Tensor) -> Distribution:
         return dist.Normal(f[..., 0], (self._log_noise(f[..., 1]) / 2).exp(), validate_args=False)
@@ -56,9 +58,9 @@ class Heteroscedastic(bk.Likelihood):
 
     def initialize(self, y: Tensor, **known: Tensor) -> tuple[Tensor, Tensor]:
         deviations = y.std(0, correction=0).where(bk.geometry.varies(y), y[0].abs().where(y[0] != 0, 1.0))
-        self.register_buffer("commonest", y.mode(0).values)
+        self.commonest = y.mode(0).values
         is_tied = (y == self.commonest).sum(0) > max(TIED_ROWS * len(y), 1)
-        self.register_buffer("blur", is_tied * TIED_VARIANCE * deviations.square())
+        self.blur = is_tied * TIED_VARIANCE * deviations.square()
         ones = torch.ones_like(deviations)
         start_each_column(self, "noise_variance", NOISE_SHARE * deviations.square())
         start_each_column(self, "noise_variation", ones)

@@ -1,4 +1,5 @@
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ class Known(Posterior):
     """A function, plus an error whose covariance is `spread`² x·z."""
 
     device, draws, width = torch.device("cpu"), 1, 1024
+    model = SimpleNamespace(likelihood=bk.likelihoods.Gaussian())
 
     def __init__(self, function, spread=0.0):
         self.function, self.spread = function, spread
