@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -28,11 +29,13 @@ class Pattern(NamedTuple):
 
 def patterns(examination: Examination) -> list[Pattern]:
     """The strongest of each kind, over the columns and the targets."""
-    by_kind = ([found for part in examination.parts for found in _found_by(test, part)] for test in TESTS)
+    by_part = [_by_kind(part) for part in examination.parts]
+    by_kind = (list(chain(*found)) for found in zip(*filter(None, by_part), strict=True))
     return [_strongest(found) for found in by_kind if found]
 
 
-def _found_by(test: Callable[..., Iterator[Pattern]], examination: Examination) -> list[Pattern]:
+def _by_kind(examination: Examination) -> list[list[Pattern]]:
+    """What each test finds; or nothing, if these rows cannot be tested."""
     outcomes = examination.outcomes
     if len(outcomes.y) < FEWEST_ROWS:
         return []
@@ -44,7 +47,7 @@ def _found_by(test: Callable[..., Iterator[Pattern]], examination: Examination) 
     )
     chosen = list(targets[: 1 if examination.classifies and len(targets) == 2 else MOST_TARGETS])
     residuals = (outcomes.normal_scores if outcomes.has_spread else outcomes.y - outcomes.mean)[:, chosen]
-    return list(test(examination, residuals, chosen))
+    return [list(test(examination, residuals, chosen)) for test in TESTS]
 
 
 def _against_columns(examination: Examination, residuals: np.ndarray, _: list[int]) -> Iterator[Pattern]:

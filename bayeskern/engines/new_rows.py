@@ -40,6 +40,13 @@ class Factors(NamedTuple):
         return Factors(self.shift.lerp(other.shift, rate), self.precision.lerp(other.precision, rate))
 
 
+class Bound(NamedTuple):
+    """The ELBO at some factors, and the moments that they give f."""
+
+    elbo: float
+    moments: Moments
+
+
 class Update:
     """A GP with this `mean` and `covariance` C at the new rows, times their factors.
 
@@ -73,16 +80,14 @@ def best_factors(fit: Fit, mean: Tensor, covariance: Tensor) -> tuple[Factors, M
     """With the moments that they give f at the new rows. A step is halved while that raises the ELBO."""
     prior_variance = covariance.diagonal(dim1=1, dim2=2)
 
-    def bound(factors: Factors) -> tuple[float, Moments]:
+    def bound(factors: Factors) -> Bound:
         update = Update(factors, mean, covariance)
         shift = update.shift(covariance)
         variance = (prior_variance - update.explained(covariance).square().sum(1)).clamp_min(1e-300)
         divergence = (update.alpha[..., 0] * shift - factors.precision * variance).sum() / 2
         divergence += update.factor.diagonal(dim1=1, dim2=2).log().sum()
-        return float((fit(mean + shift, variance) - divergence).nan_to_num(-math.inf)), (
-            mean + shift,
-            variance,
-        )
+        moments = mean + shift, variance
+        return Bound(float((fit(*moments) - divergence).nan_to_num(-math.inf)), moments)
 
     factors, rate = Factors(torch.zeros_like(mean), torch.zeros_like(mean)), 1.0
     (best, moments), tolerance = bound(factors), TOLERANCE * mean.numel()
@@ -91,13 +96,14 @@ def best_factors(fit: Fit, mean: Tensor, covariance: Tensor) -> tuple[Factors, M
         if not (goal.shift + goal.precision).isfinite().all():
             break
         found = bound(factors.towards(goal, rate))
-        while (half := bound(factors.towards(goal, rate / 2)))[0] > found[0] + tolerance or found[
-            0
-        ] < best - tolerance:
+        while True:
+            half = bound(factors.towards(goal, rate / 2))
+            if not (half.elbo > found.elbo + tolerance or found.elbo < best - tolerance):
+                break
             if (rate := rate / 2) < LEAST_RATE:
                 return factors, moments
             found = half
-        gain, factors, (best, moments) = found[0] - best, factors.towards(goal, rate), found
+        gain, factors, (best, moments) = found.elbo - best, factors.towards(goal, rate), found
         if gain <= rate * tolerance:
             return factors, moments
         rate = min(GROWTH * rate, 1.0)

@@ -199,10 +199,6 @@ class Prediction(TorchDistribution):
         """Each draw's latent mean (batches, rows, outputs) and covariance (batches, outputs, rows, rows)."""
         return self._by_batches(self.posterior.joint, 1)
 
-    def _across_outputs(self) -> Iterator[tuple[Likelihood, Tensor, Tensor]]:
-        """The same for correlated outputs, with the covariance (batches, rows × outputs, rows × outputs)."""
-        return ((likelihood, mean, matrix[:, 0]) for likelihood, mean, matrix in self._independent_groups())
-
     def _independent_groups(self) -> Iterator[tuple[Likelihood, Tensor, Tensor]]:
         """The same, with a covariance matrix for each output, or else one for them all."""
         if not self.likelihood._is_stacked:

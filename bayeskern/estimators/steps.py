@@ -144,12 +144,13 @@ def train(engine: Engine, family: Family, task: Task, data: Data, run: Run) -> F
     is_usual = run.max_steps >= FEWEST_STEPS and not (task.last or engine.guide)
     holds_out = is_usual and needs_held_out_rows(model, task.rows, task.x.shape[1])
     x = (moved if engine.streams and not is_guarded else float_copy)(data.table.values, data.device)
+    rows = rows_for(model, x, data.y)
     if is_guarded:
-        train_with_early_stopping(engine, model, *rows_for(model, x, data.y), run)
+        train_with_early_stopping(engine, model, *rows, run)
     elif holds_out:
-        train_with_held_out_rows(engine, model, *rows_for(model, x, data.y), run)
+        train_with_held_out_rows(engine, model, *rows, run)
     else:
-        engine.train(model, *rows_for(model, x, data.y), run)
+        engine.train(model, *rows, run)
     model.zero_grad()
     team().adopt([*model.state(), *model.samples.values()])  # the processes differ by rounding
     return Fitted(engine, model, x, data.y)

@@ -31,9 +31,8 @@ def name_of(cls: type) -> str | None:
         return f"torch:{name}:torch"
     kind = next((kind for kind, base in BASES.items() if issubclass(cls, _own(base))), None)
     listed = registry.lookup(kind, name) if kind and name in registry.available(kind) else None
-    if listed and (listed.__module__, listed.__qualname__) == (cls.__module__, cls.__qualname__):
-        return f"{kind}:{name}:{package}"
-    if gives_way(cls):
+    is_listed = listed and (listed.__module__, listed.__qualname__) == (cls.__module__, cls.__qualname__)
+    if is_listed or gives_way(cls):
         return f"{kind}:{name}:{package}"
     if package == "bayeskern":
         if cls not in _record_names():

@@ -1,4 +1,4 @@
-"""Kernels for maps, changes, fingerprints and related outputs."""
+"""Kernels for maps, changes and fingerprints."""
 
 import bayeskern as bk
 from bayeskern_kernels.change_point import ChangePoint

@@ -18,20 +18,25 @@ from torch.special import gammaincc, ndtr
 TAIL = 16.0  # nats by which a density has fallen where its nodes end
 
 
-class NormalPlusT(TorchDistribution):
-    """N(loc, normal_variance) + scale × Student-t(df). Given λ ~ Gamma(df/2, df/2), it is normal."""
+class ScaleMixture(TorchDistribution):
+    """A normal around `loc`, whose variance is random."""
 
     arg_constraints: ClassVar[dict[str, Any]] = {}
     support = constraints.real
+    loc: Tensor
+
+    @property
+    def mean(self) -> Tensor:
+        return self.loc
+
+
+class NormalPlusT(ScaleMixture):
+    """N(loc, normal_variance) + scale × Student-t(df). Given λ ~ Gamma(df/2, df/2), it is normal."""
 
     def __init__(self, loc: Tensor, normal_variance: Tensor, scale: Tensor, df: Tensor) -> None:
         self.loc, self.normal_variance, self.scale = broadcast_all(loc, normal_variance, scale)
         self.df = df
         super().__init__(self.loc.shape)
-
-    @property
-    def mean(self) -> Tensor:
-        return self.loc
 
     @property
     def variance(self) -> Tensor:
@@ -60,11 +65,8 @@ class NormalPlusT(TorchDistribution):
         return self.normal_variance + self.scale.square() / precision
 
 
-class NormalPlusVaryingNoise(TorchDistribution):
+class NormalPlusVaryingNoise(ScaleMixture):
     """N(loc, normal_variance + exp g), with g ~ N(log_noise, log_noise_variance)."""
-
-    arg_constraints: ClassVar[dict[str, Any]] = {}
-    support = constraints.real
 
     def __init__(
         self, loc: Tensor, normal_variance: Tensor, log_noise: Tensor, log_noise_variance: Tensor
@@ -73,10 +75,6 @@ class NormalPlusVaryingNoise(TorchDistribution):
             loc, normal_variance, log_noise, log_noise_variance.clamp_min(1e-300).sqrt()
         )
         super().__init__(self.loc.shape)
-
-    @property
-    def mean(self) -> Tensor:
-        return self.loc
 
     @property
     def variance(self) -> Tensor:

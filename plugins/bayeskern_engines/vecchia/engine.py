@@ -71,10 +71,11 @@ class Vecchia(bk.Engine):
 
     def check(self, task: Task) -> None:
         super().check(task)
-        for count in self._counts(task):
+        training, prediction = self._counts(task)
+        for count in (training, prediction):
             bk.checks.limit(self, count, MOST_NEIGHBOURS, "neighbours", "Use fewer, or inference='exact'.")
         _require_batches(task.kernel, task.x[:2])
-        task.require_room(task.outputs * self._counts(task)[0] ** 2)
+        task.require_room(task.outputs * training**2)
 
     def build(self, task: Task) -> Model:
         if task.is_kernel_left_out and task.rows > task.exact_rows:
@@ -121,10 +122,8 @@ class Vecchia(bk.Engine):
 
 
 def _require_batches(kernel: Any, x: Tensor) -> None:
-    batch, cure = (
-        x.expand(5, -1, -1),
-        "Test it with bayeskern.testing.check_kernel, or use inference='sparse'.",
-    )
+    batch = x.expand(5, -1, -1)
+    cure = "Test it with bayeskern.testing.check_kernel, or use inference='sparse'."
     try:
         shape = kernel.forward(batch, batch).shape
     except (RuntimeError, ValueError, IndexError) as error:

@@ -123,9 +123,8 @@ class VecchiaProcess(bk.engines.Process):
 
     def _with_global_part(self, local: Local) -> Moments:
         spread = local.features.transpose(0, 1) @ self.solution.root
-        return local.mean + (local.features * self.solution.loc).sum(
-            -1
-        ), local.variance + spread.square().sum(-1).mT
+        mean = local.mean + (local.features * self.solution.loc).sum(-1)
+        return mean, local.variance + spread.square().sum(-1).mT
 
     def _correlations(self, x: Tensor, features: Tensor, neighbours: Tensor) -> Tensor:
         """Of the local part, (outputs, rows, rows), given every row's nearest neighbours together."""
