@@ -200,7 +200,7 @@ class ConditionedPosterior(Posterior):
 
 def _without_ceiling(likelihood: Likelihood) -> Likelihood:
     """A closed form may be bent far above the training targets, where new ones can lie. Quadrature is not."""
-    if likelihood.is_linear or likelihood.n_classes:
+    if isinstance(likelihood, Additive) or likelihood.is_linear or likelihood.n_classes:
         return likelihood
     twin = shallow_copy(likelihood)
     vars(twin)["expected_log_prob"] = partial(Likelihood.expected_log_prob, likelihood)

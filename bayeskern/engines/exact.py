@@ -59,7 +59,8 @@ class ExactGP(AllRowsModel):
 
     def log_marginal_likelihood(self, x: Tensor, y: Targets) -> Tensor:
         first, *others = (self.log_density(x, noise, residual) for noise, residual in self.columns(x, y))
-        return sum(others, first) + self.log_remainder(y) if others or y.weights is not None else first
+        is_plain = not others and y.weights is None and self.likelihood.is_linear
+        return first if is_plain else sum(others, first) + self.log_remainder(y)
 
     def log_density(self, x: Tensor, noise: Tensor, residual: Tensor) -> Tensor:
         """log N(`residual` | 0, k(`x`, `x`) + `noise`), for one target column."""
@@ -74,18 +75,20 @@ class ExactGP(AllRowsModel):
 
         For a weight w, N(y | f, σ²)ʷ is N(y | f, σ²/w) times √(2πσ²/w) / √(2πσ²)ʷ.
         """
+        log_slopes = self.likelihood.log_slope(y.columns)
         if y.weights is None:
-            return -self.log_stretch(len(y))
+            return log_slopes.sum() - self.log_stretch(len(y))
         own, effective = self.likelihood.noise(**y.known), self._noise(y)
         log_own, log_effective = ((math.tau * noise.clamp_min(1e-300)).log() for noise in (own, effective))
-        return (self._of_latent_functions(log_effective, y).sum() - (y.weights * log_own).sum()) / 2
+        weighted = y.weights * (log_own - 2 * log_slopes)
+        return (self._of_latent_functions(log_effective, y).sum() - weighted.sum()) / 2
 
     def columns(self, x: Tensor, y: Targets) -> list[Moments]:
         """For each latent function, the noise variances and the residuals of `y` from the mean, in f's units.
 
         A row's noise is divided by its weight.
         """
-        noise, values = self._noise(y), y.columns
+        noise, values = self._noise(y), self.likelihood.transformed(y.columns)
         if (scales := self.likelihood._scales) is not None:
             values = values / scales
         if y.lacks is not None:
@@ -101,7 +104,7 @@ class ExactGP(AllRowsModel):
         inverse = inverse_(noisy_cholesky(self.kernel, x, noise)[0])
         total = 1 / inverse.diagonal()
         variance = (total - noise).clamp_min(0)[:, None] + self._lacking_variance(y)
-        return y.columns - (total * (inverse @ residual))[:, None], variance
+        return self.mean(x) + (residual - total * (inverse @ residual))[:, None], variance
 
     def _noise(self, y: Targets) -> Tensor:
         noise = self.likelihood.noise(**y.known)
@@ -155,11 +158,12 @@ class Marginal(TorchDistribution):
     @torch.no_grad()
     def sample(self, sample_shape: Any = ()) -> Tensor:
         gp, x, columns = self.gp, self.x, []
-        for noise, less_mean in gp.columns(x, replace(self.y, values=x.new_zeros(self.event_shape))):
+        zeros = gp.likelihood.untransformed(x.new_zeros(self.event_shape))
+        for noise, less_mean in gp.columns(x, replace(self.y, values=zeros)):
             factor, _ = noisy_cholesky(gp.kernel, x, noise)
             columns.append(x.new_empty(*sample_shape, len(x)).normal_() @ factor.mT - less_mean)
         f = torch.stack(columns, -1)
-        return gp.likelihood._latent(f, f)[0].squeeze(-1)
+        return gp.likelihood.untransformed(gp.likelihood._latent(f, f)[0]).squeeze(-1)
 
 
 @documented

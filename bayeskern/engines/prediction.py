@@ -97,14 +97,19 @@ class Prediction(TorchDistribution):
         for likelihood, mean, covariance in self._independent_groups():
             if self.noise:
                 noise = likelihood.noise(**self._known_at(mean.flatten(0, 1), self.known))
-            mean, covariance = self._response_moments(likelihood, mean, covariance)
+            normals, log_slopes = value, value.new_zeros(())
+            if likelihood.is_linear or likelihood.n_classes:
+                mean, covariance = self._response_moments(likelihood, mean, covariance)
+            else:
+                mean, covariance = _in_units(likelihood, mean, covariance)
+                normals, log_slopes = likelihood.transformed(value), likelihood.log_slope(value).sum((-2, -1))
             if self.noise:
                 noise = noise.expand_as(mean.flatten(0, 1)).view_as(mean)
                 covariance = covariance + _by_group(noise, covariance).diag_embed()
             groups = MultivariateNormal(
                 _by_group(mean, covariance), scale_tril=differentiable_root(covariance), validate_args=False
             )
-            densities.append(groups.log_prob(_by_group(value, covariance)).sum(-1))
+            densities.append(groups.log_prob(_by_group(normals, covariance)).sum(-1) + log_slopes)
         total = torch.stack(densities).logsumexp(0) - math.log(len(densities))
         return total.view(leading + self.batch_shape).to(self.device)
 
@@ -163,7 +168,7 @@ class Prediction(TorchDistribution):
 
     @property
     def _is_normal(self) -> bool:
-        return isinstance(self.likelihood, Gaussian) or (self.likelihood.is_linear and not self.noise)
+        return isinstance(self.likelihood, Gaussian) if self.noise else self.likelihood.is_linear
 
     def _of_latent(self, means: Tensor, variances: Tensor, known: Known) -> Distribution:
         parts = []
@@ -183,14 +188,8 @@ class Prediction(TorchDistribution):
         return f if likelihood.is_linear else likelihood.distribution(f, **known).mean
 
     def _response_moments(self, likelihood: Likelihood, mean: Tensor, covariance: Tensor) -> Any:
-        if likelihood._scales is not None:
-            scales = _by_group(likelihood._scales.expand_as(mean), covariance)
-            mean, covariance = (
-                likelihood._in_units(mean),
-                scales[..., None] * scales[..., None, :] * covariance,
-            )
         is_plain = likelihood.is_linear or not self.known  # a closed form knows nothing of an exposure
-        return likelihood.joint_response(mean, covariance) if is_plain else None
+        return likelihood.joint_response(*_in_units(likelihood, mean, covariance)) if is_plain else None
 
     def _known_at(self, means: Tensor, known: Known) -> Known:
         return self.posterior.calibration.known(means, {k: v.to(means.device) for k, v in known.items()})
@@ -292,6 +291,13 @@ class ClassPrediction(Prediction):
                 "Labels have no covariance matrix. Use noise=False, for the latent one."
             )
         return mean, covariance
+
+
+def _in_units(likelihood: Likelihood, mean: Tensor, covariance: Tensor) -> Moments:
+    if likelihood._scales is None:
+        return mean, covariance
+    scales = _by_group(likelihood._scales.expand_as(mean), covariance)
+    return likelihood._in_units(mean), scales[..., None] * scales[..., None, :] * covariance
 
 
 def _by_group(values: Tensor, covariance: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from bayeskern.kernels.coregional import Coregional
 from bayeskern.kernels.discrete import Categorical, Constant, Precomputed
 from bayeskern.kernels.dot_product import DotProduct, Linear, Polynomial
 from bayeskern.kernels.features import FeatureMap
+from bayeskern.kernels.random_walk import RandomWalk
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.kernels.stationary import RBF, Matern, Periodic, RationalQuadratic, Stationary
 
@@ -27,6 +28,7 @@ __all__ = [
     "Periodic",
     "Polynomial",
     "Precomputed",
+    "RandomWalk",
     "RationalQuadratic",
     "Sampler",
     "Stationary",

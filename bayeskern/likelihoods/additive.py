@@ -128,6 +128,18 @@ class Gaussian(Additive):
 
     aliases, is_log_concave = ("normal",), True
 
+    def transformed(self, y: Tensor) -> Tensor:
+        """g(`y`), which is f plus the noise. Only a subclass such as `BoxCox` changes y."""
+        return y
+
+    def untransformed(self, z: Tensor) -> Tensor:
+        """g⁻¹(`z`)."""
+        return z
+
+    def log_slope(self, y: Tensor) -> Tensor:
+        """log g′(`y`)."""
+        return torch.zeros_like(y)
+
     def distribution(self, f: Tensor, noise_variance: Tensor | None = None) -> Distribution:
         return normal(f, self.noise(noise_variance))
 
