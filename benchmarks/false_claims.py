@@ -10,6 +10,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+from scipy.signal import lfilter
 from scipy.stats import binomtest
 from sklearn.linear_model import BayesianRidge, RidgeClassifier
 from sklearn.svm import SVC
@@ -17,10 +18,13 @@ from sklearn.svm import SVC
 import bayeskern as bk
 from bayeskern.comparison.baselines import with_uniform_sums
 from bayeskern.comparison.inputs import Trial
+from bayeskern.comparison.intervals import autocorrelation_time, corrected_interval
 from bayeskern.comparison.run import cross_validate
+from bayeskern.comparison.timeline import ORIGINS
 from bayeskern.kernels import RBF, Linear
 
 ROWS, COLUMNS = 60, 3
+RUNS, BURN_IN = 2000, 50
 
 
 class LabelsOnly(bk.MKLClassifier):
@@ -74,8 +78,26 @@ def false_claims(level=0.95, effort=1.0):
     return pd.DataFrame.from_dict(results, orient="index")
 
 
+def false_claims_in_time(level=0.95):
+    """The same share where two forecasters are equally good, but one's lead lasts from origin to origin."""
+    ratio, results = np.mean(1 / np.arange(ORIGINS, 2 * ORIGINS)), {}
+    for correlation in (0.0, 0.3, 0.6):
+        noise = np.random.default_rng(0).normal(size=(RUNS, BURN_IN + ORIGINS))
+        runs = lfilter([1], [1, -correlation], noise)[:, BURN_IN:]
+        intervals = {
+            "compare": [corrected_interval(d, ratio, level, 0.0, autocorrelation_time(d)) for d in runs],
+            "paired t-test": [corrected_interval(d, 0.0, level, 0.0) for d in runs],
+        }
+        results[correlation] = {
+            name: np.mean([low > 0 or high < 0 for _, low, high in each]) for name, each in intervals.items()
+        }
+    return pd.DataFrame.from_dict(results, orient="index").rename_axis("correlation")
+
+
 if __name__ == "__main__":
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--level", type=float, default=0.95)
     arguments.add_argument("--effort", type=float, default=1.0, help="a factor on the number of tables")
-    print(false_claims(**vars(arguments.parse_args())).round(3).to_string())
+    options = arguments.parse_args()
+    print(false_claims(**vars(options)).round(3).to_string())
+    print(false_claims_in_time(options.level).round(3).to_string())

@@ -9,18 +9,26 @@ import numpy as np
 from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.impute import SimpleImputer
-from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSplit, StratifiedKFold
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    KFold,
+    ShuffleSplit,
+    StratifiedKFold,
+    TimeSeriesSplit,
+)
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC, SVR
 
 from bayeskern.comparison.inputs import Trial, prepared
+from bayeskern.comparison.naive import seasonal_naive
 from bayeskern.comparison.plain import PlainTable, plain_table
 from bayeskern.comparison.uniform import NoKernelError, uniform_sum
 from bayeskern.estimators.bayesian_mkl import BayesianMKLClassifier, BayesianMKLRegressor
 from bayeskern.kernels import Kernel, Precomputed
 
-UNIFORM, RBF_MACHINE, BOOSTING = "uniform sum", "RBF machine", "gradient boosting"
+UNIFORM, RBF_MACHINE, BOOSTING, NAIVE = "uniform sum", "RBF machine", "gradient boosting", "seasonal naive"
 MAX_RBF_ROWS = 20_000  # libsvm's time grows at least as their square
 TUNING_ROWS = 3000
 
@@ -65,12 +73,20 @@ def with_uniform_sums(models: dict[str, Any], trial: Trial) -> list[Entry]:
     ] + [Entry(names[key], UNIFORM, twin, trial.X) for key, (_, twin) in twins.items()]
 
 
+def naive(models: dict[str, Any], trial: Trial, season: Any) -> list[Entry]:
+    """The forecast to beat, if the folds are forecasts and the user has no model of that name."""
+    if trial.timeline is None or NAIVE in models:
+        return []
+    model, X, note = seasonal_naive(trial.timeline, trial.y, trial.folds[0][0], season, trial.classifies)
+    return [Entry(NAIVE, "peer", model, X, note=note)]
+
+
 def peers(models: dict[str, Any], trial: Trial) -> list[Entry]:
     """What a user would try first without this library."""
     try:
         if any(map(_reads_row_numbers, models.values())):
             raise ValueError("X holds the row numbers of a Precomputed kernel.")
-        table = plain_table(trial.X)
+        table = plain_table(trial.X, trial.timeline)
     except ValueError as error:
         return [Entry(name, "peer", note=f"Does not apply: {error}") for name in (RBF_MACHINE, BOOSTING)]
     note = f"Leaves out the columns that it cannot read: {table.left_out}." if table.left_out else ""
@@ -113,10 +129,13 @@ def _rbf_machine(table: PlainTable, trial: Trial) -> Any:
 
 def _inner_folds(trial: Trial) -> Any:
     trains = [train for train, _ in trial.folds]
+    third = TUNING_ROWS // 3
+    if trial.timeline is not None:  # rolling origins give the rows in order
+        quarter = max(min(map(len, trains)) // 4, 1)
+        return TimeSeriesSplit(3, max_train_size=2 * third, test_size=min(quarter, third))
     if trial.groups is not None and (groups := min(len(np.unique(trial.groups[t])) for t in trains)) > 1:
         return GroupKFold(min(3, groups))
     if min(map(len, trains)) > TUNING_ROWS:
-        third = TUNING_ROWS // 3
         return ShuffleSplit(3, train_size=2 * third, test_size=third, random_state=trial.seed)
     return (StratifiedKFold if trial.classifies else KFold)(3, shuffle=True, random_state=trial.seed)
 

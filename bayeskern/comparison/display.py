@@ -20,8 +20,10 @@ SENTENCES = {
 
 
 def sections(
-    frame: pd.DataFrame, notes: dict[str, list[str]], folds: int, level: float, classifies: bool
+    frames: dict[str, pd.DataFrame], notes: dict[str, list[str]], folds: str, level: float, classifies: bool
 ) -> list[Section]:
+    """`frames` holds the differences from each baseline, by its name."""
+    frame = next(iter(frames.values()))
     error, percent = "error rate" if classifies else "RMSE", f"{100 * level:g} %"
     labels = {"error": error, "log_density": "log density"}
     scores = {
@@ -30,9 +32,7 @@ def sections(
         f"{percent} coverage": _formatted(frame["coverage"], "{:.3f}"),
         "fit seconds": _formatted(frame["seconds"], "{:.2f}"),
     }
-    compared, judged = frame[frame["versus"].notna()], frame[frame["verdict"].notna()]
-    differences = {"versus": compared["versus"]} if (frame["role"] == "uniform sum").sum() > 1 else {}
-    differences |= {label: _intervals(compared, score) for score, label in labels.items()}
+    judged = pd.concat(each[each["verdict"].notna()] for each in frames.values())
     shared = f", widened for {len(judged)} verdicts" if len(judged) > 1 else ""
     verdicts = [
         f"{name}: "
@@ -40,10 +40,13 @@ def sections(
         for name, row in judged.iterrows()
     ]
     parts: list[Section] = [
-        (f"Means over {folds} folds (lower {error} and higher log density are better)", _table(scores)),
-        (f"Differences from the uniform sum, with {percent} intervals{shared}", _table(differences)),
+        (f"Means over {folds} (lower {error} and higher log density are better)", _table(scores)),
+        *(
+            (f"Differences from the {versus}, with {percent} intervals{shared}", _differences(each, labels))
+            for versus, each in frames.items()
+        ),
         ("Notes", [f"{name}: {note}" for name, own in notes.items() for note in _abridged(own)]),
-        ("Verdict", verdicts),
+        ("Verdict", list(dict.fromkeys(verdicts))),
     ]
     return [(heading, body) for heading, body in parts if len(body)]
 
@@ -64,6 +67,12 @@ def html(parts: list[Section]) -> str:
         return "<ul>" + "".join(f"<li>{escape(line)}</li>" for line in body) + "</ul>"
 
     return "<div>" + "".join(f"<p><b>{escape(h)}</b></p>{show(body)}" for h, body in parts) + "</div>"
+
+
+def _differences(frame: pd.DataFrame, labels: dict[str, str]) -> pd.DataFrame:
+    compared = frame[frame["versus"].notna()]
+    versus = {"versus": compared["versus"]} if compared["versus"].nunique() > 1 else {}
+    return _table(versus | {label: _intervals(compared, score) for score, label in labels.items()})
 
 
 def _formatted(values: pd.Series, form: str) -> pd.Series:

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -15,11 +16,12 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from torch import Tensor
 
+from bayeskern.comparison.timeline import FEWEST_DATES, ORIGINS, Fold, Timeline, date_columns
 from bayeskern.data.targets import classes_of, numeric_target
 from bayeskern.estimators import settings
 from bayeskern.estimators.base import Estimator
 
-Fold = tuple[np.ndarray, np.ndarray]  # the positions of the training rows, and of the test rows
+FOLDS = 5
 
 
 @dataclass(frozen=True)
@@ -33,9 +35,22 @@ class Trial:
     classifies: bool
     seed: int
     order: Any = None  # the dtype of an ordered categorical y
+    timeline: Timeline | None = None  # if every fold scores what follows its training rows
+    remark: str = ""
 
     @classmethod
-    def of(cls, models: dict[str, Any], X: Any, y: Any, cv: Any, groups: Any, random_state: Any) -> "Trial":
+    def of(
+        cls,
+        models: dict[str, Any],
+        X: Any,
+        y: Any,
+        cv: Any,
+        groups: Any,
+        random_state: Any,
+        time: Any = None,
+        horizon: Any = None,
+        season: Any = None,
+    ) -> "Trial":
         classifies, seed = _classify(models), settings.seed(random_state) % 2**32
         X = X.numpy(force=True) if isinstance(X, Tensor) else X.tocsr() if sparse.issparse(X) else X
         if not isinstance(X, list | tuple) and not getattr(X, "shape", ()):
@@ -50,7 +65,58 @@ class Trial:
         elif np.ptp(y := numeric_target(y).numpy()) == 0:
             raise ValueError(f"y is {y[0]:g} in every row, so there is nothing to predict. Check the target.")
         groups = None if groups is None else _column("groups", groups, rows)
-        return cls(X, y, groups, _folds(cv, X, y, groups, classifies, seed), classifies, seed, order)
+        trial = cls(X, y, groups, [], classifies, seed, order)
+        if time is False and (horizon is not None or season is not None):
+            raise ValueError("horizon and season are for rolling origins, which time=False rules out.")
+        if time is False:
+            return trial._split(cv)
+        if time is None and horizon is None and season is None:
+            return trial._split_as_dates_suggest(cv)
+        return trial._split_in_time(cv, _only_dates(X) if time is None else time, horizon)
+
+    def _split(self, cv: Any) -> "Trial":
+        return replace(self, folds=_folds(cv, self.X, self.y, self.groups, self.classifies, self.seed))
+
+    def _split_in_time(self, cv: Any, time: Any, horizon: Any) -> "Trial":
+        timeline = Timeline.of(self.X, time, self.groups, len(self.y))
+        if cv is None or isinstance(cv, Integral):
+            cv = timeline.rolling_origins(settings.count("cv", cv, minimum=2, default=ORIGINS), horizon)
+        elif horizon is not None:
+            raise ValueError("The splitter in cv has its own horizon. Give cv as a number of origins.")
+        folds = self._split(cv).folds
+        if not timeline.looks_ahead(folds):
+            raise ValueError(
+                f"cv trains on rows that are not before its test rows in {timeline.name!r}. Give cv as a "
+                "number of origins, which takes the rows in any order."
+            )
+        folds.sort(key=lambda fold: timeline.times[fold[1]].min())
+        return replace(self, folds=folds, timeline=timeline)
+
+    def _split_as_dates_suggest(self, cv: Any) -> "Trial":
+        """Folds that the user has asked for are kept, and read as forecasts if that is what they are."""
+        if not (dates := date_columns(self.X)):
+            return self._split(cv)
+        name, first = next(iter(dates.items()))
+        is_counted = isinstance(cv, Integral) or (cv is None and self.groups is not None)
+        if len(dates) == 1 and not is_counted and (cv is not None or first.nunique() >= FEWEST_DATES):
+            cv = cv if cv is None else self._split(cv).folds  # an iterator of folds can be read only once
+            with suppress(ValueError):  # dates with gaps, or folds that ignore them
+                return self._split_in_time(cv, first, None)
+        cure = f"time={name!r}" if name in map(str, getattr(self.X, "columns", ())) else "the dates as time="
+        remark = (
+            "X has dates, but these folds do not keep to their order, so the scores are for filling gaps. "
+            f"To score forecasts, pass {cure}, with a number of origins as cv."
+        )
+        return replace(self._split(cv), remark=remark)
+
+
+def _only_dates(X: Any) -> pd.Series:
+    if len(dates := date_columns(X)) != 1:
+        raise ValueError(
+            f"horizon and season need each row's time, and X has {len(dates)} columns of dates. "
+            "Name a column with time=."
+        )
+    return next(iter(dates.values()))
 
 
 def named(models: Any) -> dict[str, Any]:
@@ -127,7 +193,7 @@ def _column(name: str, values: Any, rows: int) -> np.ndarray:
 
 def _folds(cv: Any, X: Any, y: np.ndarray, groups: Any, classifies: bool, seed: int) -> list[Fold]:
     if cv is None or isinstance(cv, Integral):
-        count = settings.count("cv", cv, minimum=2, default=5)
+        count = settings.count("cv", cv, minimum=2, default=FOLDS)
         if count > (most := len(y) if groups is None else len(np.unique(groups))):
             what = "rows" if groups is None else "groups"
             raise ValueError(f"cv={count} needs at least {count} {what}; there are {most}. Lower cv.")

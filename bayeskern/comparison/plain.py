@@ -7,6 +7,7 @@ import pandas as pd
 from pandas.api import types
 from scipy import sparse
 
+from bayeskern.comparison.timeline import Timeline
 from bayeskern.data.containers import as_frame_or_array
 
 MAX_CATEGORIES = 255  # gradient boosting's limit
@@ -22,7 +23,8 @@ class PlainTable(NamedTuple):
     left_out: list[str]
 
 
-def plain_table(X: Any) -> PlainTable:
+def plain_table(X: Any, timeline: Timeline | None = None) -> PlainTable:
+    """For forecasts it has the calendar's columns too, or neither trees nor an RBF would see a season."""
     if sparse.issparse(X):
         if X.shape[0] * X.shape[1] > MAX_DENSE_CELLS:
             raise ValueError(f"X is sparse, and would have more than {MAX_DENSE_CELLS:,} cells if dense.")
@@ -31,13 +33,17 @@ def plain_table(X: Any) -> PlainTable:
     frame = X if isinstance(X, pd.DataFrame) else pd.DataFrame(np.asarray(X))
     columns, is_category, left_out = [], [], []
     for name, series in frame.items():
-        numbers = _numbers(series)
+        is_time = timeline is not None and str(name) == timeline.name  # which may be text, or periods
+        numbers = timeline.times if timeline and is_time else _numbers(series)
         values = _codes(series) if numbers is None else numbers
         if values is None or np.isnan(values).all():
             left_out.append(str(name))
         else:
             columns.append(values)
             is_category.append(numbers is None)
+    for field in () if timeline is None else timeline.calendar().T:
+        columns.append(field)
+        is_category.append(False)
     if not columns:
         raise ValueError("X has no column of numbers, dates or categories.")
     return PlainTable(np.column_stack(columns), np.array(is_category), left_out)

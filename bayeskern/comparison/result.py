@@ -7,10 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayeskern import checks
 from bayeskern.comparison import display
-from bayeskern.comparison.baselines import UNIFORM, Entry
+from bayeskern.comparison.baselines import NAIVE, UNIFORM, Entry
 from bayeskern.comparison.inputs import Trial
-from bayeskern.comparison.intervals import RESOLUTION, Interval, corrected_interval, counting_variance
+from bayeskern.comparison.intervals import (
+    RESOLUTION,
+    Interval,
+    autocorrelation_time,
+    corrected_interval,
+    counting_variance,
+)
 from bayeskern.comparison.scoring import Outcome
 
 SCORES = ["error", "log_density", "coverage", "seconds"]
@@ -25,6 +32,8 @@ class Comparison:
     verdicts : dict
         For each of the user's models, `"better"`, `"worse"` or `"no evidence"` against its uniform sum;
         `"failed"` if it failed on any fold, and `"no baseline"` if its uniform sum did.
+    naive_verdicts : dict
+        The same against the seasonal naive forecast, by error. It is empty unless the folds are forecasts.
     scores : pandas.DataFrame
         A row for each model and fold.
     notes : dict
@@ -43,7 +52,11 @@ class Comparison:
     ) -> None:
         self._level, self._classifies = level, trial.classifies
         self._sizes = np.array([(len(train), len(test)) for train, test in trial.folds])
-        self._claims = sum(entry.role == "model" for entry in entries)
+        self._remark, self._time = trial.remark, trial.timeline.name if trial.timeline else None
+        tested = np.concatenate([test for _, test in trial.folds])
+        self._overlap = len(tested) / len(np.unique(tested))
+        has_naive = any(entry.name == NAIVE and entry.role == "peer" for entry in entries)
+        self._claims = (1 + has_naive) * sum(entry.role == "model" for entry in entries)
         self.scores = pd.concat(
             {
                 name: pd.DataFrame([outcome.scores for outcome in folds], columns=SCORES, dtype=float)
@@ -55,20 +68,29 @@ class Comparison:
         working = {name for name, folds in outcomes.items() if not any(fold.failure for fold in folds)}
         uniform = next((e.name for e in entries if e.role == UNIFORM and e.name in working), None)
         rows = {entry.name: self._row(entry, entry.versus or uniform, working) for entry in entries}
-        columns = ["role", *SCORES, "versus", *DIFFERENCES, "judged_on", "verdict"]
-        self._frame = pd.DataFrame(rows.values(), pd.Index(rows, name="model"), columns)
-        self.verdicts: dict[str, str] = {name: r["verdict"] for name, r in rows.items() if "verdict" in r}
+        self._frames = {UNIFORM: _frame(rows)}
+        if has_naive:
+            self._frames[NAIVE] = _frame({entry.name: self._row(entry, NAIVE, working) for entry in entries})
+        verdicts = {versus: frame["verdict"].dropna().to_dict() for versus, frame in self._frames.items()}
+        self.verdicts: dict[str, str] = verdicts[UNIFORM]
+        self.naive_verdicts: dict[str, str] = verdicts.get(NAIVE, {})
 
-    def to_frame(self) -> pd.DataFrame:
-        """A row for each model and baseline: mean scores, and differences from the row named in `versus`."""
-        return self._frame.copy()
+    def to_frame(self, versus: str = UNIFORM) -> pd.DataFrame:
+        """A row for each model and baseline: mean scores, and differences from the row named in `versus`.
+
+        Parameters
+        ----------
+        versus : {'uniform sum', 'seasonal naive'}
+            The baseline. The second is there only if the folds are forecasts.
+        """
+        return self._frames[checks.choice("versus", versus, list(self._frames))].copy()
 
     def _row(self, entry: Entry, versus: str | None, working: set[str]) -> dict[str, Any]:
         row: dict[str, Any] = {"role": entry.role}
         if entry.name not in working:
             return row | ({"verdict": "failed"} if entry.role == "model" else {})
         row |= self.scores.loc[entry.name].mean(skipna=False).to_dict()
-        if entry.role == UNIFORM or versus not in working:
+        if versus not in working or versus == entry.name or (entry.role == UNIFORM and versus != NAIVE):
             return row | ({"verdict": "no baseline"} if entry.role == "model" else {})
         intervals = {score: self._interval(score, entry.name, versus) for score in SCORES[:2]}
         row |= {"versus": versus} | dict(zip(DIFFERENCES, np.ravel(list(intervals.values())), strict=True))
@@ -91,16 +113,25 @@ class Comparison:
         else:
             floor = (RESOLUTION * (reference.mean() if score == "error" else 1.0)) ** 2
         level = 1 - (1 - self._level) / self._claims  # Bonferroni's, so that intervals and verdicts agree
-        return corrected_interval(own - reference, (test / train).mean(), level, floor)
+        per_independent = max(autocorrelation_time(own - reference), self._overlap) if self._time else 1.0
+        return corrected_interval(own - reference, (test / train).mean(), level, floor, per_independent)
 
     def _sections(self) -> list[display.Section]:
-        return display.sections(self._frame, self.notes, len(self._sizes), self._level, self._classifies)
+        count = len(self._sizes)
+        folds = f"{count} rolling origins in {self._time!r}" if self._time else f"{count} folds"
+        notes = ({"The folds": [self._remark]} if self._remark else {}) | self.notes
+        return display.sections(self._frames, notes, folds, self._level, self._classifies)
 
     def __repr__(self) -> str:
         return display.text(self._sections())
 
     def _repr_html_(self) -> str:
         return display.html(self._sections())
+
+
+def _frame(rows: dict[str, dict[str, Any]]) -> pd.DataFrame:
+    columns = ["role", *SCORES, "versus", *DIFFERENCES, "judged_on", "verdict"]
+    return pd.DataFrame(rows.values(), pd.Index(rows, name="model"), columns)
 
 
 def _notes(entry: Entry, folds: list[Outcome]) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any
 from sklearn.utils.parallel import Parallel, delayed
 
 from bayeskern import progress
-from bayeskern.comparison.baselines import Entry, peers, with_uniform_sums
+from bayeskern.comparison.baselines import Entry, naive, peers, with_uniform_sums
 from bayeskern.comparison.inputs import Trial, named
 from bayeskern.comparison.result import Comparison
 from bayeskern.comparison.scoring import Outcome, attempt
@@ -21,8 +21,11 @@ def compare(
     X: Any,
     y: Any,
     *,
-    cv: Any = 5,
+    cv: Any = None,
     groups: Any = None,
+    time: Any = None,
+    horizon: Any = None,
+    season: Any = None,
     level: float = 0.95,
     n_jobs: int | None = None,
     random_state: Any = 0,
@@ -31,7 +34,7 @@ def compare(
     """Cross-validate models beside the uniform sum of their kernels, an RBF machine and gradient boosting.
 
     Each model is found better than its uniform sum, worse, or neither. One that fails is reported, and the
-    rest go on.
+    rest go on. A table with a column of dates is scored on forecasts, and beside the seasonal naive one too.
 
     Parameters
     ----------
@@ -40,9 +43,21 @@ def compare(
     X : table
         The rows, in any form that the models take.
     cv : int, splitter or list
-        A number of folds, a scikit-learn splitter, or pairs of training and test positions.
+        A number of folds, a scikit-learn splitter, or pairs of training and test positions. Left out, it
+        is 8 rolling origins if X has one column of dates, and otherwise 5 shuffled folds.
     groups : array
-        A label for each row. A number of folds then keeps each group's rows together.
+        A label for each row. A number of folds then keeps each group's rows together. With `time`, it
+        names each row's series.
+    time : str, int, array or False
+        The column of X that orders the rows, or a date or number for each row. A number of folds is then
+        that many rolling origins: each trains on the past, and is scored on what follows. `False` ignores
+        any dates.
+    horizon : int, str or timedelta
+        How far each origin forecasts: a number of time steps, or a duration such as `"7D"`. By default the
+        origins share the later half of the times.
+    season : int, str or timedelta
+        The period that the seasonal naive baseline repeats, in the same form. By default it is the day, the
+        week or the year, whichever repeats best before the first origin.
     level : float
         The level of the predictive intervals, and of all the verdicts together.
     n_jobs : int
@@ -54,8 +69,8 @@ def compare(
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise ValueError(f"n_jobs must be a number of processes, or -1 for every core; got {n_jobs!r}.")
     models = named(models)
-    trial = Trial.of(models, X, y, cv, groups, random_state)
-    entries = with_uniform_sums(models, trial) + peers(models, trial)
+    trial = Trial.of(models, X, y, cv, groups, random_state, time, horizon, season)
+    entries = with_uniform_sums(models, trial) + naive(models, trial, season) + peers(models, trial)
     outcomes = cross_validate(entries, trial, level, n_jobs, verbose)
     comparison = Comparison(entries, outcomes, trial, level)
     if troubled := [name for name, folds in outcomes.items() if any(f.failure or f.warnings for f in folds)]:

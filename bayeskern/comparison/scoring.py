@@ -13,7 +13,8 @@ from sklearn.metrics import root_mean_squared_error, zero_one_loss
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 
-from bayeskern.comparison.inputs import Fold, takes_groups
+from bayeskern.comparison.inputs import takes_groups
+from bayeskern.comparison.timeline import Fold
 from bayeskern.training.run import INTERRUPT
 
 LEAST_PROBABILITY = np.finfo(np.float64).eps  # as in scikit-learn's log_loss
