@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from sklearn.cluster import kmeans_plusplus
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
@@ -68,6 +67,8 @@ class Points(Basis):
     @classmethod
     def inducing(cls, kernel: Sum, x: Tensor, count: int, sampler: Sampler) -> "Points":
         """Every distinct row if there are few; otherwise k-means++ seeds, learned in continuous columns."""
+        from sklearn.cluster import kmeans_plusplus  # slow to import
+
         for_each = min(max(SEEDING_VALUES // (count * x.shape[1]), FEWEST_CANDIDATES), MOST_CANDIDATES)
         candidates = sampler.rows(x, for_each * count)
         if len(candidates) <= count:

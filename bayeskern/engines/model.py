@@ -17,6 +17,7 @@ from bayeskern.engines.observed import Observed, as_targets
 from bayeskern.engines.process import Process
 from bayeskern.engines.sites import Sites
 from bayeskern.engines.weak_priors import log_pooling_prior, pooled
+from bayeskern.kernels.sharing import sharing
 from bayeskern.likelihoods.base import Moments
 from bayeskern.parameters import Parameter, fixed, prior_sites, with_values
 from bayeskern.training.isolation import expose, forget_store
@@ -100,7 +101,8 @@ class Model(nn.Module):
         """The Pyro model of `X` and `y`, in the user's units. `rows` counts a minibatch's whole table."""
         expose(self)
         x, targets = X.double(), as_targets(self.likelihood, X, y)
-        for_each_particle(lambda: self._given(pyro.sample).generate(x, targets, rows or len(x)))
+        with sharing():
+            for_each_particle(lambda: self._given(pyro.sample).generate(x, targets, rows or len(x)))
         if self._pooled and not any(isinstance(each, Hierarchy) for each in self._hierarchies):
             pyro.factor("pooling", log_pooling_prior(self._pooled))
 

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from sklearn import config_context
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.svm import SVC, NuSVC
 from torch import Tensor
 
 from bayeskern.mkl.calibration import Calibration
@@ -107,6 +106,8 @@ class SVM(Machine):
         c = np.zeros(len(y))
         if abs(y.sum()) == len(y):  # a fold that misses a rare class
             return c, y[0], 1.0, True
+        from sklearn.svm import SVC, NuSVC  # slow to import
+
         options = {"kernel": "precomputed", "max_iter": MAX_ITERATIONS, "tol": self.tolerance}
         options["random_state"] = 0  # it has no effect, but None would draw from NumPy's global generator
         if nu is None:

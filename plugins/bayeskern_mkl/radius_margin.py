@@ -3,7 +3,6 @@
 from dataclasses import KW_ONLY, dataclass
 
 import torch
-from sklearn.svm import OneClassSVM
 from torch import Tensor
 
 import bayeskern as bk
@@ -62,6 +61,8 @@ def _centre_of_ball(gram: Tensor, tolerance: float) -> Tensor:
 
     That is ½βᵀDβ for the squared distances D, which is the one-class SVM's problem for the matrix −D.
     """
+    from sklearn.svm import OneClassSVM  # slow to import
+
     distances = gram.diagonal()[:, None] + gram.diagonal() - 2 * gram
     svm = OneClassSVM(kernel="precomputed", nu=1 / len(gram), tol=tolerance)
     svm.fit((-distances / distances.max()).cpu().numpy())

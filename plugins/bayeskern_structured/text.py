@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import torch
 from scipy import sparse
-from sklearn.feature_extraction.text import CountVectorizer
 from torch import Tensor
 
 import bayeskern as bk
@@ -140,6 +139,8 @@ def _word_pattern() -> re.Pattern[str]:
 @functools.lru_cache(maxsize=4)  # thousands of phrases read one column
 def _table(texts: tuple[str, ...], n: int) -> tuple[Any, dict[str, int]]:
     """Every n-gram's counts, by column, and the column of each."""
+    from sklearn.feature_extraction.text import CountVectorizer  # slow to import
+
     if all(len(_words(text)) < n for text in texts):
         return sparse.csc_array((len(texts), 0)), {}
     counter = CountVectorizer(tokenizer=_words, token_pattern=None, lowercase=False, ngram_range=(n, n))
