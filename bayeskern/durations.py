@@ -2,11 +2,10 @@
 
 import re
 
-import pandas as pd
-
 MINUTE, HOUR, DAY = 60.0, 3600.0, 86400.0
 YEAR = 365.2425 * DAY
 UNITS = {"second": 1.0, "minute": MINUTE, "hour": HOUR, "day": DAY, "month": YEAR / 12, "year": YEAR}
+WORDS = re.compile(rf"\s*(?P<count>-?[\d.]+(e[-+]?\d+)?)\s*(?P<unit>{'|'.join(UNITS)})s?\s*")
 FEWEST = 1.95  # of a unit; less is said in the next smaller one, so a year is 12 months
 
 
@@ -19,10 +18,12 @@ def in_words(seconds: float, digits: int | None = None) -> str:
     return f"{count:.{digits or 2}g} {unit}s"
 
 
+def is_in_words(value: object) -> bool:
+    return isinstance(value, str) and WORDS.fullmatch(value) is not None
+
+
 def in_seconds(words: str) -> float:
-    """The inverse of `in_words`. It also reads what `pandas.Timedelta` does, if that names a unit."""
-    if match := re.fullmatch(rf"\s*([-+.\de]+)\s*({'|'.join(UNITS)})s?\s*", words):
-        return float(match[1]) * UNITS[match[2]]
-    if not re.search(r"\d\s*[a-df-zA-DF-Z]", words):  # pandas would take a bare number for nanoseconds
-        raise ValueError(f"{words!r} is not a duration.")
-    return float(pd.Timedelta(words).total_seconds())
+    """The inverse of `in_words`."""
+    if not (match := WORDS.fullmatch(words)):
+        raise ValueError(f"{words!r} is not a duration such as '7 days'. The units are {', '.join(UNITS)}.")
+    return float(match["count"]) * UNITS[match["unit"]]

@@ -14,10 +14,12 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
+from bayeskern import durations
 from bayeskern.binding import ModuleT, bind
 from bayeskern.priors import Prior, rounded
 
 Constraint = Literal["positive", "nonnegative", "real"]
+DIGITS = 6  # of a duration in words, as of a plain number
 
 
 class Parameter(nn.Module):
@@ -29,7 +31,8 @@ class Parameter(nn.Module):
     Parameters
     ----------
     value : float, duration or array-like, optional
-        The starting value; a duration is read as seconds. `None` leaves it to the fit.
+        The starting value. `None` leaves it to the fit. A duration, such as a `Timedelta` or `"12 months"`,
+        is read as seconds.
     prior : torch.distributions.Distribution, optional
         A continuous, univariate torch or Pyro distribution, applied to each entry.
 
@@ -68,6 +71,7 @@ class Parameter(nn.Module):
     prior: Prior | None
     is_set: bool
     is_guessed = False
+    _in_seconds: tuple[bool, ...] = ()  # whether each column that it measures holds dates or durations
 
     def __init__(self, value: Any = None, prior: Distribution | Prior | None = None) -> None:
         super().__init__()
@@ -213,10 +217,20 @@ class Parameter(nn.Module):
             self.raw = nn.Parameter(torch.zeros_like(self.start))
 
     def __repr__(self) -> str:
-        value = rounded(self.value.tolist()) if self.is_set else None
+        value = repr(self._shown()) if self.is_set else None
         if self.prior is not None:
             return f"Parameter({value}, prior={self.prior})"
-        return f"fixed({value})" if self.is_fixed else repr(value)
+        return f"fixed({value})" if self.is_fixed else str(value)
+
+    def _shown(self) -> Any:
+        """The value, with durations in words that can be given back."""
+        values, is_time = self.value.tolist(), self._in_seconds or (self.is_duration,)
+        if not isinstance(values, list):
+            return durations.in_words(values, DIGITS) if all(is_time) else rounded(values)
+        if len(is_time) != len(values):
+            is_time = (all(is_time),) * len(values)
+        pairs = zip(values, is_time, strict=True)
+        return [durations.in_words(value, DIGITS) if timed else rounded(value) for value, timed in pairs]
 
     # A pickled tensor contains its memory address, which would give equal kernels different hashes.
     def __getstate__(self) -> dict[str, Any]:
@@ -310,12 +324,14 @@ def for_each_draw(module: ModuleT, values: Values, function: Callable[[ModuleT],
 def _is_duration(value: Any) -> bool:
     if isinstance(value, list | tuple | np.ndarray) and np.ndim(value) == 1:
         return any(map(_is_duration, value))
-    return isinstance(value, timedelta | np.timedelta64)
+    return isinstance(value, timedelta | np.timedelta64) or durations.is_in_words(value)
 
 
 def _seconds(value: Any) -> Any:
     if np.ndim(value):
         return [_seconds(entry) for entry in value]
+    if durations.is_in_words(value):
+        return durations.in_seconds(value)
     return pd.Timedelta(value).total_seconds() if _is_duration(value) else value
 
 

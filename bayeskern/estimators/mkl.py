@@ -20,6 +20,7 @@ from bayeskern.estimators import settings
 from bayeskern.estimators.many_kernels import ManyKernels
 from bayeskern.estimators.summary import Summary
 from bayeskern.kernels import RBF, Categorical, Kernel, Linear, Matern
+from bayeskern.kernels.periods import start_periods
 from bayeskern.kernels.sum import Sum
 from bayeskern.mkl.base_kernels import base_kernels, diagonals
 from bayeskern.mkl.expansion import Expansion
@@ -105,6 +106,7 @@ class MKLEstimator(ManyKernels):
         machine = self._machine(target_vector(self, y, len(rows)), device)
         with torch.no_grad():
             given: Any = self._kernel(columns)._resolved(columns).to(device).eval()
+            start_periods(given, machine.y, lambda trial: base_kernels(trial, rows, normalize=False))
             kernels = [kernel.to(device) for kernel in base_kernels(given, rows, normalize)]
 
         def record(loss: float) -> None:

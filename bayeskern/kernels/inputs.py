@@ -76,6 +76,7 @@ class On(Transformed):
     """Some columns. Integers are positions; names are looked up in each data frame that is passed."""
 
     _needs_table = True
+    holds_dates = False  # whether all its columns did, in the table that it was fitted to
 
     def __init__(self, kernel: Kernel, columns: Any) -> None:
         super().__init__(kernel)
@@ -127,6 +128,8 @@ class On(Transformed):
         positions = self._locate(len(columns), columns)
         resolved = self._with_parts([self.kernel._resolved([columns[position] for position in positions])])
         resolved.positions = positions
+        if (holds_dates := all("dates" in columns[at].time for at in positions)) or self.holds_dates:
+            resolved.holds_dates = holds_dates
         return resolved
 
     def _column_use(self, positions: Sequence[int]) -> Iterator[tuple[int, bool]]:
@@ -151,6 +154,8 @@ class Standardized(Transformed):
 
     @classmethod
     def fitted_to(cls, x: Tensor, kernel: Kernel) -> "Standardized":
+        for part in kernel.modules():
+            vars(part).pop("_in_seconds", None)  # its lengths will be in deviations
         return cls(kernel, x.mean(0), spread(x))
 
     def _transform(self, x: Tensor) -> Tensor:

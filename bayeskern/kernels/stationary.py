@@ -30,7 +30,7 @@ class Stationary(Kernel):
 
     Parameters
     ----------
-    lengthscale : float, array-like or Parameter, optional
+    lengthscale : float, duration, array-like or Parameter, optional
         ℓ, one value or one for each column. Left out, a fit learns one for each column.
 
     Attributes
@@ -92,6 +92,8 @@ class Stationary(Kernel):
                         f"Column {column.name!r} holds {column.time} at least {column.spacing:g} s apart, so "
                         f"{name}={length!r} would be in seconds. Give its unit: pandas.Timedelta(days=...)."
                     )
+        if isinstance(length, Parameter) and (length._in_seconds or any(column.time for column in columns)):
+            length._in_seconds = tuple(bool(column.time) for column in columns for _ in column.levels or [0])
         return super()._resolved(columns)
 
     def initialize(self, x: Tensor) -> None:
@@ -219,8 +221,9 @@ class Periodic(RBF):
 
     Parameters
     ----------
-    period : float, Timedelta, array-like or Parameter, optional
-        In the column's units. Give it: the likelihood has many optima, and a fit finds a near one.
+    period : float, duration, array-like or Parameter, optional
+        In the column's units. Left out, a fit starts from the clearest cycle in the targets. A given value
+        may be rough: a GP moves it to a clear cycle between 0.56 and 1.8 times as long, unless it is fixed.
     lengthscale : float, array-like or Parameter, optional
         ℓ, which has no units. Smaller values allow more detail within a period.
 

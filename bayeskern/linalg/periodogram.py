@@ -22,6 +22,7 @@ HARMONICS, LOW_HARMONICS = 12, 6  # that are removed with a period; that may be 
 FALSE_ALARMS = 0.002  # the chance that noise is given a period, or a period is taken for a longer one's part
 FAINTEST = 0.01  # a further cycle's variance, over the strongest one's
 NEWTON_STEPS = 2
+SIGNAL_TO_NOISE = np.geomspace(0.1, 1e4, 6)
 
 
 class Cycle(NamedTuple):
@@ -67,6 +68,27 @@ def cycles(t: Any, y: Any, most: int = 3) -> list[Cycle]:
         if not cycle.is_significant:
             break
     return found
+
+
+def likeliest_period(t: np.ndarray, y: np.ndarray, candidates: list[float]) -> float | None:
+    """For a series too short for a test: the one with the most evidence for a wave in white noise.
+
+    Higher harmonics have less prior variance, so a period beats its multiples.
+    """
+    if len(t) < FEWEST_TIMES or not np.ptp(y):
+        return None
+    trend = np.vander((t - t.min()) / np.ptp(t), 2)
+    rest, orders = _regression(trend, y - y.mean())[1], np.arange(1, LOW_HARMONICS + 1)
+
+    def log_evidence(period: float) -> float:
+        waves = np.exp(2j * np.pi * np.outer((t - t.min()) / period, orders)) / orders**2
+        U, s, _ = np.linalg.svd(_regression(trend, np.c_[waves.real, waves.imag])[1], full_matrices=False)
+        gains = np.outer(SIGNAL_TO_NOISE, s**2)
+        unexplained = 1 - (gains / (1 + gains)) @ (U.T @ rest) ** 2 / (rest @ rest or 1.0)
+        return float(np.max(-np.log1p(gains).sum(1) - len(t) * np.log(unexplained))) / 2
+
+    shortest = 2 * np.median(np.diff(np.unique(t)))
+    return max((period for period in candidates if period > shortest), key=log_evidence, default=None)
 
 
 class _Series:

@@ -13,6 +13,7 @@ import bayeskern as bk
 STARTING_WIDTH, LOCATION_STEP = 0.03, 0.1  # of the column's deviation
 LEAST_WIDTH = 0.05  # of the usual gap between rows; a sharper step would leave the location no gradient
 PLACES = 64  # quantiles of the column, at which a fit looks for the change
+Moment = date | np.datetime64 | str
 
 
 class ChangePoint(bk.Kernel):
@@ -60,7 +61,7 @@ class ChangePoint(bk.Kernel):
         super().__init__()
         self.before, self.after = _with_amplitude(before, "before"), _with_amplitude(after, "after")
         self.position = Position().on([column])
-        location = _since_1970(location) if isinstance(location, date | np.datetime64 | str) else location
+        location = _since_1970(location) if isinstance(location, Moment) else location
         self.location: Any = bk.Parameter.of(location, "location", default=0.0, constraint="real")
         self.width: Any = bk.Parameter.of(width, "width")
         for name in ("location", "width"):
@@ -99,9 +100,21 @@ class ChangePoint(bk.Kernel):
         return None if before is None or after is None else before + after
 
     def __repr__(self) -> str:
-        values = [f"{name}={p!r}" for name in ("location", "width") if (p := self.parameter(name)).is_set]
+        values = [
+            f"{name}={self._shown(name)}" for name in ("location", "width") if self.parameter(name).is_set
+        ]
         parts = [repr(self.before), repr(self.after), *values, f"column={self.get_params(False)['column']!r}"]
         return f"ChangePoint({', '.join(parts)})"
+
+    def _shown(self, name: str) -> str:
+        """On dates, the location as a date and the width as a duration."""
+        parameter, seconds = self.parameter(name), float(getattr(self, name).detach())
+        if name == "width" and self.position.holds_dates and not parameter.is_duration:
+            return repr(bk.Parameter(f"{seconds} seconds"))
+        is_date = self.position.holds_dates or isinstance(self.get_params(False)["location"], Moment)
+        if name == "location" and is_date:
+            return repr(str(np.datetime64(round(seconds), "s")).replace("T", " ").removesuffix(" 00:00:00"))
+        return repr(parameter)
 
     def _column(self, x: Tensor) -> Tensor:
         t: Any = self.position.features(x)

@@ -15,6 +15,7 @@ from bayeskern.estimators import settings
 from bayeskern.estimators.one_kernel import OneKernel
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.encoded import including
+from bayeskern.kernels.periods import start_periods
 from bayeskern.kernels.reading import device_of, finite
 from bayeskern.kernels.stationary import RBF
 from bayeskern.kernels.sum import Sum
@@ -52,8 +53,10 @@ class KernelMachine(OneKernel):
             self._learn(table.values.to(device), table.columns, y, seed)
             self.kernel_ = copy.deepcopy(self.kernel_)  # so that changing it changes no prediction
 
-    def _initialise_kernel(self, x: Tensor, columns: tuple[Column, ...]) -> None:
+    def _initialise_kernel(self, x: Tensor, columns: tuple[Column, ...], y: Any = None) -> None:
         kernel: Any = Sum._of(self._kernel(columns))._resolved(columns).to(x.device).eval()
+        if y is not None:
+            start_periods(kernel, y, lambda trial: trial._initialised_at(x, 1.0))
         self.kernel_ = kernel._initialised_at(x, 1.0).to(x.device)
 
     def _gram(self, x: Tensor) -> Tensor:

@@ -69,7 +69,7 @@ class KernelLDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMix
         y = target_vector(self, y, len(x))
         self.classes_ = classes_of(y)
         labels = class_indices(y, self.classes_).to(x.device)
-        self._initialise_kernel(x, columns)
+        self._initialise_kernel(x, columns, labels)
         gram = CentredGram(self.kernel_, x, self._gram(x))
         members = torch.nn.functional.one_hot(labels).double()
         counts = members.sum(0)

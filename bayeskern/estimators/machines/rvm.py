@@ -46,11 +46,10 @@ class _RVM(KernelMachine):
         return Matern(nu=2.5)  # an RBF as wide as the data cannot follow their detail
 
     def _solve(
-        self, x: Tensor, columns: tuple[Column, ...], likelihoods: list[Regression] | list[Classification]
+        self, x: Tensor, likelihoods: list[Regression] | list[Classification]
     ) -> list[tuple[Posterior, float]]:
         steps = settings.count("max_steps", self.max_steps, default=MAX_STEPS)
         seconds = settings.seconds("max_time", self.max_time)
-        self._initialise_kernel(x, columns)
         design = np.c_[self._gram(x).cpu().numpy(), np.ones(len(x))]
         with closing(Run(steps, seconds, self.verbose)) as run:
             solutions = maximise(design, likelihoods, run)
@@ -118,7 +117,8 @@ class RVMRegressor(RegressorMixin, _RVM):
         folds = min(settings.count("cv", self.cv, minimum=2, default=0), len(x) if len(x) > 1 else 0)
         fold = np.random.default_rng(seed).permutation(len(x)) % max(folds, 1)
         tasks = [Regression(standard.numpy(), fold != held_out) for held_out in range(-1, folds)]
-        (posterior, evidence), *refits = self._solve(x, columns, tasks)
+        self._initialise_kernel(x, columns, y)
+        (posterior, evidence), *refits = self._solve(x, tasks)
         self.log_evidence_ = float(evidence) - len(x) * math.log(unit)
         self.noise_variance_ = unit**2 / float(posterior.precision[0])
         self.excess_variance_ = unit**2 * _excess_variance(posterior, [refit for refit, _ in refits])
@@ -172,7 +172,8 @@ class RVMClassifier(ClassifierMixin, _RVM):
         self.classes_ = classes_of(y)
         labels, count = class_indices(y, self.classes_).numpy(), len(self.classes_)
         tasks = [Classification(np.where(labels == c, 1.0, -1.0)) for c in range(count == 2, count)]
-        posteriors, evidences = zip(*self._solve(x, columns, tasks), strict=True)
+        self._initialise_kernel(x, columns, labels)
+        posteriors, evidences = zip(*self._solve(x, tasks), strict=True)
         self.log_evidence_ = float(sum(evidences))
         blocks = [(p.active, np.c_[p.mean, p.root]) for p in posteriors]
         self._logits = _Moderated(self._expansion(x, blocks), [1 + len(p.active) for p in posteriors])

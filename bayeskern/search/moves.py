@@ -1,0 +1,186 @@
+"""The neighbours of a structure (Duvenaud et al. 2013; Lloyd et al. 2014), each started from its values."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from bayeskern.kernels.periods import ROUGH
+from bayeskern.search.clues import Clues
+from bayeskern.search.factors import Factor
+from bayeskern.search.structure import USUAL_SHARE, Part, Structure, Term
+
+MOST_FACTORS = 4  # in a term
+ADDED_COLUMNS, MULTIPLYING_COLUMNS, WIDEST = 3, 2, 16  # the most that one round tries, and reads at once
+LONG, SHORT = 0.0, -3.0  # the logarithms of a new term's lengthscales, over the column's deviation
+DRIFT = 1.0  # the same for a new factor, which should change little at first
+BEYOND = 4.0  # deviations from the middle, where a growing amplitude starts at zero
+UNUSED = 1.5  # the logarithm of a lengthscale's growth, from which its column is tried without
+MULTIPLES = 2, 3, 1 / 2
+
+
+class Move(NamedTuple):
+    """The `new` terms take the place of an `old` one, or join the rest. `start` tells their values apart."""
+
+    old: Term | None
+    new: tuple[Term, ...]
+    start: object = None
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return self.old and self.old.key, tuple(term.key for term in self.new), self.start
+
+    def of(self, structure: Structure) -> Structure:
+        kept = tuple(term for term in structure.terms if term is not self.old)
+        return Structure(kept + self.new, structure.own, structure.sites)
+
+
+def moves(clues: Clues) -> list[Move]:
+    """The likeliest to help come first."""
+    terms = clues.fit.structure.terms
+    found = [*_additions(clues)]
+    for kind in (_products, _simplifications, _swaps, _changes):
+        found += [move for index in range(len(terms)) for move in kind(clues, index, terms[index])]
+    return [move for move in found if all(_is_sensible(term, move, terms) for term in move.new)]
+
+
+def _additions(clues: Clues) -> Iterator[Move]:
+    factors, fit = clues.factors, clues.fit
+    share = math.log(min(float(fit.noise.median()) / fit.seen.variance, 1.0) * USUAL_SHARE + 1e-9)
+
+    def adding(*parts: Part, start: object = None) -> Move:
+        return Move(None, (Term(share, parts),), start)
+
+    columns = clues.columns(None, ADDED_COLUMNS)
+    for positions in [(), *((at,) for at in columns)]:
+        for factor in factors.on(positions):
+            for start, part in _starts(clues, factor, (LONG, SHORT)):
+                yield adding(part, start=start)
+                if factor.period is not None and (drift := _first_local(clues, positions, DRIFT)):
+                    yield adding(part, drift, start=start)
+    wide = tuple(sorted(at for at in clues.columns(None, WIDEST) if at in factors.numeric))
+    for factor in factors.on(wide) if len(wide) > 1 else ():
+        if "period" not in factor.leaf._modules:
+            yield adding(Part(factor, factor.centre))
+    if pair := clues.pair():
+        parts = [_first_local(clues, (at,), LONG) for at in pair]
+        yield from [adding(*filter(None, parts))] if all(parts) else ()
+    for at in (at for at in columns if at in factors.numeric):
+        if (step := factors.get("after", (at,))) and (place := clues.shift(at)) is not None:
+            yield adding(_changing(step, place), start=place)
+
+
+def _products(clues: Clues, index: int, term: Term) -> Iterator[Move]:
+    has_cycle = any(part.factor.period is not None for part in term.parts)
+    for positions in [(), *((at,) for at in clues.columns(index, MULTIPLYING_COLUMNS))]:
+        for factor in clues.factors.on(positions):
+            if factor.origin is not None:
+                starts = [(side, Part(factor, factor.centre + side)) for side in (-BEYOND, BEYOND)]
+            else:
+                starts = (
+                    [] if has_cycle and factor.period is not None else _starts(clues, factor, (DRIFT,))[:2]
+                )
+            for start, part in starts:
+                yield Move(term, (term._replace(parts=(*term.parts, part)),), start)
+
+
+def _simplifications(clues: Clues, index: int, term: Term) -> Iterator[Move]:
+    """Without the term, without one of its factors, or without the columns that a factor hardly uses."""
+    yield Move(term, ())
+    for part in term.parts:
+        if len(term.parts) > 1:
+            yield _replacing(term, part)
+        if (lengthscale := part.factor.lengthscale) is None or lengthscale.start.numel() < 2:
+            continue
+        growth = part.theta[part.factor.place(lengthscale)]
+        for is_used in (
+            (growth < UNUSED, growth < growth.max()) if len(growth) == len(part.factor.positions) else ()
+        ):
+            used = tuple(np.array(part.factor.positions)[is_used].tolist())
+            if 0 < len(used) < len(growth) and (narrow := clues.factors.get(part.factor.base, used)):
+                part.factor.at(part.theta)
+                theta = narrow.moved(narrow.centre, narrow.lengthscale, lengthscale.value[is_used])
+                yield _replacing(term, part, Part(narrow, theta))
+                break
+
+
+def _swaps(clues: Clues, index: int, term: Term) -> Iterator[Move]:
+    """Another base kernel on the same columns, or a multiple of the period."""
+    for part in term.parts:
+        old, theta = part
+        if old.period is not None:
+            for times in () if old.period.is_fixed else MULTIPLES:
+                shifted = theta.copy()
+                shifted[old.place(old.period)] += math.log(times)
+                yield _replacing(term, part, Part(old, shifted), start=times)
+            continue
+        for new in () if old.is_change else clues.factors.on(old.positions):
+            if new is not old and "period" not in new.leaf._modules:
+                start = new.centre - (BEYOND if new.origin is not None and len(term.parts) > 1 else 0.0)
+                if old.lengthscale is not None and new.lengthscale is not None:
+                    start[new.place(new.lengthscale)] = _like(theta[old.place(old.lengthscale)], new)
+                yield _replacing(term, part, Part(new, start))
+
+
+def _changes(clues: Clues, index: int, term: Term) -> Iterator[Move]:
+    """The term starts afresh at some place, is confined to one side of it, or is split in two there."""
+    for at in (at for at in clues.columns(index, 1) if at in clues.factors.numeric):
+        sides = {side: clues.factors.get(side, (at,)) for side in ("before", "after", "both")}
+        if all(sides.values()) and (change := clues.change(index, at)):
+            place, stronger = change
+            new = {s: term._replace(parts=(*term.parts, _changing(f, place))) for s, f in sides.items() if f}
+            for terms in ((new["both"],), (new[stronger],), (new["before"], new["after"])):
+                yield Move(term, terms, place)
+
+
+def _starts(clues: Clues, factor: Factor, lengths: tuple[float, ...]) -> list[tuple[object, Part]]:
+    """The values from which a new factor is tried."""
+    if (period := factor.period) is not None and not period.is_fixed:
+        periods = clues.periods(factor.positions[0])
+        if not period.is_guessed:
+            given = float(period.start)
+            periods = [p for p in periods if 1 / ROUGH < p / given < ROUGH] or [given]
+        return [(f"{p:.3g}", Part(factor, factor.moved(factor.centre, period, p))) for p in periods]
+    if factor.lengthscale is None or not factor.lengthscale.is_guessed:
+        return [(None, Part(factor, factor.centre))]
+    return [(length, _scaled(factor, length)) for length in lengths]
+
+
+def _first_local(clues: Clues, positions: tuple[int, ...], length: float) -> Part | None:
+    """Of the first base kernel that tells near rows from far ones in these columns."""
+    factors = [f for f in clues.factors.on(positions) if f.lengthscale is not None or f.leaf.discrete]
+    return _scaled(factors[0], length) if factors else None
+
+
+def _scaled(factor: Factor, length: float) -> Part:
+    theta = factor.centre.copy()
+    if factor.lengthscale is not None:
+        theta[factor.place(factor.lengthscale)] += length
+    return Part(factor, theta)
+
+
+def _like(growth: np.ndarray, new: Factor) -> np.ndarray:
+    return growth if len(growth) == new.lengthscale.start.numel() else growth.mean(keepdims=True)
+
+
+def _changing(factor: Factor, place: float) -> Part:
+    return Part(factor, factor.moved(factor.centre, factor.leaf.parameter("location"), place))
+
+
+def _replacing(term: Term, old: Part, *new: Part, start: object = None) -> Move:
+    parts = (*(part for part in term.parts if part is not old), *new)
+    if len(parts) == 1 and (line := parts[0].factor).origin is not None:
+        parts = (Part(line, line.centre),)
+    return Move(term, (term._replace(parts=parts),), start)
+
+
+def _is_sensible(term: Term, move: Move, terms: tuple[Term, ...]) -> bool:
+    """It must be short, and neither repeat a factor nor a term without values to tell the two apart."""
+    repeatable = [part.factor.key for part in term.parts if part.factor.origin is None]
+    changes = sum(part.factor.is_change for part in term.parts)
+    has_values = any(len(part.theta) and part.factor.origin is None for part in term.parts)
+    is_new = has_values or all(other.key != term.key for other in terms if other is not move.old)
+    return (
+        is_new and len(term.parts) <= MOST_FACTORS and len(set(repeatable)) == len(repeatable) and changes < 2
+    )
