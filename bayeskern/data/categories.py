@@ -19,16 +19,27 @@ def false_categories(column: Column) -> str:
     """Text that is really numbers, dates or identifiers would give a model that is silently useless."""
     if column.cells is None or not column.is_plain_text:
         return ""
-    texts, rows = pd.Series(column.spellings, dtype=object), int(column.cells.series.count())
+    texts = pd.Series(column.spellings, dtype=object)
     for kind, pattern in {"numbers": NUMBER, "dates": DATE}.items():
         if texts.str.fullmatch(pattern).mean() > 0.8:
             return (
                 f"Column {column.name!r} holds {kind} as text, such as {texts[0]!r}. Convert them. "
                 f"{UNLESS_CATEGORIES}"
             )
-    if len(texts) > max(20, rows / 2) or len(texts) == rows >= 10:
+    return _many_texts(column)
+
+
+def is_free_text(column: Column) -> bool:
+    """Whether it is refused only because most of its texts differ."""
+    return bool(column.refusal) and column.is_plain_text and column.refusal == _many_texts(column)
+
+
+def _many_texts(column: Column) -> str:
+    assert column.cells is not None
+    texts, rows = len(column.spellings), int(column.cells.series.count())
+    if texts > max(20, rows / 2) or texts == rows >= 10:
         return (
-            f"Column {column.name!r} has {len(texts)} different texts in {rows} rows, as identifiers "
+            f"Column {column.name!r} has {texts} different texts in {rows} rows, as identifiers "
             f"or dates would. Drop or convert it, or let only a kernel on strings read it. "
             + UNLESS_CATEGORIES
         )

@@ -14,6 +14,7 @@ import torch
 from bayeskern.data.table import Column, Table, blocks
 
 MISSING_CATEGORY = -0.5 * 2**-1000  # no hash of a text, and no number that anybody uses as a label
+RARELY_HELD = 0.5  # of the rows; such a number seldom applies, and its mark says more than a guess at it
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,15 @@ class MissingValues:
                 incomplete += [position] if count else []
             else:
                 fillers.append(MISSING_CATEGORY if is_empty or (count and as_category) else math.nan)
-        return cls(tuple(fillers), tuple(incomplete if marks is True else marks or ()))
+        marked = tuple(incomplete if marks is True else marks or ())
+        for position in marked:
+            if (
+                0
+                < len(held := (cells := table.values[:, position])[~cells.isnan()])
+                < RARELY_HELD * len(cells)
+            ):
+                fillers[position] = float(held.median())
+        return cls(tuple(fillers), marked)
 
     def filled(self, table: Table) -> Table:
         """A table with nothing to fill or mark stays a view."""

@@ -15,7 +15,7 @@ from bayeskern.data.missing import MissingValues
 from bayeskern.data.reader import view_table
 from bayeskern.data.suspects import warn_of_suspect_columns
 from bayeskern.data.table import Column, Table
-from bayeskern.data.text import Formats, as_at_fit, interpreted, with_refusals
+from bayeskern.data.text import Formats, as_at_fit, interpreted, with_refusals, without_free_text
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,12 @@ class Schema:
 
     @classmethod
     def of(
-        cls, estimator: Any, X: Any, missing_values: Any = None, last: "Schema | None" = None
+        cls,
+        estimator: Any,
+        X: Any,
+        missing_values: Any = None,
+        last: "Schema | None" = None,
+        reads_free_text: bool = False,
     ) -> tuple["Schema", Table]:
         """With the training table. `missing_values(table)` says what fills it, if the model takes them.
 
@@ -49,6 +54,8 @@ class Schema:
             table, formats = interpreted(estimator, table)
         for column in table.columns:
             warn_of_respellings(column, column)
+        if reads_free_text:
+            table, formats = without_free_text(table, formats, is_first=last is None)
         warn_of_suspect_columns(estimator, table)
         missing = None
         if missing_values is not None:

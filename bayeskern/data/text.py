@@ -7,9 +7,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn
 
+import numpy as np
 import pandas as pd
 
-from bayeskern.data.categories import UNLESS_CATEGORIES, false_categories, in_known_spelling
+from bayeskern.data.categories import UNLESS_CATEGORIES, false_categories, in_known_spelling, is_free_text
 from bayeskern.data.dates import AmbiguousDates, look_like_dates, read_dates
 from bayeskern.data.quantities import look_like_quantities, read_quantities
 from bayeskern.data.reader import read_column, with_columns
@@ -18,6 +19,8 @@ from bayeskern.data.use import Use
 
 Formats = dict[int, tuple[str, ...]]  # by a column's position: the formats that fit its dates, or its unit
 Reader = Callable[[pd.Series], tuple[pd.Series, tuple[str, ...]]]
+LEFT_OUT = ("(left out)",)  # in place of the formats of a column of free text
+REPEATED_SHARE = 0.2  # of the rows that must share their text with another, for free text to be of use
 SEPARATOR = r"[;\t|]"
 
 
@@ -50,12 +53,41 @@ def with_refusals(table: Table) -> Table:
     return Table(table.values, tuple(columns))
 
 
+def without_free_text(table: Table, formats: Formats | None, is_first: bool) -> tuple[Table, Formats | None]:
+    """Free text becomes categories if enough of it repeats, and else a constant.
+
+    Only the first fit may leave a column out, since a warm start must keep the columns that it has.
+    """
+    columns, constants = list(table.columns), {}
+    for position, column in enumerate(table.columns):
+        if not is_free_text(column):
+            continue
+        cells, columns[position] = column.cells.series.dropna(), replace(column, refusal="")  # type: ignore[union-attr]
+        found = f"Column {column.name!r} has {len(column.spellings)} different texts in {len(cells)} rows"
+        cure = "To use what they say, give the column a kernel on strings, or convert it."
+        if is_first and cells.duplicated(keep=False).mean() < REPEATED_SHARE:
+            if len(constants) + 1 == len(columns):  # nothing would be left
+                column.require_plain()
+            constants[position] = np.zeros(len(table.values)), Column(column.name)
+            warnings.warn(
+                f"{found}, as free text or identifiers would, so it is left out. {cure}", stacklevel=2
+            )
+        elif is_first:
+            warnings.warn(
+                f"{found}. They are read as categories, so only equal ones count. {cure}", stacklevel=2
+            )
+    formats = (formats or {}) | dict.fromkeys(constants, LEFT_OUT)
+    return with_columns(Table(table.values, tuple(columns)), constants), formats or None
+
+
 def as_at_fit(table: Table, known: Sequence[Column], formats: Formats | None) -> Table:
     """New rows, with their text read as the `known` columns were."""
     converted, formats = {}, formats or {}
     for position, (old, new) in enumerate(zip(known, table.columns, strict=True)):
         series = None
-        if old.levels:
+        if formats.get(position) == LEFT_OUT:
+            series = pd.Series(np.zeros(len(table.values)))
+        elif old.levels:
             series = in_known_spelling(old, new, table.values[:, position])
         elif new.has_text and new.spellings and (position in formats or old.time.startswith("dates")):
             reader = read_dates if old.time else read_quantities

@@ -53,7 +53,7 @@ class Calibration(NamedTuple):
             matrix = matrix + self.remoteness.covariance(x)
         return matrix + torch.diag(torch.full_like(matrix[0, 0], self.excess)) if self.excess else matrix
 
-    def known(self, mean: Tensor, known: dict[str, Tensor]) -> dict[str, Tensor]:
+    def known(self, mean: Tensor, known: dict[str, Tensor], x: Tensor | None = None) -> dict[str, Tensor]:
         """What the user knows about new rows comes first."""
         return known if self.curve is None else {"noise_variance": self.curve.at(mean)} | known
 

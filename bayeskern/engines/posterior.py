@@ -20,6 +20,7 @@ from bayeskern.engines.process import Process
 from bayeskern.engines.unknown_cells import COMPLETIONS, UnknownCells
 from bayeskern.kernels.encoded import including
 from bayeskern.kernels.reading import device_of
+from bayeskern.kernels.sharing import sharing
 from bayeskern.likelihoods.base import Likelihood, Moments
 from bayeskern.parameters import Parameter
 
@@ -126,14 +127,17 @@ class Posterior:
             return None
         return UnknownCells(self.donors, x, unknown, self.model.likelihood.is_linear)
 
+    @sharing()
     def _means(self, x: Tensor) -> Tensor:
         return self.calibration.mean(_joined([f.means(x) + model.mean(x) for model, f in self.parts]))
 
+    @sharing()
     def _marginals(self, x: Tensor) -> Moments:
         means, variances = zip(*(f.marginals(x) for _, f in self.parts), strict=True)
         with_prior = [mean + model.mean(x) for mean, (model, _) in zip(means, self.parts, strict=True)]
         return self.calibration.mean(_joined(with_prior)), self.calibration.variance(_joined(variances), x)
 
+    @sharing()
     def _components(self, x: Tensor) -> list[Moments]:
         by_part = [process.components(x) for _, process in self.parts]
         if len(by_part[0]) != len(self.model.kernel.parts) and not self.model.is_deep:

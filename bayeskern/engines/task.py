@@ -52,6 +52,8 @@ class Task:
         Whether the user gave `n_inducing`, and whether `kernel` is a GP's usual one because none was given.
     last_engine : str or None
         In a warm start, the name of the last fit's engine.
+    learns_on_blocks : bool
+        Whether the parameters are learned on blocks of nearby rows, before the engine's own `train`.
 
     Examples
     --------
@@ -82,6 +84,7 @@ class Task:
     asks_for_points: bool = False
     is_kernel_left_out: bool = False
     last_engine: str | None = None
+    learns_on_blocks: bool = False
 
     def __post_init__(self) -> None:
         self.n_inducing = checks.count("n_inducing", self.n_inducing)

@@ -121,6 +121,7 @@ def checked_prior(prior: Any, n_kernels: int) -> str | Prior:
 
 class WeightPosterior(nn.Module):
     rows: Tensor
+    units: Tensor
 
     def __init__(
         self, prior: Any, n_kernels: int, x: Tensor, variance: float, hierarchy: Hierarchy | None = None
@@ -134,6 +135,11 @@ class WeightPosterior(nn.Module):
         self.loc = nn.Parameter(x.new_zeros(size))
         self.log_scale = nn.Parameter(x.new_full((size,), math.log(0.3)))
         self.coupling = nn.Parameter(x.new_zeros(size, size))
+
+    def hold_diagonals(self, kernel: Sum) -> None:
+        """For terms whose mean diagonals never change, so that no step need work them out."""
+        self.register_buffer("units", self.variance / divisor(kernel._mean_diagonals(self.rows)))
+        self.rows = self.rows[:0].clone()
 
     def model(self, kernel: Sum, sample: Callable[[str, Any], Tensor]) -> Tensor:
         distributions = self._prior.distributions(self.rows.new_ones(len(kernel.parts)))
@@ -164,6 +170,8 @@ class WeightPosterior(nn.Module):
         return self.log_scale.exp()[:, None] * (below + torch.diag(torch.ones_like(self.loc)))
 
     def _weights(self, kernel: Sum, sites: dict[str, Tensor]) -> Tensor:
+        if "units" in self._buffers:
+            return self._prior.variances(**sites) * self.units
         diagonals = kernel._mean_diagonals(self.rows)
         return self.variance * self._prior.variances(**sites) / divisor(diagonals)
 

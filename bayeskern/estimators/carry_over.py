@@ -1,11 +1,11 @@
 """A fitted model's parameters, moved into a fresh one whose table has other categories."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from bayeskern.kernels.adaptive import ColumnWarps
+from bayeskern.kernels.adaptive import Warped
 from bayeskern.kernels.inputs import OneHot
 from bayeskern.parameters import Parameter
 
@@ -19,7 +19,7 @@ class _Coordinates(NamedTuple):
 
 def carry_over(old: nn.Module, new: nn.Module, coordinates: _Coordinates | None = None) -> None:
     """In place. The entries of a new category keep their starting values, and a network starts afresh."""
-    if isinstance(old, OneHot) and isinstance(new, OneHot):
+    if isinstance(old, OneHot | Warped) and type(old) is type(new):
         coordinates = _Coordinates(_coordinates_of(old), _coordinates_of(new))
     if isinstance(old, Parameter) and isinstance(new, Parameter) and not (old.is_fixed or new.is_fixed):
         new.start = _merged(old.start, new.start, coordinates)
@@ -34,11 +34,10 @@ def carry_over(old: nn.Module, new: nn.Module, coordinates: _Coordinates | None 
             carry_over(children[name], child, coordinates)
 
 
-def _coordinates_of(kernel: OneHot) -> list[tuple[int, float]]:
-    """Warps leave out constant columns."""
-    every = list(zip(kernel.sources, kernel.levels.tolist(), strict=True))
-    warps = next((part for part in kernel.modules() if isinstance(part, ColumnWarps)), None)
-    return every if warps is None else [every[position] for position in warps.kept.tolist()]
+def _coordinates_of(kernel: Any) -> list[tuple[int, float]]:
+    if isinstance(kernel, Warped):
+        return kernel.warps.coordinates
+    return list(zip(kernel.sources, kernel.levels.tolist(), strict=True))
 
 
 def _merged(old: Tensor, new: Tensor, coordinates: _Coordinates | None) -> Tensor:

@@ -1,7 +1,7 @@
 """What sets GPs, Bayesian MKL and deep GPs apart. All three go through the same fit."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -11,14 +11,21 @@ from bayeskern import checks
 from bayeskern.data.targets import Targets
 from bayeskern.engines.calibration import Calibration
 from bayeskern.engines.deep import DeepGP
+from bayeskern.engines.engine import Engine
 from bayeskern.engines.layers import Layers
 from bayeskern.engines.model import Model
 from bayeskern.engines.posterior import Posterior
 from bayeskern.engines.remoteness import Remoteness
 from bayeskern.engines.task import Task
 from bayeskern.engines.weights import WeightPosterior
+from bayeskern.kernels.base import Kernel
+from bayeskern.likelihoods import Likelihood
 from bayeskern.parameters import fixed
+from bayeskern.training.run import Run
 from bayeskern.training.schedule import Schedule
+
+if TYPE_CHECKING:
+    from bayeskern.estimators.steps import Data
 
 
 @dataclass(frozen=True)
@@ -27,8 +34,25 @@ class Family:
 
     kind = "shallow"
     marks_missing = False  # whether further columns tell the kernels which numbers were missing
+    reads_free_text = False  # whether a column of many different texts is used or left out, and not refused
+    pilot_thrift = 1  # a divisor of the rows and the steps of the fit that fills missing cells
     has_views = False  # whether the kernel's terms may stand for sources, which a row can lack
     free_arguments = ("inference", "n_inducing", "n_features", "dtype")  # which a warm start may change
+
+    def for_table(self, data: "Data") -> "Family":
+        """The family that suits the table, once it has been read."""
+        return self
+
+    def for_pilot(self) -> "Family":
+        """The family of the small fit that fills missing cells."""
+        return self
+
+    def kernels(self, estimator: Any, data: "Data") -> list[Kernel]:
+        return estimator._kernels(data.table.columns)
+
+    def likelihood(self, usual: Likelihood, y: Targets, is_left_out: bool) -> Likelihood:
+        """Before it is initialised. `is_left_out` says that the user has said nothing about the noise."""
+        return usual
 
     def usual_settings(self, rows: int) -> dict[str, Any]:
         return {"n_inducing": 128 if rows <= 1000 else 256}
@@ -36,12 +60,19 @@ class Family:
     def layers(self, first: Any, later: list[Any], x: Tensor) -> Layers | None:
         return None
 
+    def with_learned_terms(self, task: Task, data: "Data") -> Task:
+        """With any terms that are made from the whole table. In a warm start they are made again."""
+        return task
+
     def initialised(self, task: Task) -> Task:
         return replace(task, kernel=task.kernel._initialised_at(task.x[task.y._repeats], task.variance))
 
     def schedule(self, model: Model, rows: int) -> Schedule | None:
         """In place of the model's own."""
         return None
+
+    def train(self, engine: Engine, model: Model, x: Tensor, y: Targets, run: Run, task: Task) -> None:
+        engine.train(model, x, y, run)
 
     def calibration(self, posterior: Posterior, x: Tensor, y: Targets, most_rows: int) -> Calibration:
         """`most_rows` is how many there is time to predict, if the posterior keeps none."""
@@ -80,6 +111,10 @@ class Deep(Family):
     has_features: bool  # in its hidden layers; then only the last can have inducing points
     kind = "deep"
     free_arguments = ()  # type: ignore[assignment]
+
+    def for_pilot(self) -> Family:
+        """One layer of it."""
+        return Family()
 
     def usual_settings(self, rows: int) -> dict[str, Any]:
         usual = {"n_inducing": 128, "n_features": 128, "dtype": "float32"}

@@ -49,13 +49,14 @@ def completed(estimator: Any, family: Family, data: steps.Data, run: Run) -> ste
     limit = math.inf if run.checkpoint.path else run.max_time
     complete_suffice = _complete_rows_suffice(x, data.schema.given)
     usable = ~is_missing.any(1) | (not complete_suffice)
-    rows = _pilot_rows(usable, data.y.values if hasattr(estimator, "classes_") else None)
+    labels, thrift = data.y.values if hasattr(estimator, "classes_") else None, family.pilot_thrift
+    rows = _pilot_rows(usable, labels, PILOT_ROWS // thrift)
     few = data._replace(table=Table(donors.filled(x[rows]), data.table.columns), y=data.y[rows])
     pilot = _pilot(estimator, family, few, run, PILOT_TIME * limit)
 
     filled, incomplete = x.where(~is_missing, donors.medians), _incomplete_rows(is_missing)
-    count = min(max(ALL_CANDIDATES // len(incomplete), FEWEST_CANDIDATES), MOST_CANDIDATES)
-    y = data.y if complete_suffice else _with_own_noise(pilot, donors, x, data.y)
+    count = max(min(ALL_CANDIDATES // len(incomplete), MOST_CANDIDATES) // thrift**2, FEWEST_CANDIDATES)
+    y = data.y if complete_suffice else _with_own_noise(pilot, donors, x, data.y, thrift)
     generator = np.random.default_rng(0)  # so that an exact GP needs no seed to be repeatable
     for some in incomplete.split(CHUNK // count):
         candidates = donors.completions(x[some], count)
@@ -100,8 +101,8 @@ def _complete_rows_suffice(x: Tensor, columns: tuple[Column, ...]) -> bool:
     return not (is_outside.sum(0) > MOST_OUTSIDE * len(others)).any()
 
 
-def _pilot_rows(is_usable: Tensor, labels: Tensor | None) -> Tensor:
-    rows = thinned(is_usable.nonzero()[:, 0], PILOT_ROWS)
+def _pilot_rows(is_usable: Tensor, labels: Tensor | None, most: int) -> Tensor:
+    rows = thinned(is_usable.nonzero()[:, 0], most)
     if labels is None:
         return rows
     _, one_of_each = np.unique(labels.numpy(force=True), return_index=True)
@@ -120,9 +121,10 @@ def unfitted(estimator: Any) -> Any:
 
 def _pilot(estimator: Any, family: Family, data: steps.Data, run: Run, seconds: float) -> Posterior:
     """The estimator's own model by the quickest engine; for a deep GP, one layer of it."""
-    twin, family = unfitted(estimator), family if family.kind == "shallow" else Family()
+    twin, family = unfitted(estimator), family.for_pilot()
     # A brief warm start keeps the last fit's noise, which only values as good as that fit's would bear out.
-    most_steps = PILOT_STEPS if warm_start.is_asked_for(estimator) else min(run.max_steps, PILOT_STEPS)
+    usual = PILOT_STEPS // family.pilot_thrift
+    most_steps = usual if warm_start.is_asked_for(estimator) else min(run.max_steps, usual)
     own = Run(most_steps, seconds, checkpoint=Checkpoint(seed=run.checkpoint.seed))
     task = steps.initialise(twin, family, data, own)
     fitted = steps.train(settings.engine("auto", family.kind), family, task, data, own)
@@ -134,15 +136,15 @@ def _pilot(estimator: Any, family: Family, data: steps.Data, run: Run, seconds: 
         return Posterior(centre, fitted.x, fitted.y)
 
 
-def _with_own_noise(pilot: Posterior, donors: Donors, x: Tensor, y: Targets) -> Targets:
+def _with_own_noise(pilot: Posterior, donors: Donors, x: Tensor, y: Targets, thrift: int) -> Targets:
     """The targets, with the noise that best explains them once the missing cells are integrated out.
 
     A pilot that saw filled rows took the errors of their values for noise, and would choose too loosely.
     """
-    likelihood, some = pilot.model.likelihood, thinned(torch.arange(len(x)), PROBE_ROWS)
+    likelihood, some = pilot.model.likelihood, thinned(torch.arange(len(x)), PROBE_ROWS // thrift)
     if not isinstance(likelihood, Additive) or y.known:
         return y
-    moments = _moments(pilot, donors.completions(x[some], PROBE_CANDIDATES))
+    moments = _moments(pilot, donors.completions(x[some], PROBE_CANDIDATES // thrift))
     trials = [
         replace(y, known={"noise_variance": (share * likelihood.noise()).expand_as(y.columns)})
         for share in NOISE_SHARES

@@ -13,10 +13,12 @@ from bayeskern.data.targets import Targets
 from bayeskern.engines.donors import Donors, kept_positions
 from bayeskern.engines.posterior import Posterior
 from bayeskern.estimators.family import Family
+from bayeskern.kernels.adaptive import ColumnWarps
 from bayeskern.kernels.base import Kernel, encodes
 from bayeskern.kernels.discrete import Categorical, Constant
 from bayeskern.kernels.encoded import Encoded
 from bayeskern.kernels.features import FeatureMap
+from bayeskern.kernels.groups import FEW_CATEGORIES
 from bayeskern.kernels.inputs import OneHot
 from bayeskern.likelihoods.mixture import log_density
 
@@ -79,6 +81,8 @@ def _closed(model: nn.Module, columns: tuple[Column, ...]) -> list[int]:
     """The columns in which a new category would get too little variance: it has no indicator or feature."""
     parts = list(model.modules())
     one_hot = {column.name for part in parts if isinstance(part, OneHot) for column in part.columns}
+    warps = [part for part in parts if isinstance(part, ColumnWarps)]
+    one_hot |= {c.name for w in warps for c in w.categories if c and len(c.levels or ()) <= FEW_CATEGORIES}
     has_features = any(isinstance(part, FeatureMap) for part in parts)
     of_objects = {part.position for part in parts if isinstance(part, Encoded)}
     return [

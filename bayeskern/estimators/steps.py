@@ -16,6 +16,7 @@ from bayeskern.data.schema import Schema
 from bayeskern.data.table import Table, float_copy, moved, thinned
 from bayeskern.data.targets import Targets
 from bayeskern.engines.averaging import FEWEST_STEPS, weak_priors_of
+from bayeskern.engines.blocks import suits_blocks
 from bayeskern.engines.closing import held_out_rows, plan_closing
 from bayeskern.engines.early_stopping import (
     needs_held_out_rows,
@@ -33,8 +34,10 @@ from bayeskern.engines.task import Task
 from bayeskern.estimators import contest, outputs, readable_cells, settings, warm_start
 from bayeskern.estimators.agreement import agree
 from bayeskern.estimators.family import Family
+from bayeskern.kernels.periods import start_periods
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.kernels.sum import Sum
+from bayeskern.likelihoods import Gaussian, Likelihood
 from bayeskern.linalg.factors import cholesky
 from bayeskern.training.checkpoint import Checkpoint
 from bayeskern.training.isolation import isolated
@@ -85,7 +88,7 @@ def read(estimator: Any, family: Family, X: Any, y: Any, known: dict[str, Any]) 
     """Step 1. A classifier learns its `classes_` here."""
     last = estimator._schema if warm_start.is_asked_for(estimator) else None
     missing_values = partial(readable_cells.missing_values, estimator, family, last)
-    schema, table = Schema.of(estimator, X, missing_values, last)
+    schema, table = Schema.of(estimator, X, missing_values, last, family.reads_free_text)
     device = settings.device(estimator.device)
     targets = estimator._training_targets(y, len(table.values), **known)
     if targets.weights is not None and not (counts := targets.weights.any(1)).all():
@@ -99,8 +102,8 @@ def initialise(estimator: Any, family: Family, data: Data, run: Run) -> Task:
     """Step 2. Starting values come from a sample of the rows, or in a warm start from the last fit."""
     table, rows, seed = data.table, len(data.y), run.checkpoint.seed
     arguments = warm_start.fingerprints(estimator, family, data.y)
-    first, *later = map(Sum._of, estimator._kernels(table.columns))
-    likelihood = estimator._likelihood(data.y)
+    first, *later = map(Sum._of, family.kernels(estimator, data))
+    likelihood = _likelihood(estimator, family, data.y)
     agree(estimator, [first, *later, estimator.mean, likelihood], data, run.checkpoint)
     kernel = first._resolved(table.columns).to(data.device).eval()
     likelihood = likelihood.to(data.device).eval()._initialised(data.y).to(data.device)
@@ -108,6 +111,9 @@ def initialise(estimator: Any, family: Family, data: Data, run: Run) -> Task:
     some = table.sample(np.random.default_rng(seed)) if rows > table.sample_size else slice(None)
     x, y = float_copy(table.values[some], data.device), data.y[some]
     mean = make_mean(estimator.mean, likelihood, x, table.columns).to(data.device)
+    start_periods(
+        kernel, y.values, lambda trial: trial._initialised_at(x, 1.0), moves_given=run.max_steps > 0
+    )
     variance, sampler = likelihood._starting_variance(y, mean(x)), Sampler(random_state=seed)
     usual = family.usual_settings(rows)
     usual.update(batch_size=run.batch_size, layers=family.layers(kernel, later, x))
@@ -119,19 +125,33 @@ def initialise(estimator: Any, family: Family, data: Data, run: Run) -> Task:
     task = outputs.as_asked(estimator, task, data.y)
     if not warm_start.is_asked_for(estimator):
         estimator._structure = structure
-        return family.initialised(task)
+        return family.initialised(family.with_learned_terms(task, data))
     task = replace(task, last_engine=estimator.fit_report_.inference)
     if warm_start.has_new_categories(estimator.model_, table):
-        return warm_start.rebuilt(estimator.model_, estimator._structure, structure, family.initialised(task))
+        task = family.initialised(family.with_learned_terms(task, data))
+        return warm_start.rebuilt(estimator.model_, estimator._structure, structure, task)
     task = warm_start.continued(estimator.model_, estimator._structure, structure, table, task)
     if run.max_steps and not task.last.is_deep:
         revive(task.last, task.x)
-    return task
+    return family.with_learned_terms(task, data)
+
+
+def _likelihood(estimator: Any, family: Family, y: Targets) -> Likelihood:
+    """Where the choice is the family's, a warm start keeps the last fit's."""
+    usual, name = estimator._likelihood(y), estimator.likelihood
+    is_left_out = isinstance(name, str) and name == "auto" and not y.known
+    is_left_out &= getattr(estimator, "noise_variance", None) is None and estimator.mean == "constant"
+    if is_left_out and warm_start.is_asked_for(estimator):
+        last = type(estimator.model_.likelihood)
+        return last() if issubclass(last, Gaussian) else usual
+    return family.likelihood(usual, y, is_left_out)
 
 
 def train(engine: Engine, family: Family, task: Task, data: Data, run: Run) -> Fitted:
     """Step 3."""
-    engine = contest.chosen(engine, family, task := task.with_settings_of(engine), run)
+    task = task.with_settings_of(engine)
+    task = replace(task, learns_on_blocks=task.learns_on_blocks and suits_blocks(task, engine))
+    engine = contest.chosen(engine, family, task, run)
     with torch.no_grad():
         engine.check(task)
         model, few = engine.build(task).to(data.device), thinned(task.x, PROBE_ROWS)
@@ -150,7 +170,7 @@ def train(engine: Engine, family: Family, task: Task, data: Data, run: Run) -> F
     elif holds_out:
         train_with_held_out_rows(engine, model, *rows, run)
     else:
-        engine.train(model, *rows, run)
+        family.train(engine, model, *rows, run, task)
     model.zero_grad()
     team().adopt([*model.state(), *model.samples.values()])  # the processes differ by rounding
     return Fitted(engine, model, x, data.y)
@@ -186,6 +206,7 @@ def refit(estimator: Any, x: Tensor, y: Targets) -> Posterior:
     vars(twin).update(copy.deepcopy(estimator.get_params(deep=False)))
     vars(twin).update(warm_start=False, checkpoint=None, distributed=False, device=x.device)
     data = Data(schema, Table(x.cpu(), schema.columns), y, x.device)
+    family = family.for_table(data)
     with running(twin, seed=0) as run:
         task = initialise(twin, family, data, run)
         fitted = train(settings.engine(twin.inference, family.kind), family, task, data, run)

@@ -19,6 +19,7 @@ from bayeskern.engines.weak_priors import WeakPriors
 from bayeskern.estimators.carry_over import carry_over
 from bayeskern.estimators.family import Family
 from bayeskern.estimators.fingerprint import fingerprint
+from bayeskern.kernels.adaptive import ColumnWarps
 from bayeskern.kernels.encoded import readers
 from bayeskern.kernels.indexed import Indexed
 from bayeskern.kernels.inputs import OneHot
@@ -81,7 +82,9 @@ def continued(last: Model, then: Structure, now: Structure, table: Table, task: 
 def has_new_categories(last: Model, table: Table) -> bool:
     """Whether the table has one for which a kernel has no indicator or index."""
     levels = {column.name: set(column.levels or ()) for column in table.columns}
-    known = (column for m in last.modules() if isinstance(m, OneHot | Indexed) for column in m.columns)
+    known = [column for m in last.modules() if isinstance(m, OneHot | Indexed) for column in m.columns]
+    warps = (m for m in last.modules() if isinstance(m, ColumnWarps))
+    known += [column for each in warps for column in each.categories if column]
     return any(levels.get(column.name, set()) - set(column.levels or ()) for column in known)
 
 

@@ -1,16 +1,23 @@
 """Kernels on coordinates that are learned from a table: bent and scaled columns, then perhaps mixed."""
 
 import math
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from bayeskern.constants import constant
-from bayeskern.data.table import blocks
+from bayeskern.data.table import Column, blocks
 from bayeskern.kernels.base import Kernel
+from bayeskern.kernels.groups import Indicators
 from bayeskern.kernels.inputs import Transformed
-from bayeskern.kernels.stationary import Stationary
-from bayeskern.linalg.geometry import NEGLIGIBLE, spread, varies
+from bayeskern.kernels.profiles import LOG2_E
+from bayeskern.kernels.sharing import shared
+from bayeskern.kernels.stationary import Matern, Stationary
+from bayeskern.linalg.geometry import NEGLIGIBLE, ROUNDING, spread, varies
+from bayeskern.linalg.radial import ClosedForm, Sloped
+from bayeskern.linalg.small_marginal import inner_products
+from bayeskern.linalg.terms import Term
 from bayeskern.linalg.tiles import row_count
 from bayeskern.parameters import Parameter, fixed
 
@@ -19,6 +26,7 @@ MAX_BENT_COLUMNS = 4096  # the steps of more would take most of a fit's time, so
 REACH = 3.0  # deviations beyond a column's range, after which its warp grows only as a logarithm
 SPAN = 3.5  # their heights add up to this at the start, which is about the range of a standardised column
 MAX_MIXED_COLUMNS, ROWS_FOR_EACH_MIXED_COLUMN = 100, 10  # the mixing has a parameter for each pair
+NEAREST = 1e-6  # lengthscales; rounding hides a smaller distance
 
 # The size of a typical change in each kind of parameter: of its logarithm, if it is positive.
 SCALE_UNIT, BEND_UNIT, HEIGHT_UNIT, MIXING_UNIT = 0.5, 1.5, 0.6, 0.5
@@ -32,9 +40,16 @@ class ColumnWarps(nn.Module):
     """
 
     curved: list[int] | None = None  # the columns that have steps, if not all; two values need none
+    categories: tuple[Column | None, ...] = ()  # by position, the columns that hold some
+    without: tuple[int, ...] = ()  # the positions of the columns that it ignores
 
-    def __init__(self) -> None:
+    def __init__(self, columns: Sequence[Column] = (), without: Sequence[int] = ()) -> None:
         super().__init__()
+        self.without = tuple(without)
+        self.categories = tuple(
+            None if column.levels is None or position in without else column.described
+            for position, column in enumerate(columns)
+        )
         self.scale, self.bend, self.heights = (
             Parameter.of(None, name) for name in ("scale", "bend", "heights")
         )
@@ -43,8 +58,40 @@ class ColumnWarps(nn.Module):
         if self.scale.is_set:
             return
         self.width = x.shape[1]
-        kept = varies(x).nonzero()[:, 0]
-        self.kept = nn.Buffer(kept if len(kept) else kept.new_zeros(1))
+        coded = [position for position, column in enumerate(self.categories) if column]
+        is_number = varies(x)
+        is_number[[*coded, *self.without]] = False
+        if coded and (indicators := Indicators(x, coded)).positions:
+            self.indicators = indicators
+        sizes, variances = self._start_numbers(x, is_number.nonzero()[:, 0])
+        owners = torch.arange(len(sizes), device=x.device)
+        if "indicators" in self._modules:
+            positions = indicators.sources.new_tensor(indicators.positions)
+            owners = torch.cat([owners, len(sizes) + torch.searchsorted(positions, indicators.sources)])
+            sizes = torch.cat([sizes, sizes.new_ones(len(positions))])
+            variances = torch.cat([variances, indicators.shares * (1 - indicators.shares)])
+        self.owners, self.variances = nn.Buffer(owners), nn.Buffer(variances)
+        self.scale.start_at((sizes[owners].square() @ variances).sqrt() / sizes, unit=SCALE_UNIT)
+        self.scale.upper_guess = True
+
+    @property
+    def scales(self) -> Tensor:
+        """Of each coordinate."""
+        return self.scale.value[self.owners] if "indicators" in self._modules else self.scale.value
+
+    @property
+    def coordinates(self) -> list[tuple[int, float]]:
+        """The column that each stands for, and the code of any category."""
+        found = [(position, 0.0) for position in self.kept.tolist()]
+        if "indicators" not in self._modules:
+            return found
+        return [*found, *zip(self.indicators.sources.tolist(), self.indicators.levels.tolist(), strict=True)]
+
+    def _start_numbers(self, x: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:
+        """The result is each one's size beside the others, and its variance."""
+        if not len(kept):  # a first column stands in, as a constant
+            x, kept = torch.zeros_like(x), kept.new_zeros(1)
+        self.kept = nn.Buffer(kept)
         x = x[:, self.kept]
         self.centre = nn.Buffer(x.mean(0))
         self.deviation = nn.Buffer(spread(x))
@@ -67,27 +114,31 @@ class ColumnWarps(nn.Module):
         self.covariances = nn.Buffer(torch.stack([c.mT @ c for c in centred]).sum(0) / len(z))
         # Standardising would put the rows with a rare indicator far from all others. So its step is √2.
         sizes = (math.sqrt(2) / (high - low)).where(is_indicator, 1.0)
-        self.scale.start_at(sizes.norm() / sizes, unit=SCALE_UNIT)
-        self.scale.upper_guess = True
-        if not self.knots.numel():
-            self.bend, self.heights = fixed(torch.ones_like(sizes)), fixed(self.knots)
-            return
-        self.bend.start_at(torch.ones_like(sizes), unit=BEND_UNIT)
-        self.heights.start_at(torch.full_like(self.knots, SPAN / STEPS), unit=HEIGHT_UNIT)
+        if self.knots.numel() and curved:
+            self.bend.start_at(torch.ones_like(sizes), unit=BEND_UNIT)
+            self.heights.start_at(torch.full_like(self.knots, SPAN / STEPS), unit=HEIGHT_UNIT)
+        else:
+            self.bend, self.heights = fixed(torch.ones_like(sizes)), fixed(torch.ones_like(self.knots))
+        return sizes, varies(x).to(x).clamp_min(ROUNDING)
 
+    @shared
     def forward(self, x: Tensor) -> Tensor:
         if x.shape[-1] != self.width:
             raise ValueError(
-                f"This kernel was fitted on {self.width} columns, counting one for each category and one for "
-                f"each column that had gaps; got {x.shape[-1]}. Give it the same columns."
+                f"This kernel was fitted on {self.width} columns, counting one for each column that had "
+                f"gaps; got {x.shape[-1]}. Give it the same columns."
             )
         z = self._standardised(x.index_select(-1, self.kept))
         near = z.clamp(*self.limits)
         z = near + (z - near).asinh()
         if self.curved is None:
-            return self._bent(z, slice(None)) / self.scale.value
-        curved = constant(self.curved, torch.long, z.device)
-        return z.index_copy(-1, curved, self._bent(z[..., curved], curved)) / self.scale.value
+            z = self._bent(z, slice(None))
+        elif self.curved:
+            curved = constant(self.curved, torch.long, z.device)
+            z = z.index_copy(-1, curved, self._bent(z[..., curved], curved))
+        if "indicators" in self._modules:
+            z = torch.cat([z, self.indicators(x)], -1)
+        return z / self.scales
 
     def _bent(self, z: Tensor, columns: Tensor | slice) -> Tensor:
         """g of these standardised columns, with variance 1."""
@@ -106,12 +157,93 @@ class ColumnWarps(nn.Module):
         return torch.cat([z, ((z - self.knots[columns]) / self.widths[columns]).sigmoid()], -1)
 
 
-class Adaptive(Transformed):
-    """k(g(x), g(z)) for column warps g, which terms share. If it `mixes`, g(x)(I + M) takes g(x)'s place."""
+class Warped(Transformed):
+    """A kernel on column warps, which terms share."""
 
-    def __init__(self, kernel: Kernel, warps: ColumnWarps, mixes: bool = False) -> None:
+    _needs_table = True
+
+    def __init__(self, kernel: Kernel, warps: ColumnWarps) -> None:
         super().__init__(kernel)
         self.warps = warps
+
+    def _resolved(self, columns: Sequence[Column]) -> Kernel:
+        for position, column in enumerate(columns):
+            if position not in self.warps.without:
+                column.require_plain()
+                if column.has_text and not any(self.warps.categories[position : position + 1]):
+                    raise ValueError(f"Column {column.name!r} holds text, where this kernel reads numbers.")
+        return self
+
+    def _column_use(self, positions: Sequence[int]) -> Iterator[tuple[int, bool]]:
+        for own, position in enumerate(positions):
+            if own not in self.warps.without:
+                yield position, any(self.warps.categories[own : own + 1])
+
+
+class Dot(Kernel):
+    """x·z, for coordinates that need no parameters of its own."""
+
+    standardize = False
+
+    def forward(self, x: Tensor, z: Tensor) -> Tensor:
+        return x @ z.mT
+
+    def diag(self, x: Tensor) -> Tensor:
+        return x.square().sum(-1)
+
+    def features(self, x: Tensor) -> Tensor:
+        return x
+
+    def search_coordinates(self, x: Tensor) -> list[Tensor]:
+        return []
+
+    def _terms(self, x: Tensor, z: Tensor) -> Iterator[Term]:
+        yield Term(x.new_ones(()), inner_products, x, z)
+
+
+class Rough(Matern):
+    """Matérn ½, exp(−r), with a slope in closed form. Between equal rows, where it has none, it is zero."""
+
+    def __init__(self) -> None:
+        super().__init__(nu=0.5)
+
+    def _closed_form(self) -> ClosedForm:
+        return _exponential
+
+
+def _exponential(r2: Tensor, with_slope: bool) -> Sloped:
+    inverse = r2.rsqrt().neg_()
+    decay = r2.mul_(inverse).mul_(LOG2_E).exp2_()
+    return Sloped(
+        decay, torch.threshold_(inverse, -1 / NEAREST, 0.0).mul_(decay) if with_slope else None, 0.5
+    )
+
+
+class Effects(Warped):
+    """Σⱼ wⱼ gⱼ(x) gⱼ(z), for column warps g, scaled so that its mean diagonal is 1."""
+
+    def __init__(self, warps: ColumnWarps) -> None:
+        super().__init__(Dot(), warps)
+        self.relevance = Parameter.of(None, "relevance")
+
+    def _transform(self, x: Tensor) -> Tensor:
+        roots = self.parameter("relevance").value
+        return self.warps(x) * (roots * ((roots / self.warps.scales).square() @ self.warps.variances).rsqrt())
+
+    def _initialised(self, x: Tensor, widths: dict[int, int]) -> Kernel:
+        self.warps.start(x)
+        self.parameter("relevance").start_at(torch.ones_like(self.warps.variances), unit=SCALE_UNIT)
+        return self
+
+    def __repr__(self) -> str:
+        return "Effects()"
+
+
+class Adaptive(Warped):
+    """k(g(x), g(z)) for column warps g. If it `mixes`, g(x)(I + M) takes g(x)'s place."""
+
+    def __init__(self, kernel: Kernel, warps: ColumnWarps, mixes: bool = False) -> None:
+        super().__init__(kernel, warps)
         self.mixing = Parameter.of(None, "mixing", default=0.0, constraint="real") if mixes else None
 
     def _transform(self, x: Tensor) -> Tensor:
@@ -123,7 +255,7 @@ class Adaptive(Transformed):
 
     def _initialised(self, x: Tensor, widths: dict[int, int]) -> Kernel:
         self.warps.start(x)
-        d = len(self.warps.kept)
+        d = len(self.warps.variances)
         if self.mixing is not None and 1 < d <= min(MAX_MIXED_COLUMNS, len(x) / ROWS_FOR_EACH_MIXED_COLUMN):
             self.parameter("mixing").start_at(x.new_zeros(d, d), unit=MIXING_UNIT / math.sqrt(d))
         else:

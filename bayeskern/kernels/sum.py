@@ -13,6 +13,7 @@ from bayeskern.kernels.base import AlgebraError, Kernel
 from bayeskern.kernels.composite import Entrywise, bracketed
 from bayeskern.kernels.features import FeatureMap
 from bayeskern.kernels.sampler import Sampler
+from bayeskern.kernels.sharing import sharing
 from bayeskern.kernels.wrappers import Named
 from bayeskern.linalg.geometry import NEGLIGIBLE, root
 from bayeskern.linalg.terms import Term
@@ -70,16 +71,20 @@ class Sum(Entrywise):
         copy._weights = nn.ModuleList(weights)
         return copy
 
+    @sharing()
     def _mean_diagonals(self, x: Tensor) -> Tensor:
         """Each term's mean diagonal. Times its weight, it is the prior variance that the term contributes."""
         return torch.stack([part.diag(x).mean() for part in self.parts])
 
+    @sharing()
     def _combined(self, values: Iterator[Tensor]) -> Tensor:
         return weighted_sum([weight.value for weight in self._weight_parameters], values)
 
     def _terms(self, x: Tensor, z: Tensor) -> Iterator[Term]:
-        for weight, part in zip(self._weight_parameters, self.parts, strict=True):
-            for term in part._terms(x, z):
+        with sharing():
+            by_part = [list(part._terms(x, z)) for part in self.parts]
+        for weight, terms in zip(self._weight_parameters, by_part, strict=True):
+            for term in terms:
                 yield term._replace(weight=weight.value * term.weight)
 
     def features(self, x: Tensor) -> Tensor | None:

@@ -65,7 +65,7 @@ class Vecchia(bk.Engine):
     def contends(cls, task: Task) -> bool:
         if task.layers is not None or task.outputs > CONTENDING_OUTPUTS:
             return False
-        patterns = task.kernel.search_coordinates(task.x[:1]) or []
+        patterns = [] if task.learns_on_blocks else task.kernel.search_coordinates(task.x[:1]) or []
         axes = max(each.shape[1] for each in [task.x, *patterns])
         return axes <= CONTENDING_AXES and task.rows * task.x.shape[1] <= CONTENDING_CELLS
 
