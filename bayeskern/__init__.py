@@ -28,6 +28,7 @@ try:
     from bayeskern.estimators.bayesian_mkl import BayesianMKLClassifier, BayesianMKLRegressor
     from bayeskern.estimators.deep_gp import DeepGPClassifier, DeepGPRegressor
     from bayeskern.estimators.gp import GPClassifier, GPRegressor
+    from bayeskern.estimators.kernel_search import KernelSearchClassifier, KernelSearchRegressor
     from bayeskern.estimators.machines.cca import KernelCCA
     from bayeskern.estimators.machines.ica import KernelICA
     from bayeskern.estimators.machines.lda import KernelLDA
@@ -70,6 +71,8 @@ __all__ = [
     "KernelCCA",
     "KernelICA",
     "KernelLDA",
+    "KernelSearchClassifier",
+    "KernelSearchRegressor",
     "Likelihood",
     "MKLClassifier",
     "MKLRegressor",

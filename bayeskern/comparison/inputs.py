@@ -22,6 +22,7 @@ from bayeskern.estimators import settings
 from bayeskern.estimators.base import Estimator
 
 FOLDS = 5
+FEWEST_OF_A_CLASS = 5  # for a model's own inner folds
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,13 @@ class Trial:
         folds.sort(key=lambda fold: timeline.times[fold[1]].min())
         return replace(self, folds=folds, timeline=timeline)
 
+    def _can_start(self) -> bool:
+        """Whether the first origin has enough rows to learn from, in each class."""
+        y = self.y[self.folds[0][0]]
+        if not self.classifies:
+            return bool(np.ptp(y) > 0)
+        return all((y == label).sum() >= FEWEST_OF_A_CLASS for label in np.unique(self.y))
+
     def _split_as_dates_suggest(self, cv: Any) -> "Trial":
         """Folds that the user has asked for are kept, and read as forecasts if that is what they are."""
         if not (dates := date_columns(self.X)):
@@ -101,7 +109,9 @@ class Trial:
         if len(dates) == 1 and not is_counted and (cv is not None or first.nunique() >= FEWEST_DATES):
             cv = cv if cv is None else self._split(cv).folds  # an iterator of folds can be read only once
             with suppress(ValueError):  # dates with gaps, or folds that ignore them
-                return self._split_in_time(cv, first, None)
+                trial = self._split_in_time(cv, first, None)
+                if cv is not None or trial._can_start():
+                    return trial
         cure = f"time={name!r}" if name in map(str, getattr(self.X, "columns", ())) else "the dates as time="
         remark = (
             "X has dates, but these folds do not keep to their order, so the scores are for filling gaps. "

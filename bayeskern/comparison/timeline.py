@@ -100,7 +100,8 @@ class Timeline:
 def date_columns(X: Any) -> dict[str, pd.Series]:
     """Those of X, or else a frame's index if it holds dates."""
     frame = _frame(X)
-    found = {str(name): column for name, column in frame.items() if _holds_dates(column)}
+    others = frame.iloc[:, [dtype.kind not in "biuf" for dtype in frame.dtypes]]
+    found = {str(name): column for name, column in others.items() if _holds_dates(column)}
     if not found and isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex):
         name = str(frame.index.name or "index")
         return {name: frame.index.to_series(name=name)}

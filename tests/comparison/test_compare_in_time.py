@@ -83,6 +83,7 @@ def test_folds_that_were_asked_for_are_kept():
     assert not trial(time=False).remark
     assert trial(groups=np.arange(96) % 8).timeline is None
     assert trial(X.mask(X.index.to_series() == 3)).timeline is None
+    assert trial(y=np.arange(96) > 60, model=DummyClassifier()).timeline is None
     assert trial(cv=TimeSeriesSplit(3)).timeline is not None
     assert trial(X[::-1], cv=TimeSeriesSplit(3)).timeline is None
 
