@@ -25,20 +25,23 @@ def bind(module: ModuleT, replacements: Iterable[tuple[Tensor | nn.Module, Any]]
     The modules that contain a replaced part are copied, and the rest are shared. The original is untouched,
     so sampled values never leak between models or threads.
     """
-    replaced = {id(old): new for old, new in replacements}
+    pairs = list(replacements)
+    replaced = {id(old): new for old, new in pairs}
+    slots = _SLOTS if any(isinstance(old, Tensor) for old, _ in pairs) else ["_modules"]
 
     def visit(node: Any) -> Any:
-        if id(node) not in replaced and isinstance(node, nn.Module):
-            replaced[id(node)] = node
-            for slot in _SLOTS:
-                for name, child in vars(node)[slot].items():
-                    if (new := visit(child)) is not child:
-                        if replaced[id(node)] is node:
-                            replaced[id(node)] = shallow_copy(node)
-                        vars(replaced[id(node)])[slot][name] = new
-        return replaced.get(id(node), node)
+        result = replaced[id(node)] = node
+        for slot in slots:
+            for name, child in vars(node)[slot].items():
+                if (new := replaced.get(id(child), child)) is child and slot == "_modules":
+                    new = child if child is None or id(child) in replaced else visit(child)
+                if new is not child:
+                    if result is node:
+                        result = replaced[id(node)] = shallow_copy(node)
+                    vars(result)[slot][name] = new
+        return result
 
-    return visit(module) if replaced else module
+    return replaced.get(id(module), module) if id(module) in replaced or not pairs else visit(module)
 
 
 def held(module: nn.Module, kind: type) -> list[Any]:

@@ -15,10 +15,13 @@ from pyro.distributions import TorchDistribution, constraints
 from torch import Tensor, nn
 from torch.distributions import register_kl
 
+from bayeskern.constants import constant
 from bayeskern.engines.conditional import Conditional
 from bayeskern.engines.whitened import Marginals, Whitened, natural_gradient
 from bayeskern.likelihoods.base import Moments
-from bayeskern.linalg.factors import invert_lower, ridged_cholesky
+from bayeskern.linalg.factors import invert_lower, ridged, ridged_cholesky
+from bayeskern.linalg.matmul import matmul
+from bayeskern.linalg.triangles import factor_and_inverse, times_lower
 from bayeskern.workers import team
 
 # Kfu and var f at some rows, and their log likelihood as a function of the means and variances of f.
@@ -43,8 +46,8 @@ class Sites(nn.Module):
         self.register_buffer("precision", torch.zeros(outputs, size, size, dtype=torch.float64))
 
     def whitened(self, Kuu: Tensor, dtype: torch.dtype) -> Whitened:
-        factor = ridged_cholesky(Kuu.detach())
-        return Whitened.of(factor, *self._of_v(factor, dtype), least_variance=1e-12 * self.unit**2)
+        factor, inverse = factor_and_inverse(ridged(Kuu.detach()))
+        return Whitened.of(inverse, *self._of_v(factor, dtype), least_variance=1e-12 * self.unit**2)
 
     def loc_and_root(self, factor: Tensor) -> Moments:
         """q(v) is N(loc, root rootᵀ), with a lower triangular root."""
@@ -78,9 +81,9 @@ class Sites(nn.Module):
 
     def _of_v(self, factor: Tensor, dtype: torch.dtype) -> Moments:
         """The shift and precision of t as a function of v."""
-        change = self.frame @ factor / self.unit
+        change = times_lower(self.frame, factor, 1 / self.unit)
         rounded = change.to(dtype)
-        return self.shift @ change, rounded.mT @ (self.precision.to(dtype) @ rounded)
+        return self.shift @ change, matmul(rounded.mT, matmul(self.precision.to(dtype), rounded))
 
 
 class SitePosterior(TorchDistribution):
@@ -139,7 +142,8 @@ class StandardNormal(dist.Independent):
     """
 
     def __init__(self, like: Tensor) -> None:
-        super().__init__(dist.Normal(torch.zeros_like(like), torch.ones_like(like)), like.ndim)
+        loc, scale = (constant(number, like.dtype, like.device).expand_as(like) for number in (0.0, 1.0))
+        super().__init__(dist.Normal(loc, scale), like.ndim)
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> Any:
         return dist.Independent(self.base_dist, len(self.event_shape)).expand(batch_shape)

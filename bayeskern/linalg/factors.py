@@ -1,5 +1,7 @@
 """Cholesky factors of covariance matrices that rounding may have made singular."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -20,12 +22,12 @@ def cholesky(matrix: Tensor) -> tuple[Tensor, float]:
         A covariance matrix, of which only the lower triangle is read.
     """
     factor, failed = torch.linalg.cholesky_ex(matrix)
-    if not failed and factor.diagonal().isfinite().all():
+    if not has_failed(factor, failed):
         return factor, 0.0
     require_finite(matrix.tril())
     scale = float(matrix.diagonal().mean()) or 1.0
     for jitter in JITTERS:
-        factor, failed = torch.linalg.cholesky_ex(_add_to_diagonal(matrix, jitter * scale))
+        factor, failed = torch.linalg.cholesky_ex(add_to_diagonal(matrix, jitter * scale))
         if not failed:
             return factor, jitter * scale
     raise torch.linalg.LinAlgError(
@@ -33,6 +35,11 @@ def cholesky(matrix: Tensor) -> tuple[Tensor, float]:
         "Test it with bayeskern.testing.check_kernel. If it is a precomputed matrix that was rounded, "
         "keep more digits, or add a little to its diagonal."
     )
+
+
+def has_failed(factor: Tensor, status: Tensor) -> bool:
+    """Of `cholesky_ex`, in one wait for the device. LAPACK may let a NaN pass."""
+    return not factor.is_meta and not math.isfinite(factor.trace().masked_fill_(status.bool(), math.nan))
 
 
 def require_finite(values: Tensor) -> None:
@@ -60,11 +67,13 @@ def ridged_cholesky(matrix: Tensor, ridge: float = RIDGE) -> Tensor:
     ridge : float, default=1e-6
         The jitter, over the mean of the diagonal.
     """
-    if ridge:
-        scale = matrix.diagonal(dim1=-2, dim2=-1).mean(-1, keepdim=True)
-        matrix = _add_to_diagonal(matrix, torch.where(scale == 0, 1.0, ridge * scale))
-    factor, failed = torch.linalg.cholesky_ex(matrix)
-    return factor * torch.where(failed == 0, 1.0, torch.nan)[..., None, None].to(factor.dtype)
+    factor, failed = torch.linalg.cholesky_ex(ridged(matrix, ridge) if ridge else matrix)
+    return factor.masked_fill(failed.bool()[..., None, None], torch.nan)
+
+
+def ridged(matrix: Tensor, ridge: float = RIDGE) -> Tensor:
+    scale = matrix.diagonal(dim1=-2, dim2=-1).mean(-1, keepdim=True)
+    return add_to_diagonal(matrix, torch.add(scale == 0, scale, alpha=ridge))
 
 
 def solve_lower(factor: Tensor, right: Tensor) -> Tensor:
@@ -95,7 +104,10 @@ def inverse_(factor: Tensor) -> Tensor:
 
     Unlike `cholesky_inverse` it needs no second matrix, and nearly all its work is in large products.
     """
-    for j in reversed(blocks(len(factor), CPU_PANEL if factor.is_cpu else ACCELERATOR_PANEL)):
+    *earlier, last = blocks(len(factor), CPU_PANEL if factor.is_cpu else ACCELERATOR_PANEL)
+    corner = invert_lower(factor[last, last]).mT
+    factor[last, last] = corner @ corner.mT
+    for j in reversed(earlier):
         done = slice(j.stop, None)
         corner = invert_lower(factor[j, j]).mT
         multipliers = -corner @ factor[done, j].mT
@@ -115,13 +127,13 @@ def differentiable_root(matrix: Tensor) -> Tensor:
     """The same for a batch, with a gradient: the lower factor, after the least jitter that gives one."""
     scale = matrix.diagonal(dim1=-2, dim2=-1).detach().amax(-1, keepdim=True).clamp_min(1e-300)
     for jitter in (*JITTERS, 1e-2, 1.0):  # what is left of a covariance may be mostly rounding
-        factor, failed = torch.linalg.cholesky_ex(_add_to_diagonal(matrix, jitter * scale))
+        factor, failed = torch.linalg.cholesky_ex(add_to_diagonal(matrix, jitter * scale))
         if not failed.any():
             return factor
     return torch.diag_embed(matrix.diagonal(dim1=-2, dim2=-1).clamp_min(1e-300).sqrt())
 
 
-def _add_to_diagonal(matrix: Tensor, amount: Tensor | float) -> Tensor:
+def add_to_diagonal(matrix: Tensor, amount: Tensor | float) -> Tensor:
     total = matrix.clone()
     total.diagonal(dim1=-2, dim2=-1).add_(amount)
     return total

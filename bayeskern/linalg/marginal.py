@@ -2,6 +2,7 @@
 
 One matrix holds K, then its factor, then its inverse. The gradient reaches the kernel's parameters by
 recomputing K a tile at a time, so memory does not depend on the kernel, and only one triangle is evaluated.
+A small K is evaluated just once, and autograd keeps its terms.
 """
 
 import math
@@ -12,14 +13,20 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from bayeskern.binding import differentiable_tensors
-from bayeskern.linalg.factors import cholesky, inverse_
+from bayeskern.linalg.factors import add_to_diagonal, cholesky, has_failed, inverse_
 from bayeskern.linalg.terms import pull_back, tile
-from bayeskern.linalg.tiles import lower_tiles
+from bayeskern.linalg.tiles import lower_tiles, row_count
 
 
 def log_marginal(kernel: Any, x: Tensor, noise: Tensor, residual: Tensor) -> Tensor:
     """`residual` has shape (rows, outputs); `noise` is one variance, or one for each row."""
-    return _LogMarginal.apply(kernel, noise.expand(len(x)), residual, x, *differentiable_tensors(kernel))
+    noise = noise.expand(len(x))
+    is_one_tile = torch.is_grad_enabled() and len(lower_tiles(len(x), x.device)) == 1
+    if is_one_tile and len(terms := list(kernel._terms(x, x))) <= row_count(len(x) ** 2, x.device):
+        matrices = torch.stack([function(u, v) for _, function, u, v in terms]).flatten(1)
+        matrix = torch.stack([term.weight for term in terms]) @ matrices
+        return _OfMatrix.apply(matrix.view(len(x), -1), noise, residual)
+    return _ByTiles.apply(kernel, noise, residual, x, *differentiable_tensors(kernel))
 
 
 @torch.no_grad()
@@ -35,20 +42,43 @@ def noisy_cholesky(kernel: Any, x: Tensor, noise: Tensor) -> tuple[Tensor, float
         return matrix
 
     _, status = torch.linalg.cholesky_ex(fill(), out=(matrix, x.new_empty((), dtype=torch.int32)))
-    failed = (status != 0) | ~matrix.diagonal().isfinite().all()
-    return cholesky(fill()) if not x.is_meta and failed else (matrix, 0.0)
+    return cholesky(fill()) if has_failed(matrix, status) else (matrix, 0.0)
 
 
-class _LogMarginal(torch.autograd.Function):
+def _log_density(factor: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
+    """With α = K⁻¹r."""
+    whitened = torch.linalg.solve_triangular(factor, residual, upper=False)
+    alpha = torch.linalg.solve_triangular(factor.mT, whitened, upper=True)
+    constant = residual.numel() * math.log(math.tau) / 2
+    half_square = whitened.square_().sum().mul_(-0.5).sub_(constant)
+    return half_square.sub_(factor.diagonal().log().sum(), alpha=residual.shape[1]), alpha
+
+
+class _OfMatrix(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, matrix: Tensor, noise: Tensor, residual: Tensor) -> Tensor:
+        factor, _jitter = cholesky(add_to_diagonal(matrix, noise))
+        log_density, alpha = _log_density(factor, residual)
+        ctx.save_for_backward(factor, alpha)
+        return log_density
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        factor, alpha = ctx.saved_tensors
+        inverse = inverse_(factor.clone()).mT
+        slope = inverse.addmm_(alpha, alpha.mT, beta=-alpha.shape[1] / 2, alpha=0.5).mul_(upstream)
+        return slope, slope.diagonal(), -upstream * alpha
+
+
+class _ByTiles(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, kernel: Any, noise: Tensor, residual: Tensor, x: Tensor, *_: Tensor) -> Tensor:
         factor, _jitter = noisy_cholesky(kernel, x, noise)
-        whitened = torch.linalg.solve_triangular(factor, residual, upper=False)
-        alpha = torch.linalg.solve_triangular(factor.mT, whitened, upper=True)
+        log_density, alpha = _log_density(factor, residual)
         ctx.kernel, ctx.matrix, ctx.is_inverted = kernel, factor, False
         ctx.save_for_backward(alpha, x)
-        log_determinant = 2 * factor.diagonal().log().sum() + len(x) * math.log(2 * math.pi)
-        return -(whitened.square().sum() + residual.shape[1] * log_determinant) / 2
+        return log_density
 
     @staticmethod
     @once_differentiable

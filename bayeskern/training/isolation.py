@@ -9,12 +9,12 @@ import pyro
 import torch
 from pyro import poutine
 from pyro.poutine.runtime import effectful
-from threadpoolctl import ThreadpoolController
 from torch import nn
 from torch.distributions import Distribution
 
+from bayeskern.linalg.triangles import scipy_on_one_thread
+
 _lock = threading.RLock()
-_thread_pools = functools.cache(ThreadpoolController)
 
 
 @contextmanager
@@ -51,8 +51,7 @@ def isolated(seed: int, device: torch.device) -> Iterator[None]:
         pyro.get_param_store().scope(),
         torch.inference_mode(False),
         torch.enable_grad(),
-        # SciPy's idle BLAS threads spin and starve torch's: ten times slower on two cores.
-        _thread_pools().select(prefix="libscipy_openblas").limit(limits=1),
+        scipy_on_one_thread(),
     ):
         yield
 
