@@ -16,8 +16,10 @@ from bayeskern.engines.engine import Engine, Variational
 from bayeskern.engines.exact import Exact, ExactGP
 from bayeskern.engines.hidden import HiddenLayers, whole_kernel
 from bayeskern.engines.model import Model
+from bayeskern.engines.process import Process
 from bayeskern.engines.sparse import SparseGP
 from bayeskern.engines.task import Task
+from bayeskern.parameters import Parameter, with_values
 from bayeskern.training.run import Run
 from bayeskern.training.schedule import Schedule
 
@@ -43,6 +45,15 @@ class AfterHiddenLayers(Model):
     @property
     def _first_kernel(self) -> Any:
         return self.hierarchy.layers[0].kernel
+
+    def _processes(self, draws: list[Any], x: Tensor, y: Targets) -> list[tuple[Any, Process]]:
+        """The kernel's values are worked out now, and not in each prediction."""
+        for draw in draws:
+            learned = (
+                part for part in draw.kernel.modules() if isinstance(part, Parameter) and not part.is_fixed
+            )
+            draw.kernel = with_values(draw.kernel, {parameter: parameter.value for parameter in learned})
+        return super()._processes(draws, x, y)
 
     def _networks(self) -> set[nn.Module]:
         """The bound pays for the hidden weights, so they need no early stopping."""

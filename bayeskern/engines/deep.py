@@ -4,8 +4,10 @@ Later layers see the previous layer's outputs beside the standardised inputs. Fr
 feature maps divide standard normal ones by the lengthscales.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from typing import Any, Self
 
 import torch
@@ -18,15 +20,18 @@ from bayeskern.engines.hidden import frequencies_in, frequency_posterior, starte
 from bayeskern.engines.layers import sampled
 from bayeskern.engines.mean_field import MeanField, ProductMoments
 from bayeskern.engines.model import Model
-from bayeskern.engines.process import Process, stacked
+from bayeskern.engines.process import Process
 from bayeskern.engines.task import Task
 from bayeskern.engines.vicinity import COPIES, vicinity
+from bayeskern.kernels.features import FeatureMap
 from bayeskern.likelihoods.base import Moments
 from bayeskern.linalg.geometry import NEGLIGIBLE
+from bayeskern.linalg.tiles import blocks, row_count
 from bayeskern.training.schedule import Schedule
 from bayeskern.workers import team
 
 DRAWN_VALUES, FEWEST_DRAWS = 2**24, 8  # the weights and frequencies of all the draws that predict
+DRAW_TEMPORARIES = 4  # matrices of features, which should stay in cache together
 BATCH, TOLERANCE = 1024, 2e-3
 NOISY_BATCH, NOISY_TOLERANCE = 256, 0.05  # with noise on the rows, which are then wide
 
@@ -88,8 +93,8 @@ class DeepGP(Model):
             inputs = x.addcmul(self.vicinity.to(x.device), team().noise_like(x.to(loc.dtype)))
         passed = self.passed_on(inputs)
         for layer, *of_weights in zip(layers, *moments, strict=True):
-            blocks = [feature_map.forward(inputs).to(loc.dtype) for feature_map in layer.maps]
-            phi = torch.cat(blocks, 1) if len(blocks) > 1 else blocks[0]
+            by_term = [feature_map.forward(inputs).to(loc.dtype) for feature_map in layer.maps]
+            phi = torch.cat(by_term, 1) if len(by_term) > 1 else by_term[0]
             f_mean, f_variance = ProductMoments.apply(phi, *of_weights)
             if layer is not layers[-1]:
                 inputs = torch.cat([sampled(f_mean, f_variance), passed], 1)
@@ -119,56 +124,80 @@ class DeepGP(Model):
 
     def process(self, x: Tensor, y: Targets) -> Process:
         if values := self.draw.values:
-            return DeepProcess(self, [(values["weights"], values.get("frequencies"))], values["weights"])
-        generator, draws = torch.Generator().manual_seed(self.seed), []
-        fields = [field for field in (self.weights, self.frequencies) if field is not None]
-        for _ in range(self.most_draws // 2):
-            noises = [
-                torch.randn(len(field.loc), generator=generator, dtype=torch.float64) for field in fields
-            ]
-            for sign in (1, -1):
-                weights, *rest = (
-                    f.at(sign * e.to(f.loc.device)) for f, e in zip(fields, noises, strict=True)
-                )
-                draws.append((weights, next(iter(rest), None)))
+            frequencies = values["frequencies"][None] if "frequencies" in values else None
+            return DeepProcess(self, values["weights"][None], frequencies, values["weights"])
         is_random = len(self.layers) > 1 or (self.frequencies is not None and self.frequencies.noise is None)
-        return DeepProcess(self, draws if is_random else draws[:1], self.weights.loc, self.weights.scale)
+        count = self.most_draws // 2 * 2 if is_random else 1
+        fields = [field for field in (self.weights, self.frequencies) if field is not None]
+        generator = torch.Generator().manual_seed(self.seed)
+        normal = partial(torch.randn, generator=generator, dtype=torch.float64, device="cpu")
+        by_pair = [[normal(len(field.loc)) for field in fields] for _ in range(0, count, 2)]
+        halves = (torch.stack(noises).to(self.weights.loc.device) for noises in zip(*by_pair, strict=True))
+        weights, *rest = (
+            field.at(torch.stack([half, -half], 1).flatten(0, 1)[:count]).expand(count, -1)
+            for field, half in zip(fields, halves, strict=True)
+        )
+        return DeepProcess(self, weights, next(iter(rest), None), self.weights.loc, self.weights.scale)
 
     def size(self, rows: int) -> int:
         return 1  # a draw holds no square matrix
 
 
 class DeepProcess(Process):
-    """Each draw fixes the frequencies and the hidden layers' weights; the last layer's are N(loc, scale²)."""
+    """Each draw fixes the frequencies and the hidden layers' weights; the last layer's are N(loc, scale²).
 
-    def __init__(self, model: DeepGP, draws: list[Any], loc: Tensor, scale: Any = 0.0) -> None:
+    `weights` and `frequencies` have a row for each draw.
+    """
+
+    def __init__(
+        self, model: DeepGP, weights: Tensor, frequencies: Tensor | None, loc: Tensor, scale: Any = 0.0
+    ) -> None:
         super().__init__()
-        split, self.draws, self.passed_on = model.weights.split, len(draws), model.passed_on
-        self.layers: Any = nn.ModuleList(nn.ModuleList(model.layers_at(f, torch.float64)) for _, f in draws)
-        self.weights = [split(weights.double()) for weights, _ in draws]
+        split, self.draws, self.passed_on = model.weights.split, len(weights), model.passed_on
+        self.layers: Any = nn.ModuleList(model.layers_at(None, torch.float64))
+        self.weights, self.frequencies = split(weights.double()), []
+        if frequencies is not None and model.frequencies is not None:
+            self.frequencies = model.frequencies.split(frequencies.double())
         self.loc, self.variance = split(loc.double())[-1], split((0 * loc + scale).double().square())[-1]
 
     def marginals(self, x: Tensor) -> Moments:
-        return stacked((phi @ self.loc, phi.square() @ self.variance) for phi in self._last_features(x))
+        return _joined(_moments(phi, self.loc, self.variance) for phi in self._last_features(x))
 
     def components(self, x: Tensor) -> list[Moments]:
-        widths = self.layers[0][-1].widths
+        widths = self.layers[-1].widths
         locs, variances = self.loc.split(widths), self.variance.split(widths)
-        by_draw = [
-            [(block @ locs[k], block.square() @ variances[k]) for k, block in enumerate(phi.split(widths, 1))]
-            for phi in self._last_features(x)
+        by_group = [
+            list(map(_moments, phi.split(widths, -1), locs, variances)) for phi in self._last_features(x)
         ]
-        return [stacked(term) for term in zip(*by_draw, strict=True)]
+        return [_joined(term) for term in zip(*by_group, strict=True)]
 
     def joint(self, x: Tensor) -> Iterator[Moments]:
-        return (
-            (phi @ self.loc, (phi * self.variance.mT[:, None]) @ phi.mT) for phi in self._last_features(x)
-        )
+        by_draw = chain.from_iterable(self._last_features(x))
+        return ((phi @ self.loc, (phi * self.variance.mT[:, None]) @ phi.mT) for phi in by_draw)
 
     def _last_features(self, x: Tensor) -> Iterator[Tensor]:
-        passed = self.passed_on(x)
-        for (*hidden, last), weights in zip(self.layers, self.weights, strict=True):
-            inputs = x
-            for layer, matrix in zip(hidden, weights, strict=False):
-                inputs = torch.cat([layer.forward(inputs) @ matrix, passed], 1)
-            yield last.forward(inputs)
+        """Of shape (draws, rows, features), for as many draws at once as memory and the maps allow."""
+        passed, widest = self.passed_on(x), max(x.shape[1], *(sum(layer.widths) for layer in self.layers))
+        maps = (
+            part for layer in self.layers for part in layer.maps.modules() if isinstance(part, FeatureMap)
+        )
+        count = row_count(DRAW_TEMPORARIES * widest * max(len(x), 1), x.device)
+        count = count if all(part._takes_batches for part in maps) else 1
+        groups: Any = blocks(self.draws, count) if count > 1 else range(self.draws)
+        for some in groups:
+            drawn = zip(frequencies_in(self.layers), (each[some] for each in self.frequencies), strict=False)
+            *hidden, last = bind(self.layers, drawn)
+            batch = self.weights[0][some].shape[:-2]
+            inputs, beside = x.expand(*batch, -1, -1), passed.expand(*batch, -1, -1)
+            for layer, matrices in zip(hidden, self.weights, strict=False):
+                inputs = torch.cat([layer.forward(inputs) @ matrices[some], beside], -1)
+            yield last.forward(inputs) if batch else last.forward(inputs)[None]
+
+
+def _moments(phi: Tensor, loc: Tensor, variance: Tensor) -> Moments:
+    return phi @ loc, phi.square() @ variance
+
+
+def _joined(moments: Iterable[Moments]) -> Moments:
+    means, variances = zip(*moments, strict=True)
+    return torch.cat(means), torch.cat(variances)

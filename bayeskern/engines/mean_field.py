@@ -54,8 +54,11 @@ class MeanField(nn.Module):
         return self.loc.double() + self.scale.double() * (noise if self.noise is None else self.noise)
 
     def split(self, vector: Tensor) -> list[Tensor]:
-        blocks = vector.split([shape.numel() for shape in self.shapes])
-        return [block.view(shape) for block, shape in zip(blocks, self.shapes, strict=True)]
+        """Along its last dimension."""
+        blocks = vector.split([shape.numel() for shape in self.shapes], -1)
+        return [
+            block.view(vector.shape[:-1] + shape) for block, shape in zip(blocks, self.shapes, strict=True)
+        ]
 
 
 class ProductMoments(torch.autograd.Function):

@@ -52,7 +52,8 @@ class ArcCosine(DotProduct):
 
     def of_products(self, a: Tensor, b: Tensor, t: Tensor) -> Tensor:
         bias = self.bias_variance
-        return arc_cosine(a + bias, b + bias, t + bias, self.degree)
+        a, b, t = (t + bias,) * 3 if a is b is t else (a + bias, b + bias, t + bias)
+        return arc_cosine(a, b, t, self.degree)
 
     def forward(self, x: Tensor, z: Tensor) -> Tensor:
         if self.degree == 0:
@@ -120,12 +121,36 @@ def arc_cosine(a: Tensor, b: Tensor, t: Tensor, n: int) -> Tensor:
     n : int
         The degree.
     """
+    if n == 1:
+        return t.clone() if a is b is t else _FirstDegreeOfProducts.apply(a, b, t)
     shape = Angular.apply(cosine(a, b, t), n)
-    if n == 0:
-        return shape
-    lengths = root(a) * math.exp(_log_peak(n) / n) * root(b)
-    # At a zero vector k₁ has a kink; t/2 is zero there, with the mean of the one-sided gradients.
-    return torch.where(lengths > 0, lengths * shape, t / 2) if n == 1 else lengths**n * shape
+    return shape if n == 0 else (root(a) * math.exp(_log_peak(n) / n) * root(b)) ** n * shape
+
+
+class _FirstDegreeOfProducts(torch.autograd.Function):
+    """k₁ = t k₀ + s, where s = √(ab) sin θ/π. Its gradient in (a, b, t) is (s/2a, s/2b, k₀).
+
+    At a zero vector k₁ has a kink, and this gives the mean of the one-sided gradients.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, b: Tensor, t: Tensor) -> Tensor:
+        over_a, over_b = inverse_root(a), inverse_root(b)
+        c = _snapped((t * over_a * over_b).neg_())
+        k0 = c.acos().div_(math.pi)
+        s = (1 - c).mul_(c.add_(1)).sqrt_().mul_(a * over_a).mul_((b * over_b).div_(math.pi))
+        ctx.save_for_backward(a, b, t, k0, s, over_a, over_b)
+        return s.addcmul(t, k0).clamp_min_(0)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        a, b, t, k0, s, over_a, over_b = ctx.saved_tensors
+        if torch.is_grad_enabled():  # for a second derivative, which would take the saved parts as constant
+            k0, over_a, over_b = arc_cosine(a, b, t, 0), inverse_root(a), inverse_root(b)
+            s = _FirstDegreeOfProducts.apply(a, b, t) - t * k0
+        along = upstream * s
+        of_a, of_b = (along.sum_to_size(over.shape) * (over * over / 2) for over in (over_a, over_b))
+        return of_a, of_b, upstream * k0
 
 
 class Angular(torch.autograd.Function):
@@ -182,6 +207,8 @@ def _length_and_direction(rows: Tensor) -> tuple[Tensor, Tensor]:
 class _RectifiedPowers(FeatureMap):
     """φ = √(2/M) Θ(Wx) (Wx)ⁿ."""
 
+    _takes_batches = True
+
     def __init__(self, kernel: ArcCosine, frequencies: Tensor) -> None:
         super().__init__()
         self.kernel = kernel
@@ -189,7 +216,7 @@ class _RectifiedPowers(FeatureMap):
 
     def forward(self, x: Tensor) -> Tensor:
         kernel, frequencies = self.kernel, self.frequencies
-        n, scale = kernel.degree, math.sqrt(2 / frequencies.shape[1])
+        n, scale = kernel.degree, math.sqrt(2 / frequencies.shape[-1])
         if n == 0:
             # A step has no gradient to learn by, so it borrows that of tanh (Bengio et al. 2013).
             soft = (2 * normalize(kernel._with_bias(x).to(frequencies.dtype), dim=-1) @ frequencies).tanh()

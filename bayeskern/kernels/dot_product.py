@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.linalg import vecdot
 
 from bayeskern.glossary import documented
 from bayeskern.kernels.base import AlgebraError, Kernel, whole_number
@@ -48,10 +49,11 @@ class DotProduct(Kernel):
     def forward(self, x: Tensor, z: Tensor) -> Tensor:
         u = self.coordinates(x)
         v = u if x is z else self.coordinates(z)
-        return self.of_products(u.square().sum(-1)[..., :, None], v.square().sum(-1)[..., None, :], u @ v.mT)
+        a = vecdot(u, u)
+        return self.of_products(a[..., :, None], (a if u is v else vecdot(v, v))[..., None, :], u @ v.mT)
 
     def diag(self, x: Tensor) -> Tensor:
-        a = self.coordinates(x).square().sum(-1)
+        a = vecdot(u := self.coordinates(x), u)
         return self.of_products(a, a, a)
 
     def outer(self, a: Tensor, b: Tensor, t: Tensor) -> Tensor:

@@ -30,6 +30,7 @@ class FeatureMap(nn.Module):
     """
 
     is_fourier = False
+    _takes_batches = False  # whether x and `frequencies` may both have a first dimension of draws
 
     def phase(self, x: Tensor) -> Tensor:
         """The argument of the cosines and sines, where `is_fourier`."""
@@ -37,12 +38,14 @@ class FeatureMap(nn.Module):
 
 
 class Exact(FeatureMap):
+    _takes_batches = True
+
     def __init__(self, kernel: Any) -> None:
         super().__init__()
         self.kernel = kernel
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.kernel.features(x)
+        return self.kernel.features(x.flatten(0, -2)).unflatten(0, x.shape[:-1])
 
 
 class Nystrom(FeatureMap):
@@ -63,6 +66,10 @@ class Fourier(FeatureMap):
     """φ = [cos, sin](phase)/√M (Rahimi & Recht 2007)."""
 
     is_fourier = True
+
+    @property
+    def _takes_batches(self) -> bool:  # type: ignore[override]
+        return self.is_fourier
 
     def forward(self, x: Tensor) -> Tensor:
         return Waves.apply(self.phase(x))
@@ -102,11 +109,13 @@ class Projection(torch.autograd.Function):
         inputs = (offsets * scales).to(upstream.dtype) if torch.is_grad_enabled() else ctx.inputs
         of_frequencies = inputs.mT @ upstream
         of_offsets = (upstream @ frequencies.mT) * scales if ctx.needs_input_grad[0] else None
-        return of_offsets, (of_frequencies * frequencies).sum(1) / scales, of_frequencies
+        return of_offsets, (of_frequencies * frequencies).sum(-1) / scales, of_frequencies
 
 
 class OnInputs(FeatureMap):
     """The features of a kernel that transforms its inputs first."""
+
+    _takes_batches = True
 
     def __init__(self, wrapper: Any, inner: FeatureMap) -> None:
         super().__init__()

@@ -54,12 +54,12 @@ def root(square: Tensor) -> Tensor:
     square : Tensor
         The values to take the root of. A negative one counts as zero.
     """
-    return torch.where(square > NEGLIGIBLE, square.clamp_min(NEGLIGIBLE).sqrt(), 0.0)
+    return torch.threshold(torch.threshold(square, NEGLIGIBLE, NEGLIGIBLE).sqrt(), 2 * NEGLIGIBLE**0.5, 0.0)
 
 
 def inverse_root(square: Tensor) -> Tensor:
     """1/√square, and zero at zero."""
-    return torch.where(square > NEGLIGIBLE, square.clamp_min(NEGLIGIBLE).rsqrt(), 0.0)
+    return torch.threshold(square, NEGLIGIBLE, math.inf).rsqrt()
 
 
 def cosine(a: Tensor, b: Tensor, t: Tensor) -> Tensor:

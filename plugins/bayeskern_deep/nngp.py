@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from bayeskern import Kernel, Parameter, checks
@@ -90,11 +91,18 @@ class NNGP(DotProduct):
         """Sₗ(x, x), Sₗ(z, z) and Sₗ(x, z), for l from 1 to depth + 1."""
         weight, bias = self.weight_variance, self.bias_variance
         expectation = activations.lookup(self.activation).expectation
-        a, b, t = a + bias, b + bias, t + bias
+
+        def above(a: Tensor, b: Tensor, t: Tensor) -> Tensor:
+            return torch.addcmul(bias, weight, expectation(a, b, t))
+
+        is_diagonal = a is b is t
+        a, b, t = (t + bias,) * 3 if is_diagonal else (a + bias, b + bias, t + bias)
         for _ in range(self.depth):
-            t = activations.pinned(a, b, t)
+            t = t if is_diagonal else activations.pinned(a, b, t)
             yield a, b, t
-            a, b, t = (weight * expectation(*pair) + bias for pair in ((a, a, a), (b, b, b), (a, b, t)))
+            a, b, t = (
+                (above(t, t, t),) * 3 if is_diagonal else (above(a, a, a), above(b, b, b), above(a, b, t))
+            )
         yield a, b, t
 
 

@@ -17,8 +17,14 @@ Moments = tuple[Tensor, Tensor]
 class Anchor:
     """A layer's inducing points Z, k(Z, Z), and L with LLᵀ = k(Z, Z)."""
 
-    def __init__(self, kernel: Kernel, points: Tensor) -> None:
-        self.points, self.Kuu = points, kernel.forward(points, points)
+    def __init__(self, kernel: Kernel, points: Tensor, inputs: Tensor | None = None) -> None:
+        """With `inputs`, the same evaluation of the kernel gives their `Kfu`."""
+        self.points = points
+        if inputs is None:
+            self.Kuu = kernel.forward(points, points)
+        else:
+            both = kernel.forward(torch.cat([points, inputs]), points)
+            self.Kuu, self.Kfu = both.split([len(points), len(inputs)])
 
     @cached_property
     def factor(self) -> Tensor:
@@ -36,16 +42,15 @@ class HiddenLayer(nn.Module):
         self.kernel, self.q = kernel, q
         self.register_buffer("linear", linear)
 
-    def project(self, anchor: Anchor, inputs: Tensor, dtype: torch.dtype = torch.float64) -> Moments:
+    def project(self, anchor: Anchor, inputs: Tensor, Kfu: Tensor) -> Moments:
         """A = k(x, Z) L⁻ᵀ and r = k(x, x) − |A|², so that f(x) given v is N(Av, r)."""
-        Kfu = self.kernel.forward(inputs, anchor.points).to(dtype)
-        projection = solve_lower(anchor.factor.to(dtype), Kfu.mT).mT
-        residual = self.kernel.diag(inputs).to(dtype) - torch.linalg.vecdot(projection, projection)
-        return projection, residual.clamp_min(0)[:, None]
+        projection = solve_lower(anchor.factor.to(Kfu.dtype), Kfu.mT).mT
+        residual = self.kernel.diag(inputs).to(Kfu.dtype) - torch.linalg.vecdot(projection, projection)
+        return projection, residual.relu()[:, None]
 
     def moments(self, anchor: Anchor, inputs: Tensor, v: Any, dtype: torch.dtype) -> Moments:
-        """Of f, given whitened values or their distribution."""
-        projection, variance = self.project(anchor, inputs, dtype)
+        """Of f at the `inputs` that the `anchor` was given, from whitened values or their distribution."""
+        projection, variance = self.project(anchor, inputs, anchor.Kfu.to(dtype))
         if isinstance(v, SharedRootNormal):
             v, variance = v.loc, variance + v.variance_along(projection)
         return (projection @ v.mT.to(dtype)).double(), variance.double()

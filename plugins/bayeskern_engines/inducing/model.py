@@ -67,7 +67,10 @@ class InducingDeepGP(bk.engines.SparseGP):
         inputs = x[generator.permutation(len(x))[:START_ROWS]]
         h = passed = self.passed_on(inputs)
         for depth, width in enumerate(layers.widths, 1):
-            anchor, linear = self.anchors()[-1], _linear_mean(h, width)
+            anchor, linear = (
+                Anchor(self.last_kernel, self.anchors()[-1].points, inputs),
+                _linear_mean(h, width),
+            )
             # An output with no linear mean starts as a draw from the prior: zero would be a saddle point.
             loc = torch.from_numpy(generator.standard_normal((width, self.basis.size))).to(x.device)
             loc[: h.shape[1]] *= 0.1
@@ -92,12 +95,17 @@ class InducingDeepGP(bk.engines.SparseGP):
         """Later points are offsets from the image of the earlier ones, so they keep up with the rows."""
         anchors, points = [], self.basis.positions
         h = passed = self.passed_on(points)
-        for layer, offsets in zip(self.hidden, self.offsets, strict=True):
+        for depth, layer in enumerate(self.hidden):
             anchors.append(Anchor(layer.kernel, points))
-            h = h @ layer.linear + anchors[-1].factor @ layer.q.loc.mT
-            points = offsets(torch.cat([h, passed], 1))
-            h = points[:, : h.shape[1]]
+            points, h = self._next_points(depth, anchors[-1], h, passed)
         return [*anchors, Anchor(self.last_kernel, points)]
+
+    def _next_points(self, depth: int, anchor: Anchor, h: Tensor, passed: Tensor) -> tuple[Tensor, Tensor]:
+        """With their hidden part."""
+        layer = self.hidden[depth]
+        h = torch.addmm(h @ layer.linear, anchor.factor, layer.q.loc.mT)
+        points = self.offsets[depth](torch.cat([h, passed], 1))
+        return points, points[:, : h.shape[1]]
 
     def generate(self, x: Tensor, y: Targets, rows: int, *given: Any) -> None:
         priors = (StandardNormal(layer.q.loc) for layer in self.hidden)
@@ -115,14 +123,16 @@ class InducingDeepGP(bk.engines.SparseGP):
 
     def covariances(self, x: Tensor, dtype: torch.dtype, *given: Any) -> tuple[Tensor, Tensor, Tensor]:
         """`given` has each hidden layer's whitened values or their distribution; by default, the guide's."""
-        (*anchors, last), inputs = self.anchors(), x
-        h = passed = self.passed_on(x)
-        for layer, anchor, v in zip(
-            self.hidden, anchors, given or [each.q() for each in self.hidden], strict=True
-        ):
-            h = h @ layer.linear + sampled(*layer.moments(anchor, inputs, v, dtype))
+        points, inputs = self.basis.positions, x
+        h, h_of_points = passed, passed_points = self.passed_on(x), self.passed_on(points)
+        for depth, v in enumerate(given or [layer.q() for layer in self.hidden]):
+            layer = self.hidden[depth]
+            anchor = Anchor(layer.kernel, points, inputs)
+            h = torch.addmm(sampled(*layer.moments(anchor, inputs, v, dtype)), h, layer.linear)
             inputs = torch.cat([h, passed], 1)
-        return last.Kuu, self.last_kernel.forward(inputs, last.points), self.last_kernel.diag(inputs)
+            points, h_of_points = self._next_points(depth, anchor, h_of_points, passed_points)
+        last = Anchor(self.last_kernel, points, inputs)
+        return last.Kuu, last.Kfu, self.last_kernel.diag(inputs)
 
     def closing_passes(self, rows: int) -> tuple[int, int]:
         """A small table is repeated, to average over its rows' hidden values."""

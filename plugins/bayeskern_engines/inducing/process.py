@@ -1,6 +1,7 @@
 """Predictions of the deep GP on inducing points."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 import torch
@@ -8,6 +9,8 @@ from torch import Tensor
 
 import bayeskern as bk
 from bayeskern_engines.inducing.layers import Moments
+
+CPU_VALUES, ACCELERATOR_VALUES = 2**17, 2**24  # in one Kfu, for all the draws that are taken at once
 
 
 class InducingProcess(bk.engines.Process):
@@ -20,15 +23,16 @@ class InducingProcess(bk.engines.Process):
         super().__init__()
         self.model, self.anchors, self.conditional = model, model.anchors(), model.conditional()
         self.draws = model.most_draws if model.hidden and not model.draw.values else 1
-        self.values: list[list[Moments]] = [[] for _ in range(self.draws)]
+        self.values: list[Moments] = []  # for each hidden layer, the draws' v and noise
         generator = torch.Generator().manual_seed(model.seed + model.draw.number)
         for depth, q in enumerate(layer.q() for layer in model.hidden):
             (width, size), sample = q.loc.shape, model.draw.values.get(f"whitened_values.{depth}")
-            half = torch.randn(
-                max(self.draws // 2, 1), width, size + 1, generator=generator, dtype=torch.float64
+            shape = max(self.draws // 2, 1), width, size + 1
+            half = torch.randn(shape, generator=generator, dtype=torch.float64, device="cpu")
+            noise = torch.cat([half, -half])[: self.draws].to(q.loc.device)
+            self.values.append(
+                (q.at(noise[..., 1:]) if sample is None else sample[None], noise[:, None, :, 0])
             )
-            for draw, noise in zip(self.values, torch.cat([half, -half]).to(q.loc.device), strict=False):
-                draw.append((q.at(noise[:, 1:]) if sample is None else sample, noise[:, 0]))
 
     def marginals(self, x: Tensor) -> Moments:
         return self._moments(self.model.last_kernel, self._last_inputs(x))
@@ -41,27 +45,42 @@ class InducingProcess(bk.engines.Process):
         kernel, points = self.model.last_kernel, self.anchors[-1].points
         return (
             self.conditional.joint(kernel.forward(h, points), kernel.forward(h, h))
-            for h in self._last_inputs(x)
+            for h in chain.from_iterable(self._last_inputs(x))
         )
 
     def report(self) -> dict[str, Any]:
         return {"jitter": self.conditional.jitter}
 
-    def _moments(self, kernel: Any, inputs: Any) -> Moments:
-        by_draw = (
-            self.conditional.moments(kernel.forward(h, self.anchors[-1].points), kernel.diag(h))
-            for h in inputs
-        )
-        means, variances = zip(*by_draw, strict=True)
-        return torch.stack(means), torch.stack(variances)
+    def _moments(self, kernel: Any, inputs: Iterable[Tensor]) -> Moments:
+        def of_group(h: Tensor) -> list[Tensor]:
+            rows = h.flatten(0, 1)
+            moments = self.conditional.moments(
+                kernel.forward(rows, self.anchors[-1].points), kernel.diag(rows)
+            )
+            return [moment.unflatten(0, h.shape[:2]) for moment in moments]
+
+        means, variances = zip(*map(of_group, inputs), strict=True)
+        return torch.cat(means), torch.cat(variances)
 
     def _last_inputs(self, x: Tensor) -> Iterator[Tensor]:
+        """Of shape (draws, rows, columns), for some of the draws at a time."""
         layers, passed = self.model.hidden, self.model.passed_on(x)
-        first: Any = layers[0].project(self.anchors[0], x) if layers else ()  # shared by all draws
-        for draw in self.values:
-            inputs, h = x, passed
-            for depth, (v, noise) in enumerate(draw):
-                projection, residual = layers[depth].project(self.anchors[depth], inputs) if depth else first
-                h = h @ layers[depth].linear + projection @ v.mT + (residual + 1e-300).sqrt() * noise
-                inputs = torch.cat([h, passed], 1)
+        first: Any = self._projected(0, x[None]) if layers else ()  # shared by all draws
+        room = CPU_VALUES if x.is_cpu else ACCELERATOR_VALUES
+        count = max(room // (max(len(x), 1) * max(self.model.basis.size, x.shape[1])), 1)
+        for some in (slice(start, start + count) for start in range(0, self.draws, count)):
+            inputs, h = x[None], passed
+            for depth, (v, noise) in enumerate(self.values):
+                projection, residual = self._projected(depth, inputs) if depth else first
+                h = (
+                    h @ layers[depth].linear
+                    + projection @ v[some].mT
+                    + (residual + 1e-300).sqrt() * noise[some]
+                )
+                inputs = torch.cat([h, passed.expand(len(h), -1, -1)], -1)
             yield inputs
+
+    def _projected(self, depth: int, inputs: Tensor) -> list[Tensor]:
+        layer, anchor, rows = self.model.hidden[depth], self.anchors[depth], inputs.flatten(0, 1)
+        parts = layer.project(anchor, rows, layer.kernel.forward(rows, anchor.points))
+        return [part.unflatten(0, inputs.shape[:2]) for part in parts]
