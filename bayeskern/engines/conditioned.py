@@ -96,7 +96,8 @@ class ConditionedPosterior(Posterior):
         centre = (by_draw := torch.stack(means, 2)).mean(2)
         deviations = by_draw - centre[..., None]
         sizes = [len(y) for y in self.new_y]
-        targets = list(map(self._with_noise, self.new_y, _by_row(centre, self.new_x).split(sizes)))
+        by_batch = self.new_x.split(sizes), self.new_y, _by_row(centre, self.new_x).split(sizes)
+        targets = list(map(self._with_noise, *by_batch))
 
         def fit(likelihood: Likelihood) -> Fit:
             likelihood = _without_ceiling(likelihood)
@@ -158,9 +159,9 @@ class ConditionedPosterior(Posterior):
         means, variances = self.marginals(x)
         return [(terms[0][0] + means - self.before.means(x), variances)]
 
-    def _with_noise(self, y: Targets, mean: Tensor) -> Targets:
+    def _with_noise(self, x: Tensor, y: Targets, mean: Tensor) -> Targets:
         """The noise that a prediction at this `mean` would have, but never none."""
-        likelihood, known = self.model.likelihood, self.calibration.known(mean, y.known)
+        likelihood, known = self.model.likelihood, self.calibration.known(mean, y.known, x)
         if isinstance(likelihood, Additive) and not (noise := likelihood.noise(known.get(NOISE))).all():
             least = LEAST_NOISE * likelihood._units.square()
             known = known | {NOISE: known.get(NOISE, noise).maximum(least).expand_as(y.columns)}

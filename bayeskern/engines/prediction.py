@@ -96,7 +96,7 @@ class Prediction(TorchDistribution):
         densities = []
         for likelihood, mean, covariance in self._independent_groups():
             if self.noise:
-                noise = likelihood.noise(**self._known_at(mean.flatten(0, 1), self.known))
+                noise = likelihood.noise(**self._known_at(self.rows, mean.flatten(0, 1), self.known))
             normals, log_slopes = value, value.new_zeros(())
             if likelihood.is_linear or likelihood.n_classes:
                 mean, covariance = self._response_moments(likelihood, mean, covariance)
@@ -116,14 +116,15 @@ class Prediction(TorchDistribution):
     def marginals(self) -> Distribution:
         """The distribution of each row alone."""
         by_row = self.in_chunks(lambda x, _: [part.transpose(0, 1) for part in self.posterior.marginals(x)])
-        rows = self._of_latent(by_row[0].transpose(0, 1), by_row[1].transpose(0, 1), self.known)
+        rows = self._of_latent(self.rows, by_row[0].transpose(0, 1), by_row[1].transpose(0, 1), self.known)
         return rows.simplified() if isinstance(rows, Mixture) else rows
 
     def each_row(self, function: Callable[..., list[Tensor]], *values: Any) -> list[Tensor]:
         """`function` of the rows' own distributions, and of their entries of `values`."""
 
         def of_chunk(x: Tensor, chunk: slice) -> list[Tensor]:
-            rows = self._of_latent(*self.posterior.marginals(x), {k: v[chunk] for k, v in self.known.items()})
+            known = {name: part[chunk] for name, part in self.known.items()}
+            rows = self._of_latent(x, *self.posterior.marginals(x), known)
             return function(rows, *(value[chunk].to(x.device) for value in values))
 
         return [self._by_batch(part) for part in self.in_chunks(of_chunk)]
@@ -158,7 +159,7 @@ class Prediction(TorchDistribution):
         by_draw, outcomes = torch.stack(means), f.new_empty(count, len(self.rows), self._columns)
         for likelihood, draws in posterior.likelihoods:
             if (own := np.flatnonzero((owners >= draws.start) & (owners < draws.stop))).size:
-                known = self._known_at(by_draw[owners[own]], self.known)
+                known = self._known_at(self.rows, by_draw[owners[own]], self.known)
                 outcomes[own] = self._outcome(likelihood, f[own], generator, known)
         return without_nan(outcomes.transpose(0, 1)).transpose(0, 1).to(self.device)
 
@@ -170,13 +171,13 @@ class Prediction(TorchDistribution):
     def _is_normal(self) -> bool:
         return isinstance(self.likelihood, Gaussian) if self.noise else self.likelihood.is_linear
 
-    def _of_latent(self, means: Tensor, variances: Tensor, known: Known) -> Distribution:
+    def _of_latent(self, x: Tensor, means: Tensor, variances: Tensor, known: Known) -> Distribution:
         parts = []
         for likelihood, draws in self.posterior.likelihoods:
             likelihood = likelihood._on(means.device)
             of_moments = likelihood.marginal if self.noise else likelihood.response
             moments = likelihood._latent(means[draws], variances[draws])
-            parts.append(of_moments(*moments, **self._known_at(means[draws], known)))
+            parts.append(of_moments(*moments, **self._known_at(x, means[draws], known)))
         return Mixture(parts)
 
     def _outcome(
@@ -191,8 +192,9 @@ class Prediction(TorchDistribution):
         is_plain = likelihood.is_linear or not self.known  # a closed form knows nothing of an exposure
         return likelihood.joint_response(*_in_units(likelihood, mean, covariance)) if is_plain else None
 
-    def _known_at(self, means: Tensor, known: Known) -> Known:
-        return self.posterior.calibration.known(means, {k: v.to(means.device) for k, v in known.items()})
+    def _known_at(self, x: Tensor, means: Tensor, known: Known) -> Known:
+        known = {name: part.to(means.device) for name, part in known.items()}
+        return self.posterior.calibration.known(means, known, x.to(means))
 
     def _joint(self) -> Iterator[tuple[Likelihood, Tensor, Tensor]]:
         """Each draw's latent mean (batches, rows, outputs) and covariance (batches, outputs, rows, rows)."""
@@ -269,7 +271,7 @@ class ClassPrediction(Prediction):
     def _is_normal(self) -> bool:
         return not self.noise
 
-    def _of_latent(self, means: Tensor, variances: Tensor, known: Known) -> Distribution:
+    def _of_latent(self, x: Tensor, means: Tensor, variances: Tensor, known: Known) -> Distribution:
         if not self.noise:
             return Mixture([normal(means, variances)])
         groups = [

@@ -14,10 +14,11 @@ from bayeskern.engines.stacked import on_table
 from bayeskern.estimators import worth
 from bayeskern.estimators.bayesian import WEIGHT_DRAWS
 from bayeskern.estimators.classifier import BayesianClassifier
-from bayeskern.estimators.default_model import DefaultModel, default_kernels
+from bayeskern.estimators.default_model import default_kernels
 from bayeskern.estimators.family import Family, WeightedKernels
 from bayeskern.estimators.many_kernels import ManyKernels
 from bayeskern.estimators.regressor import BayesianRegressor
+from bayeskern.estimators.series_model import DefaultOnAnyTable
 from bayeskern.glossary import documented
 from bayeskern.kernels.base import Kernel
 from bayeskern.likelihoods import Likelihood
@@ -38,10 +39,10 @@ class _BayesianMKL(ManyKernels):
     prior: Any
 
     def _family(self) -> Family:
-        return (DefaultModel if self.kernels is None else WeightedKernels)(self.prior)
+        return (DefaultOnAnyTable if self.kernels is None else WeightedKernels)(self.prior)
 
     def _default_kernels(self, columns: tuple[Column, ...]) -> list[Kernel]:
-        return default_kernels()
+        return default_kernels(columns)
 
     def _more_on_terms(self: Any, level: float) -> dict[str, np.ndarray]:
         posterior = self._posterior

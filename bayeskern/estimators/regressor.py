@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 import torch
 from sklearn.base import RegressorMixin
-from sklearn.metrics import r2_score
 from torch import Tensor
 from torch.distributions import Distribution
 
@@ -23,6 +22,8 @@ from bayeskern.estimators import outputs, settings, steps
 from bayeskern.estimators.bayesian import BayesianEstimator
 from bayeskern.likelihoods import Likelihood
 from bayeskern.parameters import Parameter
+
+QUANTILES_AT_ONCE = 1024  # a short forecast then finds all its levels in one search
 
 
 class BayesianRegressor(RegressorMixin, BayesianEstimator):
@@ -274,7 +275,15 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
         y = self._prediction(
             self._read(X), noise, noise_variance=noise_variance, exposure=exposure, trials=trials
         )
-        return torch.stack(y.each_row(lambda rows: [rows.icdf(level) for level in levels]), -1).numpy()
+
+        def quantiles(rows: Any) -> list[Tensor]:
+            together = max(QUANTILES_AT_ONCE // rows.shape().numel(), 1)
+            groups = (
+                torch.tensor(levels, dtype=torch.float64).view(-1, *[1] * len(rows.shape())).split(together)
+            )
+            return [torch.cat([rows.icdf(some) for some in groups]).movedim(0, -1)]
+
+        return y.each_row(quantiles)[0].numpy()
 
     def predict_dist(
         self,
@@ -315,6 +324,8 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
         self, X: Any, y: Any, sample_weight: Any = None, *, exposure: Any = None, trials: Any = None
     ) -> float:
         """R² of `predict`, as in scikit-learn. Several columns are averaged, each without its gaps."""
+        from sklearn.metrics import r2_score  # slow to import
+
         predicted = self.predict(X, exposure=exposure, trials=trials)
         if predicted.ndim == 1:
             self._warn_if_left_out({"exposure": exposure, "trials": trials})

@@ -14,7 +14,7 @@ from bayeskern.likelihoods.base import Moments, normal
 from bayeskern.likelihoods.quadrature import normal_nodes
 from bayeskern.parameters import Parameter
 
-BELOW, ABOVE = 0.1, 2.0  # times the least and the greatest target; between these, g is a power
+BELOW, ABOVE = 0.1, 1.25  # times the least and the greatest target; between these, g is a power
 FIRST_POWER, POWER_UNIT = 0.5, 0.2  # the second is a typical change
 NEAR_ZERO = 1e-7  # a power that gives the logarithm, and can still be divided by
 MOMENT_NODES = 24

@@ -1,0 +1,130 @@
+"""The default model on a table with dates: terms for level, trend and seasons, beside those for the rest."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from bayeskern.binding import bind
+from bayeskern.data.table import Column
+from bayeskern.data.targets import Targets
+from bayeskern.engines.calibration import Calibration
+from bayeskern.engines.model import Model
+from bayeskern.engines.posterior import Posterior
+from bayeskern.engines.series_priors import SeriesPriors
+from bayeskern.engines.task import Task
+from bayeskern.engines.weak_priors import is_left_out
+from bayeskern.engines.weights import WeightPosterior
+from bayeskern.estimators.clock import Clock
+from bayeskern.estimators.default_model import SEPARATION, DefaultModel, default_kernels
+from bayeskern.estimators.family import Family
+from bayeskern.estimators.time_terms import time_terms
+from bayeskern.kernels import Kernel
+from bayeskern.kernels.adaptive import ColumnWarps
+from bayeskern.kernels.seasonal_warps import SeasonalWarps
+from bayeskern.kernels.sum import Sum
+from bayeskern.likelihoods import BoxCox, Gaussian, Likelihood
+from bayeskern.linalg.geometry import varies
+from bayeskern.parameters import Parameter
+from bayeskern.training.schedule import Schedule
+
+USUAL_PRIOR = "dirichlet"  # in whose place each term has its own
+TABLE_TERM = 0.2, 2.0  # the median and the spread of the prior of a term on the other columns
+NOISE_SHARE, NOISE_SPREAD = 0.03, 2.5  # of the target's variance, and of the logarithm
+POWER_SPREAD = 0.4
+FIRST_WEIGHT_DEVIATION = 0.6
+SHORT_SERIES = Schedule(rate=0.25, window=25, tolerance=0.02, least_gain=8.0, plateaus=2, betas=(0.8, 0.95))
+
+
+@dataclass(frozen=True)
+class DefaultOnAnyTable(DefaultModel):
+    """It becomes a `SeriesModel` once it has seen a column of dates."""
+
+    def for_table(self, data: Any) -> Family:
+        has_prior_for_each_term = bool(getattr(self.prior, "batch_shape", torch.Size()).numel() > 1)
+        if has_prior_for_each_term or (clock := Clock.of(data.table, data.y)) is None:
+            return self
+        # Trees would take the level and the trend, and cannot carry them on.
+        return SeriesModel(self.prior, grows_trees=not (clock.is_series or clock.is_alone), clock=clock)
+
+
+@dataclass(frozen=True)
+class SeriesModel(DefaultModel):
+    clock: Clock = field(kw_only=True)
+
+    def kernels(self, estimator: Any, data: Any) -> list[Kernel]:
+        on_table = [] if self.clock.is_alone else self._on_other_columns(data.table.columns)
+        return [Sum([*on_table, *(term.kernel for term in time_terms(self.clock).values())])]
+
+    def likelihood(self, usual: Likelihood, y: Targets, is_left_out: bool) -> Likelihood:
+        """The swings of a positive series often grow with its level."""
+        is_positive = y.values.ndim == 1 and (y.values > 0).all() and varies(y.columns.double()).all()
+        if is_left_out and type(usual) is Gaussian and is_positive and y.censored is None:
+            return BoxCox()
+        return super().likelihood(usual, y, is_left_out)
+
+    def weight_posterior(self, task: Task) -> WeightPosterior:
+        variance = task.variance * (SEPARATION if task.likelihood.n_classes else 1.0)
+        hierarchy = SeriesPriors(task, self.clock.is_alone and _given_priors(task)).to(task.x.device)
+        terms = time_terms(self.clock)
+        priors = [terms[name][1:] if name in terms else TABLE_TERM for name in task.kernel.names]
+        medians, spreads = torch.tensor(priors, dtype=torch.float64).mT
+        is_usual = isinstance(self.prior, str) and self.prior == USUAL_PRIOR
+        prior = dist.LogNormal(medians.log(), spreads) if is_usual else self.prior
+        weights = WeightPosterior(prior, len(priors), task.x, variance, hierarchy)
+        if is_usual:
+            weights.loc.detach().copy_((medians * len(priors)).log())
+            weights.log_scale.detach().fill_(math.log(FIRST_WEIGHT_DEVIATION))
+        if not task.likelihood._is_stacked:
+            weights.hold_diagonals(task.kernel)
+        return weights
+
+    def initialised(self, task: Task) -> Task:
+        task = super().initialised(task)
+        for parameter in task.kernel.modules():
+            if isinstance(parameter, Parameter) and not parameter.is_guessed:
+                parameter.upper_guess = False  # it has a prior, and needs no trial of shorter lengths
+        return task
+
+    def block_coordinates(self, kernel: Any, x: Tensor) -> Tensor:
+        """Only successive rows show how long a swing lasts."""
+        position = self.clock.position
+        return x[:, position, None] if self.clock.is_series else super().block_coordinates(kernel, x)
+
+    def schedule(self, model: Model, rows: int) -> Schedule:
+        is_short = self.clock.is_alone and model.batch_size is None
+        return SHORT_SERIES if is_short else super().schedule(model, rows)
+
+    def calibration(self, posterior: Posterior, x: Tensor, y: Targets, most_rows: int) -> Calibration:
+        """Leaving one row out tells little about forecasts, whose doubt the level and the trend carry."""
+        if (self.clock.is_alone or self.clock.is_series) and not posterior.model.likelihood.n_classes:
+            return Calibration()
+        return super().calibration(posterior, x, y, most_rows)
+
+    def _on_other_columns(self, columns: tuple[Column, ...]) -> list[Kernel]:
+        """Where many rows share a date, each kind of row may have a course of its own, so they read it too."""
+        clock = self.clock
+        without = [clock.position] if clock.is_series else []
+        terms = Sum(default_kernels(columns, without))
+        usual = next(part for part in terms.modules() if isinstance(part, ColumnWarps))
+        warps = SeasonalWarps(columns, without, clock.position, list(clock.seasons.values()))
+        return bind(terms, [(usual, warps)]).parts
+
+
+def _given_priors(task: Task) -> bool:
+    """Give a left-out noise and power the starts and the units that are their priors, if they have them."""
+    likelihood = task.likelihood
+    learned = [part for part in likelihood.modules() if isinstance(part, Parameter) and not part.is_fixed]
+    if not (likelihood.is_conjugate(task.y) and task.y.values.ndim == 1 and all(map(is_left_out, learned))):
+        return False
+    for parameter in learned:
+        is_noise = parameter is likelihood.parameter("noise_variance")
+        parameter._move_to(
+            parameter.start.new_tensor(NOISE_SHARE * likelihood._unit**2) if is_noise else parameter.start
+        )
+        parameter.start_at(parameter.start, unit=NOISE_SPREAD if is_noise else POWER_SPREAD)
+        parameter.is_guessed = False
+    return True

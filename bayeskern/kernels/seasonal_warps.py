@@ -1,0 +1,32 @@
+"""Column warps that also see where each row's date falls in each season."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from bayeskern.data.table import Column
+from bayeskern.kernels.adaptive import ColumnWarps
+from bayeskern.kernels.sharing import shared
+
+
+class SeasonalWarps(ColumnWarps):
+    """The cosine and the sine of each phase are further columns, so a hot noon can differ from a hot night."""
+
+    def __init__(
+        self, columns: Sequence[Column], without: Sequence[int], position: int, periods: Sequence[float]
+    ) -> None:
+        super().__init__(columns, without)
+        self.position, self.periods = position, nn.Buffer(torch.tensor(periods, dtype=torch.float64))
+
+    def start(self, x: Tensor) -> None:
+        super().start(self._with_phases(x))
+
+    @shared
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(self._with_phases(x))
+
+    def _with_phases(self, x: Tensor) -> Tensor:
+        phases = math.tau * (x[..., self.position, None] % self.periods) / self.periods
+        return torch.cat([x, phases.cos(), phases.sin()], -1)
