@@ -40,14 +40,14 @@ class _Descent:
         self.monitor = (Monitor if run.held_out_loss is None else HeldOutMonitor)(
             schedule, run, len(batches.X)
         )
-        self.svi = new_svi()
+        self.svi, self.block = new_svi(), min(BLOCK, schedule.window)
         self.sound = snapshot(self.svi.state)  # at the start of the last block whose losses were all finite
         self.unread: list[Tensor] = []
 
     def take_block(self) -> None:
         run, monitor, start = self.run, self.monitor, snapshot(self.svi.state)
         # A network can be at its best within a few steps.
-        size = BLOCK if run.held_out_loss is None else min(1 + run.steps // 8, BLOCK)
+        size = self.block if run.held_out_loss is None else min(1 + run.steps // 8, self.block)
         while len(self.unread) < size and run.goes_on():
             run.steps += 1
             try:
