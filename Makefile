@@ -67,6 +67,8 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/mkl_memory.py
 	$(BIN)/python benchmarks/views.py --data "$(DATA)"
 	$(BIN)/python benchmarks/neighbours.py --data "$(DATA)"
+	$(BIN)/python benchmarks/forecasts.py --data "$(DATA)"
+	$(BIN)/python benchmarks/search.py --data "$(DATA)"
 	$(BIN)/python benchmarks/targets.py --data "$(DATA)"
 	$(BIN)/python benchmarks/outputs.py
 	$(BIN)/python benchmarks/optimisation.py

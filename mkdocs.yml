@@ -24,7 +24,8 @@ nav:
       - tutorials/8-pyro.md
       - tutorials/9-counts-and-survival.md
       - tutorials/10-optimisation.md
-  - Fitting and predicting: [models.md, priors.md, default.md, views.md, deep.md, tables.md, unusual_rows.md, likelihoods.md, known_rows.md, outputs.md, optimisation.md, saving.md, neighbours.md, large.md, limits.md]
+      - tutorials/11-search.md
+  - Fitting and predicting: [models.md, priors.md, default.md, forecasts.md, search.md, views.md, deep.md, tables.md, unusual_rows.md, likelihoods.md, known_rows.md, outputs.md, optimisation.md, saving.md, neighbours.md, large.md, limits.md]
   - Understanding: [diagnose.md, summary.md, explain.md, plots.md, compare.md]
   - Kernels: [kernels.md, networks.md, objects.md, images.md]
   - Kernel machines: [mkl.md, strategies.md, machines.md]

@@ -35,7 +35,8 @@ def leave_one_out(posterior: Posterior, rows: KeptRows, draws: int, most_rows: i
     groups, calibration = [], posterior.calibration
     for likelihood, own in groupby(found, lambda draw: draw[0].likelihood):
         means, variances = stacked(moments for _, moments in own)
-        groups.append((likelihood, calibration.mean(means), calibration.variance(variances, rows.x)))
+        means = calibration.blended(means, rows.x, left_out=True)
+        groups.append((likelihood, means, calibration.variance(variances, rows.x)))
     if posterior.model.likelihood.n_classes:
         return OneHotCategorical(logits=class_logits(groups), validate_args=False)
     return Mixture(

@@ -113,6 +113,8 @@ def noise_taken_for_detail(examination: Examination) -> Sign | None:
         return None
     if examination.y.censored is not None:  # the smoother would take the bounds for the truth
         return None
+    if getattr(fit.program.hierarchy, "draws_noise", False):  # its posterior weighs the two accounts
+        return None
     errors, noise = examination.losses[0, :, 0], examination.noise[0]
     if not max(MORE_NOISE * noise, NEGLIGIBLE * examination.variances[0]) < errors.mean():
         return None

@@ -161,7 +161,8 @@ class ConditionedPosterior(Posterior):
 
     def _with_noise(self, x: Tensor, y: Targets, mean: Tensor) -> Targets:
         """The noise that a prediction at this `mean` would have, but never none."""
-        likelihood, known = self.model.likelihood, self.calibration.known(mean, y.known, x)
+        likelihood = self.model.likelihood
+        known = self.calibration.known(mean, likelihood._on_own_scale(y.known, mean), x)
         if isinstance(likelihood, Additive) and not (noise := likelihood.noise(known.get(NOISE))).all():
             least = LEAST_NOISE * likelihood._units.square()
             known = known | {NOISE: known.get(NOISE, noise).maximum(least).expand_as(y.columns)}

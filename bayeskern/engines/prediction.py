@@ -194,6 +194,7 @@ class Prediction(TorchDistribution):
 
     def _known_at(self, x: Tensor, means: Tensor, known: Known) -> Known:
         known = {name: part.to(means.device) for name, part in known.items()}
+        known = self.likelihood._on(means.device)._on_own_scale(known, means)
         return self.posterior.calibration.known(means, known, x.to(means))
 
     def _joint(self) -> Iterator[tuple[Likelihood, Tensor, Tensor]]:

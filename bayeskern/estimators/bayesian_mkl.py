@@ -44,6 +44,9 @@ class _BayesianMKL(ManyKernels):
     def _default_kernels(self, columns: tuple[Column, ...]) -> list[Kernel]:
         return default_kernels(columns)
 
+    def _term_names(self: Any) -> list[str]:
+        return self.kernel_names_ + ["trees"] * (self._posterior.calibration.trees is not None)
+
     def _more_on_terms(self: Any, level: float) -> dict[str, np.ndarray]:
         posterior = self._posterior
         rows = posterior if len(posterior.x) else self._kept_rows  # an old file may have neither

@@ -17,13 +17,14 @@ FEWEST_DATES = 12  # beside other columns, fewer are one more column and no axis
 FEWEST_STEPS, FEWEST_CYCLES = 1.9, 1.25  # in a period of the calendar, and of that period in the table
 STEPS_WITHOUT_A_SEASON = 8  # stand in for its period
 MOST_ROWS_AT_EACH_DATE = 1.1  # in a series; a clock that is put back repeats a few
+EVEN_STEP, EVEN_SHARE = 0.15, 0.5  # how far a usual step may be off, as months are, and how many must be so
 SAME_CYCLE, HARMONICS = 0.75, 12  # the first is in cycles across the table
 
 
 class Clock(NamedTuple):
     """Lengths are in seconds. `step` is the usual one between two dates, and `seasons` holds periods by name.
 
-    The table `is_series` if it has one row for each date, and `is_alone` if no other column varies.
+    The column `is_alone` if no other varies. Then the table `is_series`, as is one with a row at each step.
     """
 
     position: int
@@ -41,15 +42,17 @@ class Clock(NamedTuple):
         if not dated:
             return None
         some = table.sample(np.random.default_rng(0)) if len(y) > table.sample_size else slice(None)
-        position = max(dated, key=lambda at: len(table.values[some, at].unique()))
+        position = max(dated, key=lambda at: len(table.values[some, at].nan_to_num().unique()))
         t = table.values[:, position].double().numpy(force=True)
-        dates, is_alone = np.unique(t), int(varies(table.values[some].double()).sum()) == 1
+        others = table.values[some].double().nan_to_num().index_fill(1, torch.tensor(position), 0.0)
+        dates, is_alone = np.unique(t[np.isfinite(t)]), not varies(others).any()
         if len(dates) < (2 if is_alone else FEWEST_DATES):
             return None
-        step, span = float(np.median(np.diff(dates))), float(np.ptp(dates))
+        step, span = float(np.median(steps := np.diff(dates))), float(np.ptp(dates))
         names = [column.name for column in table.columns]
         column = names[position] if names.count(names[position]) == 1 else position
-        is_series = len(t) <= MOST_ROWS_AT_EACH_DATE * len(dates)
+        is_even = np.mean(np.abs(steps / step - 1) < EVEN_STEP) > EVEN_SHARE
+        is_series = is_alone or bool(is_even and len(t) <= MOST_ROWS_AT_EACH_DATE * len(dates))
         return cls(position, column, step, span, _seasons(t, y.values.cpu(), step, span), is_series, is_alone)
 
     @property

@@ -61,7 +61,7 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
             1 where the truth is at least y, −1 where it is at most y, and 0 where it is y.
         """
         known = {"noise_variance": noise_variance, "exposure": exposure, "trials": trials}
-        with self._all_or_nothing() as (worker, seed):
+        with self._all_or_nothing(X) as (worker, seed):
             worker._fit(X, y, seed, sample_weight=sample_weight, censored=censored, **known)
         return self
 

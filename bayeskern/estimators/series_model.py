@@ -8,7 +8,6 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from bayeskern.binding import bind
 from bayeskern.data.table import Column
 from bayeskern.data.targets import Targets
 from bayeskern.engines.calibration import Calibration
@@ -23,7 +22,7 @@ from bayeskern.estimators.default_model import SEPARATION, DefaultModel, default
 from bayeskern.estimators.family import Family
 from bayeskern.estimators.time_terms import time_terms
 from bayeskern.kernels import Kernel
-from bayeskern.kernels.adaptive import ColumnWarps
+from bayeskern.kernels.adaptive import Adaptive, Warped
 from bayeskern.kernels.seasonal_warps import SeasonalWarps
 from bayeskern.kernels.sum import Sum
 from bayeskern.likelihoods import BoxCox, Gaussian, Likelihood
@@ -36,7 +35,7 @@ TABLE_TERM = 0.2, 2.0  # the median and the spread of the prior of a term on the
 NOISE_SHARE, NOISE_SPREAD = 0.03, 2.5  # of the target's variance, and of the logarithm
 POWER_SPREAD = 0.4
 FIRST_WEIGHT_DEVIATION = 0.6
-SHORT_SERIES = Schedule(rate=0.25, window=25, tolerance=0.02, least_gain=8.0, plateaus=2, betas=(0.8, 0.95))
+SHORT_SERIES = Schedule(rate=0.25, window=15, tolerance=0.02, least_gain=5.0, plateaus=2, betas=(0.8, 0.95))
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ class DefaultOnAnyTable(DefaultModel):
         if has_prior_for_each_term or (clock := Clock.of(data.table, data.y)) is None:
             return self
         # Trees would take the level and the trend, and cannot carry them on.
-        return SeriesModel(self.prior, grows_trees=not (clock.is_series or clock.is_alone), clock=clock)
+        return SeriesModel(self.prior, grows_trees=not clock.is_series, clock=clock)
 
 
 @dataclass(frozen=True)
@@ -62,13 +61,16 @@ class SeriesModel(DefaultModel):
     def likelihood(self, usual: Likelihood, y: Targets, is_left_out: bool) -> Likelihood:
         """The swings of a positive series often grow with its level."""
         is_positive = y.values.ndim == 1 and (y.values > 0).all() and varies(y.columns.double()).all()
-        if is_left_out and type(usual) is Gaussian and is_positive and y.censored is None:
+        is_free = is_left_out and type(usual) is Gaussian and y.censored is None
+        if self.clock.is_series and is_free and is_positive:
             return BoxCox()
         return super().likelihood(usual, y, is_left_out)
 
     def weight_posterior(self, task: Task) -> WeightPosterior:
         variance = task.variance * (SEPARATION if task.likelihood.n_classes else 1.0)
-        hierarchy = SeriesPriors(task, self.clock.is_alone and _given_priors(task)).to(task.x.device)
+        if draws_noise := self.clock.is_alone and _is_noise_left_out(task):
+            _centre_on_priors(task.likelihood)
+        hierarchy = SeriesPriors(task, draws_noise).to(task.x.device)
         terms = time_terms(self.clock)
         priors = [terms[name][1:] if name in terms else TABLE_TERM for name in task.kernel.names]
         medians, spreads = torch.tensor(priors, dtype=torch.float64).mT
@@ -100,7 +102,7 @@ class SeriesModel(DefaultModel):
 
     def calibration(self, posterior: Posterior, x: Tensor, y: Targets, most_rows: int) -> Calibration:
         """Leaving one row out tells little about forecasts, whose doubt the level and the trend carry."""
-        if (self.clock.is_alone or self.clock.is_series) and not posterior.model.likelihood.n_classes:
+        if self.clock.is_series and not posterior.model.likelihood.n_classes:
             return Calibration()
         return super().calibration(posterior, x, y, most_rows)
 
@@ -108,23 +110,27 @@ class SeriesModel(DefaultModel):
         """Where many rows share a date, each kind of row may have a course of its own, so they read it too."""
         clock = self.clock
         without = [clock.position] if clock.is_series else []
-        terms = Sum(default_kernels(columns, without))
-        usual = next(part for part in terms.modules() if isinstance(part, ColumnWarps))
+        terms: list[Any] = default_kernels(columns, without)
         warps = SeasonalWarps(columns, without, clock.position, list(clock.seasons.values()))
-        return bind(terms, [(usual, warps)]).parts
+        for term in terms:
+            # Where a series is taken apart, a linear term on the phases would take a share of each season.
+            if isinstance(term.kernel, Adaptive if clock.is_series else Warped):
+                term.kernel.warps = warps
+        return terms
 
 
-def _given_priors(task: Task) -> bool:
-    """Give a left-out noise and power the starts and the units that are their priors, if they have them."""
-    likelihood = task.likelihood
-    learned = [part for part in likelihood.modules() if isinstance(part, Parameter) and not part.is_fixed]
-    if not (likelihood.is_conjugate(task.y) and task.y.values.ndim == 1 and all(map(is_left_out, learned))):
-        return False
-    for parameter in learned:
+def _is_noise_left_out(task: Task) -> bool:
+    is_plain = task.likelihood.is_conjugate(task.y) and task.y.values.ndim == 1
+    return is_plain and all(map(is_left_out, _learned(task.likelihood)))
+
+
+def _centre_on_priors(likelihood: Likelihood) -> None:
+    """The noise and any power get the starts and the units that `SeriesPriors` takes for their priors."""
+    for parameter in _learned(likelihood):
         is_noise = parameter is likelihood.parameter("noise_variance")
-        parameter._move_to(
-            parameter.start.new_tensor(NOISE_SHARE * likelihood._unit**2) if is_noise else parameter.start
-        )
-        parameter.start_at(parameter.start, unit=NOISE_SPREAD if is_noise else POWER_SPREAD)
-        parameter.is_guessed = False
-    return True
+        parameter.is_set, parameter.is_guessed = not is_noise, False
+        parameter.start_at(NOISE_SHARE * likelihood._unit**2, unit=NOISE_SPREAD if is_noise else POWER_SPREAD)
+
+
+def _learned(likelihood: Likelihood) -> list[Parameter]:
+    return [part for part in likelihood.modules() if isinstance(part, Parameter) and not part.is_fixed]

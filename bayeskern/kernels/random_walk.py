@@ -1,9 +1,11 @@
 """The kernel of Brownian motion."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
 
+from bayeskern.data.table import Column
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.reading import per_column
 from bayeskern.linalg.geometry import spread
@@ -20,7 +22,7 @@ class RandomWalk(Kernel):
     ----------
     origin : float or array-like, optional
         Where the walk is zero. Left out, a fit takes the mean of the training rows.
-    scale : float, Timedelta or array-like, optional
+    scale : float, duration or array-like, optional
         The distance over which the walk gains a variance of 1. Left out, it is the column's deviation.
 
     Attributes
@@ -58,6 +60,11 @@ class RandomWalk(Kernel):
     def forget_columns(self) -> None:
         self.origin = Parameter.of(None, "origin", default=0.0, constraint="real").freeze()
         self.scale = Parameter.of(None, "scale").freeze()
+
+    def _resolved(self, columns: Sequence[Column]) -> Kernel:
+        if columns and all(column.time for column in columns):
+            self.parameter("scale")._in_seconds = (True,)
+        return super()._resolved(columns)
 
     def _times(self, x: Tensor) -> Tensor:
         return (x - per_column(self.origin, "origin", x)) / per_column(self.scale, "scale", x)

@@ -10,6 +10,8 @@ from bayeskern.data.table import Column
 from bayeskern.kernels.adaptive import ColumnWarps
 from bayeskern.kernels.sharing import shared
 
+FAINTER = 3.0  # a factor on the phases' first scales, since each season has a term of its own
+
 
 class SeasonalWarps(ColumnWarps):
     """The cosine and the sine of each phase are further columns, so a hot noon can differ from a hot night."""
@@ -21,7 +23,9 @@ class SeasonalWarps(ColumnWarps):
         self.position, self.periods = position, nn.Buffer(torch.tensor(periods, dtype=torch.float64))
 
     def start(self, x: Tensor) -> None:
-        super().start(self._with_phases(x))
+        if not self.scale.is_set:
+            super().start(self._with_phases(x))
+            self.scale.start[(self.kept >= x.shape[1]).nonzero()[:, 0]] *= FAINTER
 
     @shared
     def forward(self, x: Tensor) -> Tensor:

@@ -286,6 +286,10 @@ class Likelihood(Configurable):
     def _require_noise(self) -> None:
         """Refuse rows without any, which only exact inference can fit."""
 
+    def _on_own_scale(self, known: dict[str, Tensor], mean: Tensor) -> dict[str, Tensor]:
+        """What the user knows about new rows, at which f has this `mean`, as the public methods take it."""
+        return known
+
     def _absorb(self, excess: float) -> float:
         """What is left of an excess latent variance, once a learned noise has taken it up."""
         return excess

@@ -151,6 +151,11 @@ class BoxCox(Gaussian):
         return self._g.log_slope(y)
 
     def initialize(self, y: Tensor, **known: Tensor) -> Moments:
+        if known:
+            raise ValueError(
+                "BoxCox learns the scale on which the noise is even, so it cannot be fitted with a "
+                "noise_variance for each row. Use likelihood='gaussian'."
+            )
         if not (is_positive := y > 0).any(0).all():
             raise ValueError(
                 "BoxCox takes a power of positive targets, and y has none. Use likelihood='gaussian', or "
@@ -201,6 +206,11 @@ class BoxCox(Gaussian):
         landmarks = self.landmarks
         super()._follow(fresh)
         self.landmarks = landmarks
+
+    def _on_own_scale(self, known: dict[str, Tensor], mean: Tensor) -> dict[str, Tensor]:
+        g = self._g
+        stretch = (2 * g.log_slope(g.inverse(self._in_units(mean)))).exp() if known else 1.0
+        return {name: stretch * variance for name, variance in known.items()}
 
     def _tamed(self, y: Tensor, noise_variance: Tensor | None = None) -> Tensor:
         return super()._tamed(self._g(y).detach(), noise_variance)

@@ -73,6 +73,14 @@ def test_later_targets_of_any_sign_have_a_density():
     assert model.condition_on([[9.0]], [-1.0]).predict([[9.0]]) < model.predict([[9.0]])
 
 
+def test_a_new_rows_known_noise_is_in_the_units_of_y():
+    model = held(BoxCox(bk.fixed(0.0)), CENTRE).fit(X, Y)
+    noisy, quiet = (model.predict(NEW, return_std=True, noise_variance=v)[1] for v in (0.25, 0.0))
+    np.testing.assert_allclose(noisy**2 - quiet**2, 0.25, rtol=0.02)
+    with pytest.raises(ValueError, match="for each row"):
+        bk.GPRegressor(likelihood="box_cox").fit(X, Y, noise_variance=np.ones(60))
+
+
 def test_targets_that_are_never_positive_are_refused():
     with pytest.raises(ValueError, match="positive targets"):
         bk.GPRegressor(likelihood="box_cox").fit(X, -Y)
