@@ -225,6 +225,13 @@ def cases():
             NUMBERS.assign(b=NUMBERS.b.mask(np.arange(ROWS) % 7 == 0)),
             LABELS,
         ),
+        "search": (
+            bk.KernelSearchRegressor(max_rounds=2, **BRIEF),
+            MIXED[["day", "b"]],
+            TARGET + MIXED.row / 4,
+        ),
+        "search-binary": (bk.KernelSearchClassifier(["Linear"], max_rounds=1, **BRIEF), NUMBERS, LABELS),
+        "seasonal": (bk.GPRegressor(k.Seasonal("15 days").on("day"), **BRIEF), MIXED, TARGET),
         "basic": (bk.GPRegressor(basic(), **BRIEF), MIXED, TARGET),
         "basic-deep": (bk.DeepGPRegressor(basic(), hidden=(2,), n_features=16, **BRIEF), MIXED, TARGET),
         "plugin": (with_a_plugin(), MIXED, TARGET),

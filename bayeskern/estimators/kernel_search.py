@@ -23,9 +23,10 @@ from bayeskern.glossary import documented
 from bayeskern.kernels import RBF, Categorical, Constant, Kernel, Linear, Matern, Periodic, RandomWalk
 from bayeskern.kernels.sum import Sum
 from bayeskern.kernels.wrappers import Named
-from bayeskern.likelihoods import Additive, Likelihood
-from bayeskern.search.factors import name_or_position
+from bayeskern.likelihoods import Additive, Gaussian, Likelihood
+from bayeskern.search.factors import name_or_position, shipped
 from bayeskern.search.sentences import percent, sentence
+from bayeskern.training.run import INTERRUPT
 
 
 class _KernelSearch(ManyKernels, BayesianEstimator):
@@ -36,7 +37,7 @@ class _KernelSearch(ManyKernels, BayesianEstimator):
     kernels : list of str or Kernel
         The base kernels: any names in `bayeskern.available('kernels')`, or instances. Each is tried on every
         column that it can read, unless it names its own with `.on`. By default they are RBF, Matérn ½, Linear
-        and Periodic, and for a series RandomWalk. `Categorical` always reads the categories.
+        and Seasonal, and for a series RandomWalk. `Categorical` always reads the categories.
     change_points : bool
         Whether a pattern may begin, end or change at some value of a column.
     max_rounds : int
@@ -64,7 +65,7 @@ class _KernelSearch(ManyKernels, BayesianEstimator):
     def _fit(self, X: Any, y: Any, seed: int, **known: Any) -> None:
         family = self._family()
         engine = settings.engine(self.inference, family.kind)
-        vars(self).pop("kernel_", None)
+        self.__dict__.pop("kernel_", None)
         with steps.running(self, seed) as run:
             data = imputation.completed(self, family, steps.read(self, family, X, y, known), run)
             task = steps.initialise(self, family, data, run).with_settings_of(engine)
@@ -99,7 +100,13 @@ class _KernelSearch(ManyKernels, BayesianEstimator):
     def _bases(self, columns: tuple[Column, ...]) -> list[Kernel]:
         if self.kernels is None:
             is_series = len(columns) == 1 or any(column.time for column in columns)
-            return [RBF(), Matern(0.5), Linear(), Periodic(), *[RandomWalk()] * is_series]
+            return [
+                RBF(),
+                Matern(0.5),
+                Linear(),
+                (shipped("Seasonal") or Periodic)(),
+                *[RandomWalk()] * is_series,
+            ]
         given = list(self.kernels.values()) if isinstance(self.kernels, Mapping) else self.kernels
         bases = list(map(settings.kernel, given if isinstance(given, list | tuple | np.ndarray) else [given]))
         if not bases:
@@ -124,15 +131,16 @@ class _KernelSearch(ManyKernels, BayesianEstimator):
         check_is_fitted(self)
         terms, rows = self.structures_[0].parts, self._reference_rows
         if isinstance(terms[0], Constant):
+            if (reason := self.fit_report_.stopped_by) in ("max_time", INTERRUPT):
+                return f"No pattern was found before the search was stopped by {reason}."
             return "No pattern was found: the target looks like noise, whatever the columns."
         f = shares.Latent(self._posterior.as_fitted, rows, is_classifier(self))
         means, explained, rest = f.terms().mean(0), 1.0, []
-        if is_classifier(self) and len(self.classes_) == 2:
-            means = means[..., -1:]
         if isinstance(likelihood := self._posterior.model.likelihood, Additive):
             noise = self._noise_share()
             deviation = likelihood.noise().sqrt()
-            size = f", with a deviation of {float(deviation):.3g}" if deviation.numel() == 1 else ""
+            is_plain = type(likelihood) is Gaussian and deviation.numel() == 1
+            size = f", with a deviation of {float(deviation):.3g}" if is_plain else ""
             explained, rest = 1 - noise, [f"The rest is noise{size}; {percent(noise)} of the variance."]
         sizes = np.abs(shares._covariances(means, np.full(len(rows), 1 / len(rows))))
         lines = []
@@ -155,13 +163,12 @@ class _KernelSearch(ManyKernels, BayesianEstimator):
 
 def _ungrouped(kernel: Sum) -> Sum:
     """A copy with each product as a term of its own, and without the terms that only hold a place."""
-    groups = (
-        weight * Sum._of(1.0 * part)
-        for weight, part in zip(kernel.weights.tolist(), kernel.parts, strict=True)
-        if weight
-    )
-    pairs = [pair for group in groups for pair in zip(group.parts, group.weights.tolist(), strict=True)]
-    return copy.deepcopy(Sum(*zip(*pairs, strict=True)))
+    terms, weights = list[Kernel](), list[float]()
+    for weight, group in zip(kernel.weights.tolist(), kernel.parts, strict=True):
+        inner = group if isinstance(group, Sum) else 1.0 * group
+        terms += inner.parts if weight else []
+        weights += (weight * inner.weights).tolist() if weight else []
+    return copy.deepcopy(Sum(terms, weights))
 
 
 @documented
@@ -178,8 +185,8 @@ class KernelSearchRegressor(_KernelSearch, BayesianRegressor):
     --------
     >>> t = np.arange(40.0)[:, None]
     >>> y = np.sin(t[:, 0] * 2 * np.pi / 7) + np.random.default_rng(0).normal(0, 0.1, 40)
-    >>> bk.KernelSearchRegressor(["Periodic", "Linear"], max_rounds=1).fit(t, y).describe()[:15]
-    'A cycle of 6.99'
+    >>> bk.KernelSearchRegressor(["Periodic", "Linear"], max_rounds=1).fit(t, y).describe()[:14]
+    'A cycle of 7.0'
     """
 
     def __init__(

@@ -73,6 +73,7 @@ def search(engine: Engine, task: Task, data: steps.Data, settings: Settings, run
         if finalists := [structure for structure in finalists if math.isfinite(structure.log_evidence)]:
             best, seen = sorted(finalists, key=exploration.score, reverse=True), wider
 
+    best = best if best[0].terms else best[:1]  # what was not found gets no say
     scores = np.array([exploration.score(structure) for structure in best])
     counts = apportioned(np.exp((scores - scores[0]) / TEMPERATURE), MOST_DRAWS if is_quick else FEWEST_DRAWS)
     counts = [count for count in counts if count]
@@ -82,10 +83,10 @@ def search(engine: Engine, task: Task, data: steps.Data, settings: Settings, run
 
 def train(engine: Engine, found: Found, task: Task, data: steps.Data, run: Run) -> list[steps.Fitted]:
     """The best structure, and as many others as there is time for. The report is of the best."""
-    fits: list[steps.Fitted] = []
+    fits, seconds = list[steps.Fitted](), 0.0
     for member in found.members:
         left = run.max_time - run.seconds
-        if fits and (left < run.details["training_seconds"] or run.is_interrupted):
+        if fits and (left < seconds or run.is_interrupted):
             break
         own = run.aside(run.max_steps, max(left, (1 - SEARCH_TIME) * run.max_time))
         ready = _task_of(member, task, data.device)
@@ -97,12 +98,11 @@ def train(engine: Engine, found: Found, task: Task, data: steps.Data, run: Run) 
         if not fits:
             run.steps, run.rollbacks, run.details = own.steps, own.rollbacks, run.details | own.details
             run.stopped_by = own.stopped_by if found.stopped_by == "convergence" else found.stopped_by
-            run.details["training_seconds"], engine = own.seconds, fitted.engine
+            seconds, engine = own.seconds, fitted.engine
             run.record(own.losses)
         elif own.stopped_by not in ("convergence", "max_steps"):
             break
         fits.append(fitted)
-    del run.details["training_seconds"]
     return fits
 
 

@@ -86,8 +86,11 @@ class Stationary(Kernel):
         name, steps = self._length
         length = self._modules.get(name)
         if isinstance(length, Parameter) and self._arguments.get(name) is not None and not length.is_duration:
+            usual = (
+                length.prior.over(length.start).mean if length.prior and not length.is_set else length.start
+            )
             for column in columns:
-                if column.spacing and not length.start.ndim and length.start < steps * column.spacing:
+                if column.spacing and not usual.ndim and not usual >= steps * column.spacing:
                     raise ValueError(
                         f"Column {column.name!r} holds {column.time} at least {column.spacing:g} s apart, so "
                         f"{name}={length!r} would be in seconds. Give its unit: pandas.Timedelta(days=...)."

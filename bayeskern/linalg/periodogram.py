@@ -22,6 +22,7 @@ HARMONICS, LOW_HARMONICS = 12, 6  # that are removed with a period; that may be 
 FALSE_ALARMS = 0.002  # the chance that noise is given a period, or a period is taken for a longer one's part
 FAINTEST = 0.01  # a further cycle's variance, over the strongest one's
 NEWTON_STEPS = 2
+ROUNDING = 1e-14  # of the variance
 SIGNAL_TO_NOISE = np.geomspace(0.1, 1e4, 6)
 
 
@@ -98,7 +99,7 @@ class _Series:
         self.t, self.trend = t, np.vander(2 * t - 1, TREND_DEGREE + 1)
         self.highest = min(0.5 / float(np.median(np.diff(t))), MOST_CYCLES) + 0.5
         self.residual = y - y.mean()
-        self.rounding = 1e-20 * self.residual.var()
+        self.rounding = ROUNDING * self.residual.var()
         self.residual = _regression(self.trend, self.residual)[1]
 
     def clearest_peak(self) -> tuple[float, float] | None:

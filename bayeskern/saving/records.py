@@ -24,6 +24,8 @@ RECORDS = {
     "DeepGPClassifier": ("DeepGPClassifier", ""),
     "BayesianMKLRegressor": ("BayesianMKLRegressor", ""),
     "BayesianMKLClassifier": ("BayesianMKLClassifier", ""),
+    "KernelSearchRegressor": ("KernelSearchRegressor", "structures_ structure_weights_"),
+    "KernelSearchClassifier": ("KernelSearchClassifier", "structures_ structure_weights_"),
     "MKLRegressor": ("MKLRegressor", "diagonals=_diagonals expansion=_expansion"),
     "MKLClassifier": (
         "MKLClassifier",
@@ -50,7 +52,8 @@ RECORDS = {
     "Targets": ("engines.Targets", "values known lacks weights censored"),
     "Parameter": (
         "Parameter",
-        "start raw unit prior constraint floor relative is_set is_guessed is_duration upper_guess",
+        "start raw unit prior constraint floor relative is_set is_guessed is_duration upper_guess "
+        "in_seconds=_in_seconds",
     ),
     "Prior": ("priors.Prior", "family arguments low high is_assumed"),
     # Kernels
@@ -72,7 +75,7 @@ RECORDS = {
     "Named": ("kernels.wrappers.Named", "name"),
     "Rescaled": ("kernels.wrappers.Rescaled", "factor"),
     "Normalized": ("kernels.wrappers.Normalized", ""),
-    "On": ("kernels.inputs.On", "columns positions"),
+    "On": ("kernels.inputs.On", "columns positions holds_dates"),
     "Standardized": ("kernels.inputs.Standardized", "centre scale"),
     "Stretched": ("kernels.inputs.Stretched", "centre=_centre scale=_scale"),
     "OneHot": ("kernels.inputs.OneHot", "columns sources levels is_category"),
@@ -94,10 +97,9 @@ RECORDS = {
     "SeasonalWarps": ("kernels.seasonal_warps.SeasonalWarps", "position periods"),
     "Indicators": ("kernels.groups.Indicators", "positions sources levels shares"),
     "Groups": ("kernels.groups.Groups", "counts shares"),
-    "Trees": ("kernels.trees.Trees", "forest"),
-    "Forest": ("kernels.trees.Forest", "nodes encoding keys held_out"),
-    "TreeNodes": ("kernels.trees.Nodes", "roots features thresholds first_children values depth"),
-    "TreeInputs": ("kernels.trees.Encoding", "categories counts codes effects"),
+    "Forest": ("engines.forest.Forest", "nodes encoding base keys held_out ranges"),
+    "TreeNodes": ("engines.forest.Nodes", "roots features thresholds first_children values depth"),
+    "TreeInputs": ("engines.forest.Encoding", "categories counts codes effects"),
     # Feature maps
     "FeatureMap": ("kernels.features.FeatureMap", ""),
     "ExactFeatures": ("kernels.features.Exact", "kernel"),
@@ -124,7 +126,7 @@ RECORDS = {
     "Additive": ("likelihoods.Additive", "noise_variance typical=_typical"),
     "Model": (
         "engines.Model",
-        "kernel likelihood mean weight_posterior weak_priors samples most_pairs=_most_pairs",
+        "kernel likelihood mean weight_posterior weak_priors samples most_pairs=_most_pairs rivals",
     ),
     "AllRowsModel": ("engines.shallow.AllRowsModel", "lacking_variances"),
     "ExactGP": ("engines.ExactGP", ""),
@@ -156,11 +158,13 @@ RECORDS = {
     "WeakPriors": ("engines.weak_priors.WeakPriors", "is_alone"),
     "Posterior": ("engines.posterior.Posterior", "model x y calibration donors"),
     "CorrelatedPosterior": ("engines.stacked.CorrelatedPosterior", ""),
+    "AveragedPosterior": ("engines.averaged.AveragedPosterior", "counts"),
     "ConditionedPosterior": ("engines.conditioned.ConditionedPosterior", "before new_x new_y"),
-    "Calibration": ("engines.calibration.Calibration", "gain excess curve trends remoteness"),
+    "Calibration": ("engines.calibration.Calibration", "gain excess curve trends remoteness trees tree_weight spread retreats"),
     "Donors": ("engines.donors.Donors", "rows lacked is_code categories excess"),
     "Trends": ("engines.trends.Trends", "low high deviation slopes"),
-    "NoiseCurve": ("engines.calibration.NoiseCurve", "low high log_noises average"),
+    "NoiseCurve": ("engines.noise_curve.NoiseCurve", "low high log_noises average factors"),
+    "NoiseFactor": ("engines.noise_curve.NoiseFactor", "position knots is_category log_factors"),
     "Conditional": ("engines.Conditional", "factor loc root jitter alpha"),
     "Schedule": ("engines.Schedule", "rate window tolerance least_gain plateaus warm_up betas natural_rates"),
     # Kernel machines

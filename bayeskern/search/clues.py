@@ -1,35 +1,67 @@
 """Where a search should look next, from what a fitted structure leaves unexplained."""
 
-from functools import cached_property
+import operator
+from functools import cached_property, reduce
 from itertools import combinations
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from bayeskern.data.table import thinned
 from bayeskern.durations import DAY, YEAR
-from bayeskern.kernels.periods import cycles_of, series_of
+from bayeskern.kernels.periods import SCANNED_ROWS, cycles_of, series_of
 from bayeskern.linalg.geometry import spread
-from bayeskern.linalg.periodogram import Cycle
+from bayeskern.linalg.periodogram import likeliest_period
 from bayeskern.search.evidence import Evaluation
 from bayeskern.search.factors import Factors
 
 CALENDAR = DAY, 7 * DAY, YEAR
-FEWEST_CYCLES = 1.5
+FEW_CYCLES = np.linspace(1.4, 3.0, 17)  # across the data
+MULTIPLES, CLOSER = range(1, 13), 0.7  # the second is how much better a multiple must repeat
 PAIRED_COLUMNS = 12
 EDGE = 0.04  # the least share of the rows on each side of a change
 
 
 class Cycles:
-    """Those that the targets show along each column, on all the rows that a fit starts from."""
+    """The periods that the targets suggest along each column, on all the rows that a fit starts from."""
 
     def __init__(self, factors: Factors, y: Tensor) -> None:
-        self._x, self._series, self._found = factors.x.numpy(), series_of(y), dict[int, list[Cycle]]()
+        self._factors, self._series, self._found = factors, series_of(y), dict[int, list[float]]()
 
-    def along(self, position: int) -> list[Cycle]:
+    def is_series(self, position: int) -> bool:
+        """Then doubtful periods are worth trying too."""
+        return bool(self._factors.columns[position].time) or len(self._factors.numeric) == 1
+
+    def along(self, position: int) -> list[float]:
         if position not in self._found:
-            self._found[position] = cycles_of(self._x[:, position], self._series)
+            t, column = self._factors.x[:, position].numpy(), self._factors.columns[position]
+            found = cycles_of(t, self._series)
+            periods = [cycle.period for cycle in found if cycle.is_significant or self.is_series(position)]
+            if periods and found[0].is_significant:
+                periods.append(_truest_multiple(t, self._series[:, 0], periods[0]))
+            if column.time:
+                periods += [p for p in CALENDAR if 2 * column.spacing < p < np.ptp(t) / FEW_CYCLES[0]]
+            if self.is_series(position):  # too long for the periodogram
+                few = thinned(t, SCANNED_ROWS), thinned(self._series[:, 0], SCANNED_ROWS)
+                periods += filter(None, [likeliest_period(*few, list(np.ptp(t) / FEW_CYCLES))])
+            self._found[position] = periods
         return self._found[position]
+
+
+def _truest_multiple(t: np.ndarray, y: np.ndarray, period: float) -> float:
+    """The one after which `y` comes back most closely, as a week's traffic does and a day's does not."""
+    t, y = t[order := t.argsort()], y[order]
+
+    def mismatch(lag: float) -> float:
+        is_early = t + lag <= t[-1]
+        return float(np.var(np.interp(t[is_early] + lag, t, y) - y[is_early])) * (
+            CLOSER if lag == period else 1
+        )
+
+    return min(
+        (times * period for times in MULTIPLES if times == 1 or 3 * times * period < np.ptp(t)), key=mismatch
+    )
 
 
 class Clues:
@@ -60,16 +92,24 @@ class Clues:
 
         return max(combinations(probes, 2), key=relevance, default=None)
 
+    def effects(self, term: int, part: int) -> np.ndarray:
+        """For each column of a factor, the variance that its term's mean loses if that column is held."""
+        factor, theta = self.fit.structure.terms[term].parts[part]
+        grams, kernel, effects = self.fit.grams[term], factor.at(theta), []
+        others = reduce(operator.mul, grams[:part] + grams[part + 1 :], 1.0)
+        for position in factor.positions:
+            held = self._x.index_fill(1, torch.tensor(position), self._x[:, position].median())
+            change = self.fit.alpha @ (others * (grams[part] - kernel.forward(self._x, held)))
+            effects.append(float(change.var(1, correction=0).sum()))
+        return np.array(effects)
+
     def periods(self, position: int) -> list[float]:
-        """Of the targets, of the residuals and of the calendar. A series is also given its doubtful ones."""
+        """Those of the targets, and the clearest of the residuals."""
         if position not in self._periods:
-            t, is_date = self._x[:, position].numpy(), bool(self.factors.columns[position].time)
             left_out = self.fit.alpha / self.fit.inverse.diagonal(dim1=1, dim2=2)
-            found = [*self._cycles.along(position), *cycles_of(t, series_of(left_out.mT))[:1]]
-            is_series = is_date or len(self.factors.numeric) == 1
-            periods = [cycle.period for cycle in found if cycle.is_significant or is_series]
-            shortest = 2 * self.factors.columns[position].spacing
-            periods += [p for p in CALENDAR if is_date and shortest < p < np.ptp(t) / FEWEST_CYCLES]
+            found = cycles_of(self._x[:, position].numpy(), series_of(left_out.mT))[:1]
+            periods = [c.period for c in found if c.is_significant or self._cycles.is_series(position)]
+            periods = self._cycles.along(position) + periods
             self._periods[position] = []
             for period in periods:
                 if not any(self.are_alike(position, period, other) for other in self._periods[position]):

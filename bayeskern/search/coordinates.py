@@ -47,7 +47,7 @@ class Coordinates:
     def at(self, theta: np.ndarray) -> Any:
         """The module itself, which holds these values until the next call."""
         for parameter, place in zip(self.parameters, self.places, strict=True):
-            parameter.raw.view(-1).numpy()[:] = theta[place]
+            parameter.raw.numpy().flat[:] = theta[place]
         return self.module
 
     def copy_at(self, theta: np.ndarray) -> Any:

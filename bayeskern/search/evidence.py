@@ -113,7 +113,8 @@ class Evaluation:
 
     def _of_own(self) -> tuple[list[float], list[Tensor], list[Tensor], np.ndarray]:
         """For the likelihood and the mean: the slopes, ∂K α, ∂r, and the rows' own scores under sites."""
-        own, sites, slopes, changes, shifts, scores = *self.structure[1:3], [], [], [], []
+        own, sites = self.structure.own, self.structure.sites
+        slopes, changes, shifts, scores = [], [], [], []
         of_noise = (self.alpha.square() - self.inverse.diagonal(dim1=1, dim2=2)) / 2
         for nudged in own + NUDGE * np.eye(len(own)):
             noise, residual = self.seen.as_normal(nudged, sites)

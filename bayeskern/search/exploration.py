@@ -16,11 +16,13 @@ from bayeskern.search.moves import moves
 from bayeskern.search.observations import Observations
 from bayeskern.search.structure import Structure
 from bayeskern.training.isolation import isolated
+from bayeskern.training.run import INTERRUPT
 
-HEATS = (2, 12), (3, 4)  # so many steps for each candidate, and then so many of them go on
+HEATS = (2, 12), (3, 5)  # so many steps for each candidate, and then so many of them go on
 FINAL_STEPS = 20
-PATIENCE, LEAST_GAIN = 2, 1.0  # rounds in a row that gain fewer nats than this end the search
+PATIENCE, LEAST_GAIN = 3, 1.0  # rounds in a row that gain fewer nats than this end the search
 FACTOR_COST = 1.0  # nats in the prior, besides the choice of which factor it is
+MOST_PROMISED = 10.0  # nats
 HOPELESS = 10.0  # nats below its parent, from which a move is not tried again
 ALONE_FOR, START_UP = 2.0, 10.0  # seconds after which other processes join, if the second is still to spare
 
@@ -59,6 +61,10 @@ class Exploration:
                 if bar is not None:
                     bar.update()
             return "convergence"
+        except KeyboardInterrupt:
+            if self.rounds < 2:  # there is nothing to keep yet
+                raise
+            return INTERRUPT
         finally:
             if bar is not None:
                 bar.close()
@@ -111,8 +117,8 @@ class Exploration:
                 self.found[structure.key] = structure
 
     def _promise(self, structure: Structure) -> float:
-        """Its further steps may gain as much again as the last one did."""
-        return self.score(structure) + structure.gain
+        """Further steps may gain as much as the last one did, unless that only mended a bad start."""
+        return self.score(structure) + min(structure.gain, MOST_PROMISED)
 
 
 def _varied(field: list[tuple[Any, Structure]]) -> list[tuple[Any, Structure]]:

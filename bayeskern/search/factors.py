@@ -13,7 +13,7 @@ from torch import Tensor
 from bayeskern import registry
 from bayeskern.data.table import Column, thinned
 from bayeskern.engines.weak_priors import LONE_SPREAD
-from bayeskern.kernels import Categorical, Constant, Kernel, Linear, Periodic, Stationary
+from bayeskern.kernels import Categorical, Constant, Kernel, Linear, Periodic
 from bayeskern.kernels.base import encodes
 from bayeskern.kernels.inputs import On
 from bayeskern.linalg.factors import require_finite
@@ -53,6 +53,7 @@ class Factor(Coordinates):
         for name, values in self.leaf.alternatives().items():
             if (parameter := self.leaf.parameter(name)) in self.parameters and parameter.prior is None:
                 self.expect(parameter, values)
+        self._is_stationary = self._is_simple and self._depends_on_lags(thinned(x, PROBE_ROWS)[:, positions])
 
     @property
     def key(self) -> tuple[str, Positions]:
@@ -73,8 +74,7 @@ class Factor(Coordinates):
 
     def gram(self, theta: np.ndarray, seen: Observations) -> Tensor:
         kernel, n = self.at(theta), len(seen.x)
-        is_stationary = type(self.leaf).forward is Stationary.forward and self._is_simple
-        if not (is_stationary and (lags := seen.lags(self.positions[0]))):
+        if not (self._is_stationary and (lags := seen.lags(self.positions[0]))):
             return _without_faint(kernel.forward(seen.x, seen.x))
         values = _without_faint(self.leaf.forward(lags.values, lags.values[:1])[:, 0])
         return values.index_select(0, lags.places).view(n, n)
@@ -88,6 +88,14 @@ class Factor(Coordinates):
     @property
     def _is_simple(self) -> bool:
         return len(self.positions) == 1 and not self.leaf.child_kernels()
+
+    def _depends_on_lags(self, t: Tensor) -> bool:
+        """Tried away from the starting values, which may be a special case."""
+        if self.leaf.discrete or encodes(self.leaf):
+            return False
+        self.at(self.centre + np.sin(np.arange(1, len(self.centre) + 1)) / 3)
+        of_lags = self.leaf.forward((t - t.mT).abs().view(-1, 1), t.new_zeros(1, 1))
+        return torch.allclose(self.leaf.forward(t, t).flatten(), of_lags.flatten(), rtol=1e-9, atol=1e-9)
 
     def _freed_origin(self, x: Tensor) -> Any:
         """Where a line is zero, the amplitude of its product is. So the search learns that place."""
@@ -110,7 +118,7 @@ class Factors:
         named = len(self.bases)
         if self.coded and not any(type(base) is Categorical for base in bases):
             self.bases.append(Categorical())
-        self._change_point = _change_point() if has_changes else None
+        self._change_point = shipped("ChangePoint") if has_changes else None
         self._made: dict[tuple[int | str, Positions], Factor | None] = {}
         self._faults: dict[int | str, Exception] = {}
         self._check(named)
@@ -189,10 +197,10 @@ def freeze(*modules: Any) -> None:
         parameter.freeze()
 
 
-def _change_point() -> Any:
-    """The shipped plugin; or `None`, if it is missing or another class has taken its name."""
-    is_listed = "ChangePoint" in registry.available("kernels")
-    return cls if is_listed and gives_way(cls := registry.lookup("kernels", "ChangePoint")) else None
+def shipped(name: str) -> Any:
+    """A kernel of our own plugin; or `None`, if it is missing or another class has taken its name."""
+    is_listed = name in registry.available("kernels")
+    return cls if is_listed and gives_way(cls := registry.lookup("kernels", name)) else None
 
 
 def _levels(side: str) -> tuple[Kernel, Kernel]:

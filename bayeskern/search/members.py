@@ -10,7 +10,7 @@ from bayeskern.kernels.sum import Sum
 from bayeskern.parameters import fixed
 from bayeskern.search.evidence import Evaluation
 from bayeskern.search.observations import Observations
-from bayeskern.search.structure import Structure
+from bayeskern.search.structure import Structure, Term
 
 
 class Member(NamedTuple):
@@ -25,44 +25,53 @@ class Member(NamedTuple):
     mean: Any
 
 
+class Fitted(NamedTuple):
+    """A term of a structure, with its weight and its centred posterior mean at the rows."""
+
+    term: Term
+    weight: float
+    mean: Tensor
+
+
 @torch.no_grad()
 def members(structures: list[Structure], seen: Observations) -> list[Member]:
-    """The best comes first."""
-    found, leading = [], None
-    for structure in structures:
-        fit = Evaluation(structure, seen)
-        means = [mean - mean.mean(1, keepdim=True) for mean in fit.term_means()]
-        order = sorted(range(len(means)), key=lambda term: -float(means[term].norm()))
-        leading = leading if found else [(structure.terms[term].key, means[term]) for term in order]
-        groups = [_closest(structure.terms[term].key, means[term], leading or []) for term in order]
-
-        def terms(order: list[int] = order, fit: Evaluation = fit) -> list[tuple[Kernel, Any]]:
-            # Without a pattern, f is only as uncertain as its mean.
-            nothing = Constant(), float(fit.noise.mean()) / len(seen.x) or seen.variance
-            return [(fit.structure.terms[term].product(), fit.weights[term]) for term in order] or [nothing]
-
-        grouped = _grouped(terms(), groups or [0], len(leading or [0])) if found else _sum(terms())
-        found.append(Member(_sum(terms()), grouped, *seen.coordinates.copy_at(structure.own)))
+    """The best comes first, and stands alone if it has no terms."""
+    by_structure = [_fitted_terms(Evaluation(structure, seen)) for structure in structures]
+    found, leading = list[Member](), by_structure[0]
+    for structure, terms in zip(structures, by_structure, strict=True):
+        places = [_closest(fitted, leading) for fitted in terms] if found else range(len(terms))
+        groups = [[t for t, at in zip(terms, places, strict=True) if at == k] for k in range(len(leading))]
+        if terms:
+            kernels = _sum(terms), Sum(*zip(*map(_as_one_term, groups), strict=True))
+        else:  # f is then only as uncertain as its mean
+            noise = float(seen.as_normal(structure.own, structure.sites)[0].median())
+            weights = [noise / len(seen.x) or seen.variance, *[fixed(0.0)] * (len(leading) - 1)]
+            kernels = Sum([Constant()], weights[:1]), Sum([Constant() for _ in weights], weights)
+        found.append(Member(*kernels, *seen.coordinates.copy_at(structure.own)))
     return found
 
 
-def _closest(key: object, mean: Tensor, leading: list[tuple[object, Tensor]]) -> int:
+def _fitted_terms(fit: Evaluation) -> list[Fitted]:
+    """The largest first."""
+    means = [(mean - mean.mean(1, keepdim=True)).flatten() for mean in fit.term_means()]
+    return sorted(map(Fitted, fit.structure.terms, fit.weights, means), key=lambda t: -float(t.mean.norm()))
+
+
+def _closest(fitted: Fitted, leading: list[Fitted]) -> int:
     """The leading term whose posterior mean is most alike, among any that have the same factors."""
-    same = [index for index, (other, _) in enumerate(leading) if other == key] or range(len(leading))
-    likeness = torch.nn.functional.cosine_similarity
-    return max(
-        same, key=lambda at: abs(float(likeness(mean.flatten(), leading[at][1].flatten(), 0, 0))), default=0
-    )
+
+    def likeness(at: int) -> tuple[bool, float]:
+        other = leading[at]
+        return other.term.key == fitted.term.key, float(abs(other.mean @ fitted.mean) / other.mean.norm())
+
+    return max(range(len(leading)), key=likeness)
 
 
-def _grouped(terms: list[tuple[Kernel, Any]], groups: list[int], count: int) -> Sum:
-    by_group = (
-        [term for term, at in zip(terms, groups, strict=True) if at == group] for group in range(count)
-    )
-    return _sum(
-        [(_sum(own), 1.0) if own[1:] else own[0] if own else (Constant(), fixed(0.0)) for own in by_group]
-    )
+def _as_one_term(group: list[Fitted]) -> tuple[Kernel, Any]:
+    if len(group) == 1:
+        return group[0].term.product(), group[0].weight
+    return (_sum(group), 1.0) if group else (Constant(), fixed(0.0))
 
 
-def _sum(terms: list[tuple[Kernel, Any]]) -> Sum:
-    return Sum(*zip(*terms, strict=True))
+def _sum(terms: list[Fitted]) -> Sum:
+    return Sum([fitted.term.product() for fitted in terms], [fitted.weight for fitted in terms])

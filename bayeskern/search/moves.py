@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterator
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
+from bayeskern.kernels import Periodic
 from bayeskern.kernels.periods import ROUGH
 from bayeskern.search.clues import Clues
 from bayeskern.search.factors import Factor
@@ -16,8 +18,9 @@ ADDED_COLUMNS, MULTIPLYING_COLUMNS, WIDEST = 3, 2, 16  # the most that one round
 LONG, SHORT = 0.0, -3.0  # the logarithms of a new term's lengthscales, over the column's deviation
 DRIFT = 1.0  # the same for a new factor, which should change little at first
 BEYOND = 4.0  # deviations from the middle, where a growing amplitude starts at zero
-UNUSED = 1.5  # the logarithm of a lengthscale's growth, from which its column is tried without
-MULTIPLES = 2, 3, 1 / 2
+UNUSED = 0.01  # a column's share of a factor's variance, below which the factor is tried without it
+MOST_CYCLIC = 32  # columns besides dates
+MOST_TIMES = 13  # by which a period is changed
 
 
 class Move(NamedTuple):
@@ -47,25 +50,33 @@ def moves(clues: Clues) -> list[Move]:
 
 def _additions(clues: Clues) -> Iterator[Move]:
     factors, fit = clues.factors, clues.fit
-    share = math.log(min(float(fit.noise.median()) / fit.seen.variance, 1.0) * USUAL_SHARE + 1e-9)
+    left_out = float((1 / fit.inverse.diagonal(dim1=1, dim2=2)).median())  # a row's variance given the others
+    share = math.log(min(left_out / fit.seen.variance, USUAL_SHARE))
 
     def adding(*parts: Part, start: object = None) -> Move:
         return Move(None, (Term(share, parts),), start)
 
     columns = clues.columns(None, ADDED_COLUMNS)
-    for positions in [(), *((at,) for at in columns)]:
+    # A smooth probe cannot see a cycle, so more columns are tried for one.
+    cyclic = [
+        at for at in factors.numeric if at not in columns and (factors.columns[at].time or at < MOST_CYCLIC)
+    ]
+    for positions in [(), *((at,) for at in (*columns, *cyclic))]:
         for factor in factors.on(positions):
+            if factor.period is None and set(positions) & set(cyclic):
+                continue
             for start, part in _starts(clues, factor, (LONG, SHORT)):
                 yield adding(part, start=start)
                 if factor.period is not None and (drift := _first_local(clues, positions, DRIFT)):
                     yield adding(part, drift, start=start)
     wide = tuple(sorted(at for at in clues.columns(None, WIDEST) if at in factors.numeric))
     for factor in factors.on(wide) if len(wide) > 1 else ():
-        if "period" not in factor.leaf._modules:
+        if not isinstance(factor.leaf, Periodic):
             yield adding(Part(factor, factor.centre))
     if pair := clues.pair():
-        parts = [_first_local(clues, (at,), LONG) for at in pair]
-        yield from [adding(*filter(None, parts))] if all(parts) else ()
+        local = [_first_local(clues, (at,), LONG) for at in pair]
+        lines = [Part(f, f.centre) for at in pair for f in factors.on((at,)) if f.origin is not None]
+        yield from (adding(*parts) for parts in (list(filter(None, local)), lines) if len(parts) == 2)
     for at in (at for at in columns if at in factors.numeric):
         if (step := factors.get("after", (at,))) and (place := clues.shift(at)) is not None:
             yield adding(_changing(step, place), start=place)
@@ -75,6 +86,7 @@ def _products(clues: Clues, index: int, term: Term) -> Iterator[Move]:
     has_cycle = any(part.factor.period is not None for part in term.parts)
     for positions in [(), *((at,) for at in clues.columns(index, MULTIPLYING_COLUMNS))]:
         for factor in clues.factors.on(positions):
+            starts: list[tuple[object, Part]]
             if factor.origin is not None:
                 starts = [(side, Part(factor, factor.centre + side)) for side in (-BEYOND, BEYOND)]
             else:
@@ -86,23 +98,24 @@ def _products(clues: Clues, index: int, term: Term) -> Iterator[Move]:
 
 
 def _simplifications(clues: Clues, index: int, term: Term) -> Iterator[Move]:
-    """Without the term, without one of its factors, or without the columns that a factor hardly uses."""
+    """Without the term, without a factor, with that factor as a term of its own, or on fewer columns."""
     yield Move(term, ())
-    for part in term.parts:
+    for place, part in enumerate(term.parts):
         if len(term.parts) > 1:
-            yield _replacing(term, part)
-        if (lengthscale := part.factor.lengthscale) is None or lengthscale.start.numel() < 2:
+            yield (rest := _replacing(term, part))
+            alone = _replacing(term._replace(parts=(part,)), part, part)
+            yield from [Move(term, rest.new + alone.new)] if place or len(term.parts) > 2 else ()
+        if len((old := part.factor).positions) < 2:
             continue
-        growth = part.theta[part.factor.place(lengthscale)]
-        for is_used in (
-            (growth < UNUSED, growth < growth.max()) if len(growth) == len(part.factor.positions) else ()
-        ):
-            used = tuple(np.array(part.factor.positions)[is_used].tolist())
-            if 0 < len(used) < len(growth) and (narrow := clues.factors.get(part.factor.base, used)):
-                part.factor.at(part.theta)
-                theta = narrow.moved(narrow.centre, narrow.lengthscale, lengthscale.value[is_used])
-                yield _replacing(term, part, Part(narrow, theta))
-                break
+        effects = clues.effects(index, place)
+        is_used = effects > max(UNUSED * effects.sum(), effects.min())
+        used = tuple(compress(old.positions, is_used))
+        if used and (new := clues.factors.get(old.base, used)):
+            theta = new.centre
+            if old.lengthscale is not None and old.lengthscale.start.shape == is_used.shape:
+                old.at(part.theta)
+                theta = new.moved(theta, new.lengthscale, old.lengthscale.value[is_used])
+            yield _replacing(term, part, Part(new, theta))
 
 
 def _swaps(clues: Clues, index: int, term: Term) -> Iterator[Move]:
@@ -110,17 +123,29 @@ def _swaps(clues: Clues, index: int, term: Term) -> Iterator[Move]:
     for part in term.parts:
         old, theta = part
         if old.period is not None:
-            for times in () if old.period.is_fixed else MULTIPLES:
-                shifted = theta.copy()
-                shifted[old.place(old.period)] += math.log(times)
-                yield _replacing(term, part, Part(old, shifted), start=times)
+            yield from () if old.period.is_fixed else _other_periods(clues, term, part)
             continue
         for new in () if old.is_change else clues.factors.on(old.positions):
-            if new is not old and "period" not in new.leaf._modules:
+            if new.period is not None and len(term.parts) == 1:
+                yield from (_replacing(term, part, p, start=start) for start, p in _starts(clues, new, ()))
+            elif new is not old and not isinstance(new.leaf, Periodic):
                 start = new.centre - (BEYOND if new.origin is not None and len(term.parts) > 1 else 0.0)
                 if old.lengthscale is not None and new.lengthscale is not None:
                     start[new.place(new.lengthscale)] = _like(theta[old.place(old.lengthscale)], new)
                 yield _replacing(term, part, Part(new, start))
+
+
+def _other_periods(clues: Clues, term: Term, part: Part) -> Iterator[Move]:
+    """A multiple needs a shorter lengthscale to hold the same detail."""
+    factor, theta = part
+    factor.at(theta)
+    period, lengthscale = float(factor.period.value), float(factor.leaf.lengthscale)
+    ratios = [other / period for other in clues.periods(factor.positions[0])]
+    for times in (2, 1 / 2, *(ratio for ratio in ratios if 1 / MOST_TIMES < ratio < MOST_TIMES)):
+        if not clues.are_alike(factor.positions[0], period, times * period):
+            start = factor.moved(theta, factor.period, times * period)
+            start = factor.moved(start, factor.leaf.parameter("lengthscale"), min(lengthscale / times, 1.0))
+            yield _replacing(term, part, Part(factor, start), start=f"{times * period:.3g}")
 
 
 def _changes(clues: Clues, index: int, term: Term) -> Iterator[Move]:

@@ -48,7 +48,7 @@ class Observations:
 
     def __init__(self, task: Task, rows: Tensor) -> None:
         self.x, self.y = task.x[rows].cpu(), task.y[rows].to("cpu")
-        self.likelihood, self.mean = (copy.deepcopy(part).cpu() for part in (task.likelihood, task.mean))
+        self.likelihood, self.mean = copy.deepcopy(task.likelihood).cpu(), copy.deepcopy(task.mean).cpu()
         self.coordinates = Coordinates(nn.ModuleList([self.likelihood, self.mean]), LONE_SPREAD)
         self.variance = task.variance
         self._gp = ExactGP(replace(task, kernel=None, likelihood=self.likelihood, mean=self.mean))

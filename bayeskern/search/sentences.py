@@ -1,5 +1,6 @@
 """A sum of products in words: each product is one sentence (Lloyd et al. 2014)."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from bayeskern.kernels.inputs import On, Standardized
 from bayeskern.kernels.product import Product
 
 TREND = 0.1  # of a column's range; a longer lengthscale makes a trend, and a shorter one variations
+GRADUAL = 0.03  # of the range; nine tenths of a change take six such widths
 NEAR_END = 0.15  # of the range; an amplitude that is least within this of an end only grows or shrinks
 
 
@@ -40,6 +42,10 @@ class Leaf(NamedTuple):
     def is_a(self, *classes: type) -> bool:
         return type(self.kernel) in classes and len(self.columns) == 1
 
+    @property
+    def is_cycle(self) -> bool:
+        return isinstance(self.kernel, Periodic) and len(self.columns) == 1
+
     def length(self, name: str) -> str:
         value = float(getattr(self.kernel, name))
         return in_words(value) if self.columns[0].time else _number(value)
@@ -60,19 +66,21 @@ def sentence(term: Kernel, columns: Sequence[Column], x: Tensor, mean: np.ndarra
     head, *others = sorted(leaves, key=_rank)
     if len(others) == 1 and head.is_a(Linear) and others[0].is_a(Linear) and head.names == others[0].names:
         return f"a quadratic trend in {head.names}"
-    where = f" in {head.names}" if len(columns) > 1 else ""
-    clauses = [_clause(leaf, head, len(columns) > 1) for leaf in others]
+    is_obvious = len(columns) == 1 and (columns[0].time or not isinstance(columns[0].name, str))
+    where = "" if is_obvious else f" in {head.names}"
+    counted = Counter(_clause(leaf, head) for leaf in others)
+    clauses = [clause + " quadratically" * (count > 1) for clause, count in counted.items()]
     return " ".join(filter(None, [_noun(head, where, None if others else mean), _listed(clauses)]))
 
 
 def percent(share: float) -> str:
-    return "under 0.1 %" if share < 0.0005 else f"{100 * share:.{int(share < 0.0095 or share > 0.995)}f} %"
+    return "under 0.1 %" if share < 0.0005 else f"{100 * share:.{int(share < 0.0095)}f} %"
 
 
 def _rank(leaf: Leaf) -> int:
     """The first factor names the pattern, and the others change it."""
-    kinds = {Periodic: 0, Linear: 2, Categorical: 3}
-    return 4 if _is_change(leaf.kernel) else kinds.get(type(leaf.kernel), 1)
+    kinds: dict[type, int] = {Linear: 2, Categorical: 3}
+    return 4 if _is_change(leaf.kernel) else kinds.get(type(leaf.kernel), 0 if leaf.is_cycle else 1)
 
 
 def _noun(leaf: Leaf, where: str, mean: np.ndarray | None) -> str:
@@ -81,10 +89,10 @@ def _noun(leaf: Leaf, where: str, mean: np.ndarray | None) -> str:
     if mean is not None and mean.shape[1] == 1 and len(leaf.columns) == 1:
         rises = np.cov(leaf.x[:, 0].numpy(), mean[:, 0])[0, 1] > 0
         trend, step = ("rising ", " up") if rises else ("falling ", " down")
-    if leaf.is_a(Periodic):
+    if leaf.is_cycle:
         return f"a cycle of {leaf.length('period')}{where}"
     if _is_change(kernel):
-        return f"a step{step}{where} at {leaf.place(float(kernel.location))}"
+        return f"a step{step}{where} {_at(leaf)} {leaf.place(float(kernel.location))}"
     if type(kernel) is Linear:
         return f"a {trend}linear trend{where}"
     if type(kernel) is Categorical:
@@ -97,18 +105,21 @@ def _noun(leaf: Leaf, where: str, mean: np.ndarray | None) -> str:
     texture = "rough" if getattr(kernel, "nu", np.inf) < 1 else "smooth"
     if len(leaf.columns) > 1:
         return f"a {texture} function of {leaf.names}"
+    if where and not leaf.columns[0].time:
+        return f"a {texture} function of {leaf.names} on a scale of {leaf.length('lengthscale')}"
     kind = "trend" if float(kernel.lengthscale) > TREND * np.ptp(leaf.x.numpy()) else "variation"
     return f"a {texture} {kind}{where} on a scale of {leaf.length('lengthscale')}"
 
 
-def _clause(leaf: Leaf, head: Leaf, names_columns: bool) -> str:
+def _clause(leaf: Leaf, head: Leaf) -> str:
     kernel, is_same = leaf.kernel, leaf.names == head.names
     if _is_change(kernel):
         before, after = (float(side.weights[0]) for side in (kernel.before, kernel.after))
-        place = f"{leaf.names} = " * (names_columns and not is_same) + leaf.place(float(kernel.location))
+        place = f"{leaf.names} = " * (not is_same) + leaf.place(float(kernel.location))
+        place = f"{_at(leaf)} {place}"
         if before and after:
-            return f"that starts afresh at {place}, {_number((after / before) ** 0.5, 2)} times as large"
-        return f"that {'ends' if before else 'begins'} at {place}"
+            return f"that starts afresh {place}, {_number((after / before) ** 0.5, 2)} times as large"
+        return f"that {'ends' if before else 'begins'} {place}"
     if leaf.is_a(Linear):
         low, high, zero = float(leaf.x.min()), float(leaf.x.max()), float(kernel.centre)
         if NEAR_END < (zero - low) / (high - low) < 1 - NEAR_END:
@@ -117,13 +128,20 @@ def _clause(leaf: Leaf, head: Leaf, names_columns: bool) -> str:
             f"whose amplitude {'grows' if 2 * zero < low + high else 'shrinks'}"
             + f" with {leaf.names}" * (not is_same)
         )
-    if leaf.is_a(Periodic):
+    if leaf.is_cycle:
         return f"that recurs every {leaf.length('period')}" + f" of {leaf.names}" * (not is_same)
     if type(kernel) is Categorical:
         return f"that differs for each {leaf.names}"
     if not is_same:
         return f"that varies with {leaf.names}"
-    return "whose shape drifts" + (f" over {leaf.length('lengthscale')}" if leaf.is_a(RBF, Matern) else "")
+    if not leaf.is_a(RBF, Matern):
+        return "whose shape drifts"
+    is_slow = float(kernel.lengthscale) > np.ptp(leaf.x.numpy())
+    return "whose shape drifts " + ("slowly" if is_slow else f"on a scale of {leaf.length('lengthscale')}")
+
+
+def _at(change: Leaf) -> str:
+    return "gradually around" if float(change.kernel.width) > GRADUAL * np.ptp(change.x.numpy()) else "at"
 
 
 def _is_change(kernel: Any) -> bool:

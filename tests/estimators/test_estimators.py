@@ -26,6 +26,11 @@ from bayeskern.kernels import RBF, Categorical, Linear, Precomputed
         pytest.param(bk.DeepGPRegressor(n_features=16, max_steps=40), marks=pytest.mark.slow),
         pytest.param(bk.DeepGPClassifier(n_features=16, max_steps=40), marks=pytest.mark.slow),
         pytest.param(bk.BayesianMKLRegressor(max_steps=10), marks=pytest.mark.slow),
+        pytest.param(bk.KernelSearchRegressor(["RBF", "Linear"], max_rounds=1), marks=pytest.mark.slow),
+        pytest.param(
+            bk.KernelSearchClassifier(["Linear"], change_points=False, max_rounds=1, max_steps=10),
+            marks=pytest.mark.slow,
+        ),
         pytest.param(
             bk.BayesianMKLClassifier([RBF(), Linear()], n_inducing=12, max_steps=10), marks=pytest.mark.slow
         ),
