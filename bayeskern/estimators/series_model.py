@@ -33,7 +33,7 @@ from bayeskern.training.schedule import Schedule
 USUAL_PRIOR = "dirichlet"  # in whose place each term has its own
 TABLE_TERM = 0.2, 2.0  # the median and the spread of the prior of a term on the other columns
 NOISE_SHARE, NOISE_SPREAD = 0.03, 2.5  # of the target's variance, and of the logarithm
-POWER_SPREAD = 0.4
+POWER, POWER_SPREAD = 0.6, 0.4
 FIRST_WEIGHT_DEVIATION = 0.6
 SHORT_SERIES = Schedule(rate=0.25, window=15, tolerance=0.02, least_gain=5.0, plateaus=2, betas=(0.8, 0.95))
 
@@ -120,16 +120,21 @@ class SeriesModel(DefaultModel):
 
 
 def _is_noise_left_out(task: Task) -> bool:
-    is_plain = task.likelihood.is_conjugate(task.y) and task.y.values.ndim == 1
+    is_plain = type(task.likelihood) in (Gaussian, BoxCox) and task.y.censored is None
+    is_plain &= task.y.values.ndim == 1
     return is_plain and all(map(is_left_out, _learned(task.likelihood)))
 
 
 def _centre_on_priors(likelihood: Likelihood) -> None:
     """The noise and any power get the starts and the units that `SeriesPriors` takes for their priors."""
+    noise, noise_prior = (
+        likelihood.parameter("noise_variance"),
+        (NOISE_SHARE * likelihood._unit**2, NOISE_SPREAD),
+    )
     for parameter in _learned(likelihood):
-        is_noise = parameter is likelihood.parameter("noise_variance")
-        parameter.is_set, parameter.is_guessed = not is_noise, False
-        parameter.start_at(NOISE_SHARE * likelihood._unit**2, unit=NOISE_SPREAD if is_noise else POWER_SPREAD)
+        centre, spread = noise_prior if parameter is noise else (POWER, POWER_SPREAD)
+        parameter.is_set = parameter.is_guessed = False
+        parameter.start_at(centre, unit=spread)
 
 
 def _learned(likelihood: Likelihood) -> list[Parameter]:

@@ -13,11 +13,11 @@ from bayeskern.kernels.sum import Sum
 from bayeskern.parameters import Parameter, fixed
 
 # The median of a term's variance over the target's, and the deviation of its logarithm.
-LEVEL, TREND, SEASON, SMOOTH, ROUGH = (0.135, 1.7), (0.45, 1.6), (0.037, 2.2), (0.1, 1.5), (0.011, 2.0)
+LEVEL, TREND, SEASON, SMOOTH, ROUGH = (0.1, 1.8), (0.35, 1.6), (0.037, 2.2), (0.13, 1.5), (0.015, 1.9)
 IDLE = 1e-8, 1.0  # programs may ask for the term "linear", but it leaves the slope to the trend
 LENGTH_SPREAD, BEND_SPREAD, DRIFT_SPREAD = 0.7, 2.0, 1.0  # deviations of logarithms
 BEND_LENGTH = 0.8  # of the span of the dates
-SMOOTH_LENGTH, ROUGH_LENGTH = 1.5, 0.33  # of the shortest season
+SMOOTH_LENGTH, ROUGH_LENGTH = 1.75, 0.45  # of the shortest season
 DRIFT_CYCLES = 33.0  # after which a season has mostly changed its shape
 MONTHLY_SHAPE = 0.8  # the lengthscale within a season of 12 steps; more steps can show more detail
 FEWEST_STEPS, MONTHS, MOST_STEPS = 9, 12, 52  # in a season, as far as that lengthscale goes
