@@ -5,7 +5,7 @@ NEEDS_DATA = $(if $(DATA),,$(error name the folder of data sets: make $@ DATA=DI
 QUICK_TESTS := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not slow"
 END_TO_END := tests/test_project.py tests/cli tests/testing tests/training/test_workers.py
 
-.PHONY: demo test test-end-to-end test-slow fuzz cuda lint docs tutorials speed bench coverage default-model tables
+.PHONY: demo test test-end-to-end test-simulated-gpu test-slow fuzz cuda lint docs tutorials speed bench coverage default-model tables
 
 demo: .venv/installed
 	$(BIN)/python -m bayeskern.demo
@@ -15,6 +15,9 @@ test: .venv/installed-dev
 
 test-end-to-end: .venv/installed-dev
 	$(QUICK_TESTS) $(END_TO_END)
+
+test-simulated-gpu: .venv/installed-dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest -p simulated_device --numprocesses 2 --dist loadgroup -m "cuda and not slow"
 
 test-slow: .venv/installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 -m slow
@@ -52,6 +55,8 @@ speed: .venv/installed-bench
 	$(BIN)/python benchmarks/sparse_race.py --data "$(DATA)"
 	$(BIN)/python benchmarks/deep_step.py
 	$(BIN)/python benchmarks/against_commit.py
+	$(BIN)/python benchmarks/operators.py
+	$(BIN)/python benchmarks/start_up.py
 	$(BIN)/python benchmarks/prediction.py
 	$(BIN)/python benchmarks/limits.py
 	$(BIN)/python benchmarks/iterative.py --data "$(DATA)"
