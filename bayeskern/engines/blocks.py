@@ -4,8 +4,7 @@ A step then costs the same on a table of any size. Most of a block's rows are ne
 it has been learned so far, and tell of its detail. The rest come from anywhere, and tell of its long range.
 """
 
-import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -13,20 +12,22 @@ import pyro
 import torch
 from torch import Tensor
 
-from bayeskern.data.table import float_copy, thinned
+from bayeskern.data.table import float_copy, spread_positions
 from bayeskern.data.targets import Targets
 from bayeskern.engines.builtin import Auto
 from bayeskern.engines.engine import Engine
 from bayeskern.engines.exact import ExactGP, Marginal
 from bayeskern.engines.model import Model
+from bayeskern.engines.observed import torch_seeded_generator
 from bayeskern.engines.task import Task
 from bayeskern.linalg.small_marginal import log_normal
-from bayeskern.training.descent import BLOCK, descend
+from bayeskern.training.descent import BLOCK as STEPS
+from bayeskern.training.descent import descend
 from bayeskern.training.run import Run
 from bayeskern.training.svi import SVI
 from bayeskern.workers import team
 
-BLOCK_ROWS = 500
+BLOCK_ROWS = 384  # about; a table with up to half as many more is one block
 DISTANT_SHARE = 0.2  # of a block's rows
 POOL_VALUES = 2**22  # the cells of the rows among which blocks are sought, for some steps
 
@@ -40,7 +41,13 @@ def suits_blocks(task: Task, engine: Engine) -> bool:
 
 
 class Blocks(Engine):
-    """It moves the parameters of another engine's model, and makes no posterior of its own."""
+    """It moves the parameters of another engine's model, and makes no posterior of its own.
+
+    Rows are near each other in the `coordinates(kernel, x)`.
+    """
+
+    def __init__(self, coordinates: Callable[[Any, Tensor], Tensor]) -> None:
+        self.coordinates = coordinates
 
     def train(self, model: Model, x: Tensor, y: Targets, run: Run) -> None:
         blocks = BlockGP(model)
@@ -49,14 +56,19 @@ class Blocks(Engine):
 
     def optimise(self, model: Model, x: Tensor, y: Targets, run: Run) -> None:
         schedule = self._schedule(model, run)
-        descend(partial(SVI, model, len(x), schedule), NearbyRows(model, x, y), schedule, run)
+        descend(
+            partial(SVI, model, len(x), schedule),
+            NearbyRows(x, y, partial(self.coordinates, model.kernel)),
+            schedule,
+            run,
+        )
 
 
 class BlockGP(ExactGP):
     """Blocks count as independent. Their matrices are small, so a step may keep each term's."""
 
     def generate(self, x: Tensor, y: Targets, rows: int) -> None:
-        count = math.ceil(len(x) / BLOCK_ROWS)
+        count = block_count(len(x))
         with pyro.poutine.scale(scale=rows / len(x)):
             for block in range(count):
                 own = (x, y) if count == 1 else (x[block::count], y[block::count])
@@ -67,14 +79,14 @@ class BlockGP(ExactGP):
 
 
 class NearbyRows(Iterator[tuple[Tensor, Targets]]):
-    """Endless blocks. Random planes halve the rows again and again, so each is as likely as any other.
+    """Endless blocks. Planes cut the rows into equal cells, so that each row counts as often as any other.
 
-    It has the attributes of `Minibatches` that a checkpoint keeps. It needs none, as it starts afresh with
-    each run of steps between two checkpoints.
+    It has the attributes of `Minibatches` that a checkpoint keeps, but needs none: it starts afresh after
+    each run of steps at which a checkpoint can be written.
     """
 
-    def __init__(self, model: Model, X: Tensor, y: Targets) -> None:
-        self.model, self.X, self._y = model, X, y
+    def __init__(self, X: Tensor, y: Targets, coordinates: Callable[[Tensor], Tensor]) -> None:
+        self.X, self._y, self._coordinates = X, y, coordinates
         self.shifts, self.places = torch.zeros(0), []  # type: ignore[var-annotated]
         self._waiting: list[Tensor] = []
 
@@ -86,31 +98,40 @@ class NearbyRows(Iterator[tuple[Tensor, Targets]]):
 
     @torch.no_grad()
     def _drawn(self) -> list[Tensor]:
-        rows, device = len(self.X), self.X.device
-        if rows <= BLOCK_ROWS:
-            return [torch.arange(rows, device=device)] * BLOCK
-        pool = thinned(torch.randperm(rows, device=device), max(POOL_VALUES // self.X.shape[1], BLOCK_ROWS))
-        blocks = self._cells(float_copy(self.X[pool]))
-        return [pool[next(blocks)] for _ in range(BLOCK)]
-
-    def _cells(self, x: Tensor) -> Iterator[Tensor]:
-        u = _coordinates(self.model.kernel, x)
-        near = round((1 - DISTANT_SHARE) * BLOCK_ROWS)
-        while True:
-            order, size = torch.randperm(len(x), device=x.device), len(x)
-            while size > near:
-                cell = u[order[:size]]
-                direction = cell[0] - cell[1]
-                direction = (cell - cell.mean(0)).mT @ (cell @ direction)
-                order[:size] = order[
-                    (cell @ (direction * torch.randn_like(x[0, 0]).sign())).argsort(stable=True)
-                ]
-                size = max(size // 2, near)
-            others = near + torch.randperm(len(x) - near, device=x.device)[: BLOCK_ROWS - near]
-            yield torch.cat([order[:near], order[others]])
+        if block_count(len(self.X)) == 1:
+            return [torch.arange(len(self.X), device=self.X.device)] * STEPS
+        most = max(POOL_VALUES // self.X.shape[1], STEPS * BLOCK_ROWS)
+        pool = spread_positions(len(self.X), most, torch_seeded_generator())
+        pool, count = torch.from_numpy(pool).to(self.X.device), block_count(len(pool))
+        u, blocks = self._coordinates(float_copy(self.X[pool])), []  # type: ignore[var-annotated]
+        while len(blocks) < STEPS:
+            order = torch.randperm(len(u), device=u.device)
+            shuffled, distant = u[order], int(DISTANT_SHARE * len(u))
+            shuffled[:distant] = shuffled[:distant].roll(1, 0)  # each of these lands in another's place
+            wanted = set(torch.randperm(count)[: STEPS - len(blocks)].tolist())
+            blocks += _cells(pool[order], shuffled, range(count), wanted)
+        return [blocks[number] for number in torch.randperm(STEPS).tolist()]
 
 
-def _coordinates(kernel: Any, x: Tensor) -> Tensor:
+def block_count(rows: int) -> int:
+    return max(round(rows / BLOCK_ROWS), 1)
+
+
+def _cells(rows: Tensor, u: Tensor, numbers: range, wanted: set[int]) -> list[Tensor]:
+    """Of the cells with these `numbers`, the `wanted` ones. Each cut is across a direction of wide spread."""
+    if wanted.isdisjoint(numbers):
+        return []
+    if len(numbers) == 1:
+        return [rows]
+    centred = u - u.mean(0)
+    direction = centred.mT @ (centred @ torch.randn_like(u[0]))
+    half = len(numbers) // 2
+    sides = (centred @ direction).argsort(stable=True).tensor_split([len(rows) * half // len(numbers)])
+    halves = zip(sides, (numbers[:half], numbers[half:]), strict=True)
+    return [cell for side, own in halves for cell in _cells(rows[side], u[side], own, wanted)]
+
+
+def local_coordinates(kernel: Any, x: Tensor) -> Tensor:
     """Those of the first term that has a local pattern."""
     patterns = (u for term in kernel.parts for u in term.search_coordinates(x) or [])
     return next(patterns, x[:, :1] * 0)

@@ -2,6 +2,7 @@
 
 Where classes nearly separate, a GP classifier is right more often than its probabilities say. And real noise
 often varies with the target's level. Learning that along with the kernel would neglect the noisy rows' mean.
+Boosted trees join here too: as a term of the kernel, they would win far more weight than they deserve.
 """
 
 import math
@@ -13,32 +14,52 @@ from scipy.optimize import minimize, minimize_scalar
 from torch import Tensor
 
 from bayeskern.data.targets import Targets
+from bayeskern.engines.forest import Forest
+from bayeskern.engines.noise_curve import NoiseCurve
 from bayeskern.engines.remoteness import Remoteness
 from bayeskern.engines.trends import Trends
 from bayeskern.likelihoods.base import Likelihood, Moments
 from bayeskern.likelihoods.mixture import log_density
 
 GAIN_DEVIATION = 0.5  # the prior's, for the logarithm
-LEVEL_DEVIATION, SLOPE_DEVIATION = 2.0, 1.0  # for the log noise, and for its change from knot to knot
-ROWS_FOR_EACH_KNOT, MAX_KNOTS = 50, 7
+BLEND_DEVIATION = 1.0  # the prior's, for the factors on a classifier's mean and on its trees
 
 
 class Calibration(NamedTuple):
     """A `gain` on the latent mean, an `excess` white variance in f, and a `curve` for the noise.
 
-    `trends` and `remoteness` add variance far from the training rows.
+    `trends` and `remoteness` add variance far from the training rows. `trees` join the mean with their
+    `tree_weight`, and then f's own variance takes the factor `spread`. If the mean `retreats`, the odds
+    of the trees' share grow with a row's squared distance from the training range.
     """
 
     gain: float = 1.0
     excess: float = 0.0
-    curve: "NoiseCurve | None" = None
+    curve: NoiseCurve | None = None
     trends: Trends | None = None
     remoteness: Remoteness | None = None
+    trees: Forest | None = None
+    tree_weight: float = 0.0
+    spread: float = 1.0
+    retreats: bool = False
 
     def mean(self, mean: Tensor) -> Tensor:
+        """Of f or any part of it, without the trees."""
         return mean if self.gain == 1 else self.gain * mean
 
+    def blended(self, mean: Tensor, x: Tensor, left_out: bool = False) -> Tensor:
+        """Of the whole of f at the rows `x`. If they are `left_out`, only trees that did not see them count."""
+        if self.trees is None:
+            return self.mean(mean)
+        trees = (self.trees.left_out if left_out else self.trees)(x)
+        blend = self.mean(mean) + self.tree_weight * trees
+        if not self.retreats:
+            return blend
+        odds = self.tree_weight * self.trees.squared_excess(x)
+        return blend + (trees - blend) * (odds / (1 + odds))
+
     def variance(self, variance: Tensor, x: Tensor) -> Tensor:
+        variance = variance if self.spread == 1 else self.spread * variance
         if self.trends is not None:
             variance = variance + self.trends.deviations(x).square().sum(1)
         if self.remoteness is not None:
@@ -46,6 +67,7 @@ class Calibration(NamedTuple):
         return variance + self.excess if self.excess else variance
 
     def covariance(self, matrix: Tensor, x: Tensor) -> Tensor:
+        matrix = matrix if self.spread == 1 else self.spread * matrix
         if self.trends is not None:
             deviations = self.trends.deviations(x).permute(2, 0, 1)
             matrix = matrix + deviations @ deviations.mT
@@ -55,7 +77,7 @@ class Calibration(NamedTuple):
 
     def known(self, mean: Tensor, known: dict[str, Tensor], x: Tensor | None = None) -> dict[str, Tensor]:
         """What the user knows about new rows comes first."""
-        return known if self.curve is None else {"noise_variance": self.curve.at(mean)} | known
+        return known if self.curve is None else {"noise_variance": self.curve.at(mean, x)} | known
 
 
 def best_gain(likelihood: Likelihood, y: Targets, held_out: Moments) -> float:
@@ -69,45 +91,23 @@ def best_gain(likelihood: Likelihood, y: Targets, held_out: Moments) -> float:
     return math.exp(minimize_scalar(loss, bounds=(-1, 1.5), options={"xatol": 1e-8}).x)
 
 
-class NoiseCurve(NamedTuple):
-    """The noise variance at each latent mean. Its logarithm is linear between even knots, and flat beyond."""
-
-    low: float
-    high: float
-    log_noises: Tensor
-    average: float  # over the training rows
-
-    def at(self, mean: Tensor) -> Tensor:
-        return (
-            _hats(mean, self.low, self.high, len(self.log_noises)) @ self.log_noises.to(mean.device)
-        ).exp()
-
-
-def best_noise_curve(noise: float, y: Tensor, held_out: Moments) -> NoiseCurve:
-    """For one target column, whose fit has found this `noise`. The moments are (draws, rows, 1)."""
-    draws = len(held_out[0])
-    mean, variance = (moment.flatten() for moment in held_out)
-    low, high = mean.quantile(mean.new_tensor([0.02, 0.98])).tolist()
-    unit = noise + 0.1 * float(variance.mean())  # a rough kernel may have taken the place of all noise
-    knots = min(max(len(y) // ROWS_FOR_EACH_KNOT, 1), MAX_KNOTS) if high - low > unit**0.5 else 1
-    hats, errors, variances = (
-        part.numpy(force=True)
-        for part in (_hats(mean, low, high, knots), (y.repeat(draws) - mean) ** 2 / unit, variance / unit)
+def best_tree_share(y: Targets, target: Tensor, mean: Tensor, trees: Tensor) -> float:
+    """The a for which (1 − a) `mean` + a `trees` is nearest to the `target`, over all the draws of the mean."""
+    weights, step = 1.0 if y.weights is None else y.weights, trees - mean
+    return float(
+        ((weights * step * (target - mean)).sum() / (weights * step * step).sum()).nan_to_num().clamp(0, 1)
     )
-    slopes = np.diff(np.eye(knots), axis=0) / SLOPE_DEVIATION
-    precision = slopes.T @ slopes + 1 / (knots * LEVEL_DEVIATION) ** 2
-
-    def loss(h: np.ndarray) -> tuple[float, np.ndarray]:
-        noises = np.exp(hats @ h)
-        totals = variances + noises
-        value = (np.log(totals) + errors / totals).sum() / draws + h @ precision @ h
-        return value / 2, hats.T @ (noises / totals * (1 - errors / totals)) / (2 * draws) + precision @ h
-
-    options = {"ftol": 0.0, "gtol": 1e-7}
-    best = minimize(loss, np.zeros(knots), jac=True, bounds=[(-15, 15)] * knots, options=options).x
-    return NoiseCurve(low, high, mean.new_tensor(best + math.log(unit)), unit * np.exp(hats @ best).mean())
 
 
-def _hats(values: Tensor, low: float, high: float, knots: int) -> Tensor:
-    position = ((values - low) / ((high - low) or 1.0)).clamp(0, 1) * (knots - 1)
-    return (1 - (position[..., None] - torch.arange(knots, device=values.device)).abs()).clamp_min(0)
+def best_gain_and_tree_weight(
+    likelihood: Likelihood, y: Targets, held_out: Moments, trees: Tensor
+) -> tuple[float, float]:
+    """The factors on a classifier's latent mean and on the trees' logits, whose sum predicts best."""
+    mean, variance = held_out
+
+    def loss(factors: np.ndarray) -> float:
+        fit = log_density(likelihood, factors[0] * mean + factors[1] * trees, variance, y).sum()
+        return ((factors[0] - 1) ** 2 + factors[1] ** 2) / (2 * BLEND_DEVIATION**2) - float(fit)
+
+    best = minimize(loss, np.array([1.0, 0.2]), bounds=[(0, None)] * 2, options={"eps": 1e-6, "ftol": 1e-7}).x
+    return float(best[0]), float(best[1])

@@ -12,6 +12,8 @@ LATENT_FACTOR = 4
 
 
 def bound_draws(model: Model, rows: int) -> list[Model]:
+    if not (model._most_pairs or model.samples):
+        return [model.at_weights()]
     outputs, size = model.likelihood._outputs, model.size(rows)
     count = min(
         max(WEIGHT_BUDGET // ((1 + outputs) * size**2), FEWEST_DRAWS), model.most_draws, 2 * model._most_pairs

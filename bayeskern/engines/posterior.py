@@ -113,7 +113,7 @@ class Posterior:
         )
 
     def components(self, x: Tensor) -> list[Moments]:
-        """The same for each term of the kernel, without the prior mean."""
+        """The same for each term of the kernel and then for any trees, without the prior mean."""
         cells = self._unknown_cells(x)
         return self._components(x) if cells is None else cells.averaged(self._components, is_whole=False)
 
@@ -129,13 +129,14 @@ class Posterior:
 
     @sharing()
     def _means(self, x: Tensor) -> Tensor:
-        return self.calibration.mean(_joined([f.means(x) + model.mean(x) for model, f in self.parts]))
+        return self.calibration.blended(_joined([f.means(x) + model.mean(x) for model, f in self.parts]), x)
 
     @sharing()
     def _marginals(self, x: Tensor) -> Moments:
         means, variances = zip(*(f.marginals(x) for _, f in self.parts), strict=True)
         with_prior = [mean + model.mean(x) for mean, (model, _) in zip(means, self.parts, strict=True)]
-        return self.calibration.mean(_joined(with_prior)), self.calibration.variance(_joined(variances), x)
+        calibration = self.calibration
+        return calibration.blended(_joined(with_prior), x), calibration.variance(_joined(variances), x)
 
     @sharing()
     def _components(self, x: Tensor) -> list[Moments]:
@@ -144,12 +145,18 @@ class Posterior:
             name = type(self.parts[0][1]).__name__
             raise NotImplementedError(f"{name} must define components(x), with an entry for each term.")
         terms = (zip(*term, strict=True) for term in zip(*by_part, strict=True))
-        return [(self.calibration.mean(_joined(means)), _joined(variances)) for means, variances in terms]
+        calibration = self.calibration
+        found = [(calibration.mean(_joined(m)), calibration.spread * _joined(v)) for m, v in terms]
+        if calibration.trees is None:
+            return found
+        of_trees = self._means(x) - self.model.mean(x) - sum(mean for mean, _ in found)
+        return [*found, (of_trees, torch.zeros_like(of_trees))]
 
     def _joint(self, x: Tensor) -> Iterator[Moments]:
+        calibration = self.calibration
         for model, process in self.parts:
             for mean, covariance in process.joint(x):
-                yield self.calibration.mean(mean + model.mean(x)), self.calibration.covariance(covariance, x)
+                yield calibration.blended(mean + model.mean(x), x), calibration.covariance(covariance, x)
 
     def __getstate__(self) -> dict[str, Any]:
         return without_caches(self)

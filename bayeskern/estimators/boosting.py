@@ -1,7 +1,7 @@
 """The default model's trees: scikit-learn's gradient boosting, cross-fitted, and copied into tensors.
 
-A kernel on trees that had seen a row's target would trust them far too much. So each row gets its value from
-trees that were grown on the other folds, and the model weighs them by how they do on rows that are new.
+Trees that had seen a row's target would seem far better than they are. So each row gets a value from trees
+that were grown on the other folds, and the model weighs them by how they do on rows that are new.
 """
 
 import math
@@ -13,14 +13,16 @@ import torch
 from scipy.special import logsumexp
 from torch import Tensor
 
-from bayeskern.kernels.trees import Encoding, Forest, Nodes, row_keys
+from bayeskern.engines.forest import Encoding, Forest, Nodes, row_keys
+from bayeskern.linalg.geometry import spread
 
-FOLDS, FOLDS_OF_MANY, MANY_ROWS = 5, 3, 50_000
+FOLDS, FOLDS_OF_MANY, MANY_ROWS, MOST_ROWS = 5, 3, 50_000, 250_000
 RATE, DEPTH, FEWEST_IN_LEAF, RIDGE, COLUMN_SHARE = 0.12, 10, 5, 5.0, 0.35
 FEWEST_LEAVES, MOST_LEAVES, LEAVES_BY_ROOT = 6, 63, 0.4  # the last times the root of the number of rows
 FEWEST_ROUNDS, MOST_ROUNDS, ROUNDS_BY_ROOT = 60, 200, 1.2
 SPARE_ROUNDS = 1.5  # the other folds grow so many times the rounds that did best in the first
 LEAST_VARIANCE = 1e-3  # between categories, over that within them
+TREE_SECONDS, CELL_SECONDS = 2e-3, 2e-8
 TIE = 1e-9  # of a column's range; a value halfway between two others goes the same way in any units
 
 
@@ -41,19 +43,40 @@ def cross_fitted(sample: Sample, categories: Sequence[int]) -> Forest | None:
     folds = _folds(sample, first)[of_row]
     if any(len(np.unique(sample.y[folds != fold])) < max(sample.classes, 2) for fold in np.unique(folds)):
         return None
-    if not sample.classes:
-        sample = sample._replace(y=(sample.y - sample.y.mean()) / sample.y.std())
+    centre, scale = (0.0, 1.0) if sample.classes else (sample.y.mean(), sample.y.std())
+    sample = sample if sample.classes else sample._replace(y=(sample.y - centre) / scale)
     encoding, inputs = _encoded(sample, list(categories), folds)
     with threadpool_limits(1, "openmp"):  # small trees lose by more, and badly on a busy machine
         by_fold = _grown(sample, inputs.numpy(), folds)
-    held_out = inputs.new_empty(len(inputs), len(by_fold[0][0]))
+    held_out, base = inputs.new_empty(len(inputs), len(by_fold[0][0])), torch.tensor(centre + _base(sample))
     for fold, rounds in enumerate(by_fold):
-        held_out[folds == fold] = _side_by_side(rounds, inputs).total(inputs[folds == fold])
-    centre, scale = held_out.mean(0), float(held_out.var(0, correction=0).sum().sqrt()) or 1.0
+        held_out[folds == fold] = base + scale * _side_by_side(rounds, inputs).total(inputs[folds == fold])
     nodes = _side_by_side([trees for rounds in by_fold for trees in rounds], inputs)
-    outputs = torch.bucketize(torch.arange(len(nodes.values)), nodes.roots.flatten(), right=True) - 1
-    nodes.values = (nodes.values / len(by_fold) - centre[outputs % len(centre)] / len(nodes.roots)) / scale
-    return Forest(nodes, encoding, torch.tensor(keys), (held_out[first] - centre) / scale)
+    nodes.values *= scale / len(by_fold)
+    ranges = torch.stack([*sample.x.aminmax(dim=0), spread(sample.x)])
+    ranges[2, list(categories)] = torch.inf  # codes have no distances
+    return Forest(nodes, encoding, base, torch.tensor(keys), held_out[first], ranges)
+
+
+def seconds_to_grow(rows: int, columns: int, outputs: int) -> float:
+    """Roughly, on one core."""
+    return _fold_count(rows) * _rounds(rows) * outputs * (TREE_SECONDS + CELL_SECONDS * rows * columns)
+
+
+def _fold_count(rows: int) -> int:
+    return FOLDS if rows < MANY_ROWS else FOLDS_OF_MANY
+
+
+def _rounds(rows: int) -> int:
+    return int(np.clip(ROUNDS_BY_ROOT * math.sqrt(rows), FEWEST_ROUNDS, MOST_ROUNDS))
+
+
+def _base(sample: Sample) -> np.ndarray:
+    """Where boosting starts: the mean, or the logits of the classes' frequencies."""
+    if not sample.classes:
+        return np.average(sample.y, weights=sample.weights, keepdims=True)
+    logs = np.log(np.bincount(sample.y, sample.weights))
+    return np.diff(logs) if sample.classes == 2 else logs - logs.mean()
 
 
 def _folds(sample: Sample, distinct: np.ndarray) -> np.ndarray:
@@ -62,7 +85,7 @@ def _folds(sample: Sample, distinct: np.ndarray) -> np.ndarray:
     labels = sample.y[distinct][shuffled] if sample.classes else np.zeros(len(distinct))
     _, firsts, of_row = np.unique(labels, return_index=True, return_inverse=True)
     order = shuffled[firsts[of_row].argsort(kind="stable")]
-    return order.argsort() % (FOLDS if len(sample.y) < MANY_ROWS else FOLDS_OF_MANY)
+    return order.argsort() % _fold_count(len(sample.y))
 
 
 def _encoded(sample: Sample, categories: list[int], folds: np.ndarray) -> tuple[Encoding, Tensor]:
@@ -98,8 +121,7 @@ def _grown(sample: Sample, inputs: np.ndarray, folds: np.ndarray) -> list[list[l
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
     _, y, weights, classes = sample
-    rounds = int(np.clip(ROUNDS_BY_ROOT * math.sqrt(len(y)), FEWEST_ROUNDS, MOST_ROUNDS))
-    boosters, losses = [], []
+    rounds, boosters, losses = _rounds(len(y)), [], []
     for fold in np.unique(folds):
         booster = (HistGradientBoostingClassifier if classes else HistGradientBoostingRegressor)(
             learning_rate=RATE,

@@ -60,9 +60,9 @@ class Family:
     def layers(self, first: Any, later: list[Any], x: Tensor) -> Layers | None:
         return None
 
-    def with_learned_terms(self, task: Task, data: "Data") -> Task:
-        """With any terms that are made from the whole table. In a warm start they are made again."""
-        return task
+    def in_time(self, run: Run, data: "Data") -> "Family":
+        """Without the closing work for which the `run` has no time."""
+        return self
 
     def initialised(self, task: Task) -> Task:
         return replace(task, kernel=task.kernel._initialised_at(task.x[task.y._repeats], task.variance))
@@ -95,7 +95,9 @@ class WeightedKernels(Family):
 
     def initialised(self, task: Task) -> Task:
         kernel = super().initialised(task).kernel
-        kernel = kernel._with_weights(fixed(1.0) for _ in kernel.parts)  # the draws take their place
+        kernel = kernel._with_weights(
+            fixed(task.x.new_ones(())) for _ in kernel.parts
+        )  # the draws take their place
         task = replace(task, kernel=kernel)
         return replace(task, weight_posterior=self.weight_posterior(task))
 

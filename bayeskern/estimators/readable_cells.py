@@ -62,7 +62,7 @@ def give_donors(posterior: Posterior, table: Table, lacked: Tensor | None, y: Ta
 def _best_excess(posterior: Posterior, x: Tensor, y: Targets) -> float:
     """A cell may be missing because of its value, and then the other rows' values are a poor guide."""
     likelihood, (means, variances) = posterior.model.likelihood, posterior.marginals(x)
-    y = replace(y, known=posterior.calibration.known(means, y.known))
+    y = replace(y, known=posterior.calibration.known(means, y.known, x))
 
     def fit(excess: float) -> float:
         return float(log_density(likelihood, means, variances + excess, y).sum())

@@ -83,7 +83,7 @@ class Latent:
     def memorised(self) -> np.ndarray | float:
         """The part of `terms` that each row owes to its own target."""
         own = terms.memorised(self.posterior, self._tensor(self.rows))
-        return own.numpy(force=True) @ self._units if isinstance(own, Tensor) else own
+        return self._for_each_term(own) if isinstance(own, Tensor) else own
 
     def term_samples(self, means: np.ndarray) -> Iterator[np.ndarray]:
         """Joint samples (terms, rows, outputs) around the `means`, from each of the first draws in turn."""
@@ -94,7 +94,12 @@ class Latent:
         count = SAMPLES // min(len(means), TERM_DRAWS)
         by_draw = terms.errors(self.posterior, self._tensor(self.rows), count, self.generator)
         for mean, errors in zip(means[:TERM_DRAWS], by_draw, strict=False):
-            yield from mean + errors.numpy(force=True) @ self._units
+            yield from mean + self._for_each_term(errors)
+
+    def _for_each_term(self, of_kernels: Tensor) -> np.ndarray:
+        """(any, terms, rows, outputs), with zeros for any trees."""
+        trees = int(self.posterior.calibration.trees is not None)
+        return np.pad(of_kernels.numpy(force=True), [(0, 0), (0, trees), (0, 0), (0, 0)]) @ self._units
 
     def errors(self, points: np.ndarray) -> np.ndarray:
         """Joint samples of f less its mean, from each of the first draws in turn."""

@@ -125,15 +125,14 @@ def initialise(estimator: Any, family: Family, data: Data, run: Run) -> Task:
     task = outputs.as_asked(estimator, task, data.y)
     if not warm_start.is_asked_for(estimator):
         estimator._structure = structure
-        return family.initialised(family.with_learned_terms(task, data))
+        return family.initialised(task)
     task = replace(task, last_engine=estimator.fit_report_.inference)
     if warm_start.has_new_categories(estimator.model_, table):
-        task = family.initialised(family.with_learned_terms(task, data))
-        return warm_start.rebuilt(estimator.model_, estimator._structure, structure, task)
+        return warm_start.rebuilt(estimator.model_, estimator._structure, structure, family.initialised(task))
     task = warm_start.continued(estimator.model_, estimator._structure, structure, table, task)
     if run.max_steps and not task.last.is_deep:
         revive(task.last, task.x)
-    return family.with_learned_terms(task, data)
+    return task
 
 
 def _likelihood(estimator: Any, family: Family, y: Targets) -> Likelihood:
@@ -182,7 +181,7 @@ def posterior_of(fitted: Fitted, family: Family, data: Data, run: Run) -> Poster
     engine, model, x, y = fitted
     none = torch.arange(0, device=x.device)
     posterior = posterior_for(model, *((x[none].double(), y[none]) if engine.streams else (x, y)))
-    calibration = family.calibration(posterior, x, y, held_out_rows(posterior, run))
+    calibration = family.in_time(run, data).calibration(posterior, x, y, held_out_rows(posterior, run))
     excess, remoteness = run.details.get("excess_variance", 0.0), family.remoteness(model, posterior, x)
     posterior.calibration = calibration._replace(excess=excess, remoteness=remoteness)
     readable_cells.give_donors(posterior, data.table, data.lacked, y)

@@ -26,6 +26,7 @@ MAX_BENT_COLUMNS = 4096  # the steps of more would take most of a fit's time, so
 REACH = 3.0  # deviations beyond a column's range, after which its warp grows only as a logarithm
 SPAN = 3.5  # their heights add up to this at the start, which is about the range of a standardised column
 MAX_MIXED_COLUMNS, ROWS_FOR_EACH_MIXED_COLUMN = 100, 10  # the mixing has a parameter for each pair
+FEW_COLUMNS = 4  # only among so few can detail be too fine for the first steps to find
 NEAREST = 1e-6  # lengthscales; rounding hides a smaller distance
 
 # The size of a typical change in each kind of parameter: of its logarithm, if it is positive.
@@ -72,7 +73,7 @@ class ColumnWarps(nn.Module):
             variances = torch.cat([variances, indicators.shares * (1 - indicators.shares)])
         self.owners, self.variances = nn.Buffer(owners), nn.Buffer(variances)
         self.scale.start_at((sizes[owners].square() @ variances).sqrt() / sizes, unit=SCALE_UNIT)
-        self.scale.upper_guess = True
+        self.scale.upper_guess = len(self.kept) <= FEW_COLUMNS
 
     @property
     def scales(self) -> Tensor:

@@ -21,7 +21,7 @@ class Indicators(nn.Module):
 
     def __init__(self, x: Tensor, positions: Sequence[int]) -> None:
         super().__init__()
-        common = {position: _common(x[:, position]) for position in positions}
+        common = {position: common_categories(x[:, position]) for position in positions}
         self.positions = [position for position, levels in common.items() if len(levels)]
         self.sources = nn.Buffer(torch.cat([torch.full_like(c, at) for at, c in common.items()]).long())
         self.levels = nn.Buffer(torch.cat(list(common.values())))
@@ -31,7 +31,7 @@ class Indicators(nn.Module):
         return (x.index_select(-1, self.sources) == self.levels).to(x) - self.shares
 
 
-def _common(codes: Tensor) -> Tensor:
+def common_categories(codes: Tensor) -> Tensor:
     """In the order in which they appear, which no spelling changes."""
     levels, of_row, counts = codes.unique(return_inverse=True, return_counts=True)
     rows = torch.arange(len(codes), device=codes.device)

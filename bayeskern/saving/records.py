@@ -160,7 +160,10 @@ RECORDS = {
     "CorrelatedPosterior": ("engines.stacked.CorrelatedPosterior", ""),
     "AveragedPosterior": ("engines.averaged.AveragedPosterior", "counts"),
     "ConditionedPosterior": ("engines.conditioned.ConditionedPosterior", "before new_x new_y"),
-    "Calibration": ("engines.calibration.Calibration", "gain excess curve trends remoteness trees tree_weight spread retreats"),
+    "Calibration": (
+        "engines.calibration.Calibration",
+        "gain excess curve trends remoteness trees tree_weight spread retreats",
+    ),
     "Donors": ("engines.donors.Donors", "rows lacked is_code categories excess"),
     "Trends": ("engines.trends.Trends", "low high deviation slopes"),
     "NoiseCurve": ("engines.noise_curve.NoiseCurve", "low high log_noises average factors"),

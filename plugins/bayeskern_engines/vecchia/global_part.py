@@ -10,6 +10,7 @@ from bayeskern_engines.vecchia.table import OrderedTable
 
 CANDIDATES = 2048  # rows, of which the inducing points are chosen
 MOST_VALUES = 2**25  # the features of all rows are kept, and take 270 MB at most
+AHEAD = 15
 EXHAUSTED = 1e-7  # of a term's variance; a finite kernel's features end there
 LEAST_EXPLAINED = 0.3  # of it; below that the term is all detail, and its points are not worth their cost
 
@@ -54,10 +55,14 @@ def _pivots(kernel: Any, x: Tensor, count: int) -> Tensor:
     """Those of a pivoted Cholesky factorisation: each is the row that the earlier ones explain least."""
     left = kernel.diag(x).clone()
     prior, factor, pivots = float(left.mean()), x.new_zeros(count, len(x)), []
+    known: dict[int, Tensor] = {}
     for row in factor:
         if not left[pivot := int(left.argmax())] > EXHAUSTED * prior:
             break
-        covariances = kernel.forward(x[pivot : pivot + 1], x)[0] - factor[:, pivot] @ factor
+        if pivot not in known:  # a call may cost far more than a row, so the next likely pivots come along
+            likely = [pivot, *left.topk(min(AHEAD, len(x))).indices.tolist()]
+            known = dict(zip(likely, kernel.forward(x[likely], x), strict=True))
+        covariances = known[pivot] - factor[:, pivot] @ factor
         left -= row.copy_(covariances * left[pivot].rsqrt()).square()
         pivots.append(pivot)
     on_others = float(left.sum()) / max(len(x) - len(pivots), 1)

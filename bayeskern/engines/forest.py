@@ -1,18 +1,13 @@
-"""A kernel on what boosted trees predict. They are kept as tensors, and evaluated in torch."""
-
-from collections.abc import Iterator, Sequence
+"""Boosted trees, kept as tensors and evaluated in torch."""
 
 import torch
 from torch import Tensor, nn
 
-from bayeskern.data.table import Column
-from bayeskern.kernels.adaptive import Dot
-from bayeskern.kernels.base import Kernel
-from bayeskern.kernels.inputs import Transformed
 from bayeskern.kernels.sharing import shared
 from bayeskern.linalg.tiles import in_groups
 
 MIXER, SHIFT = -0x61C8864680B583EB, 29  # of the hash: 2⁶⁴ over the golden ratio, as a signed integer
+FARTHEST = 1e12
 VALUES_FOR_EACH_TREE = 8  # that a row needs on its way down
 
 
@@ -71,45 +66,35 @@ class Encoding(nn.Module):
 
 
 class Forest(nn.Module):
-    """g(x), centred and with a mean squared norm of 1. A training row, known by its key, has the value of
-    the trees that did not see it. Any other row has the mean of all folds' trees.
+    """The mean of all folds' trees, on the scale of f. It has no gradient in x, as it is flat almost anywhere.
+
+    For the training rows, known by their sorted `keys`, it keeps the values of the trees that did not see them.
+    `ranges` holds the least value, the greatest and the deviation of each column.
     """
 
-    def __init__(self, nodes: Nodes, encoding: Encoding, keys: Tensor, held_out: Tensor) -> None:
+    def __init__(
+        self, nodes: Nodes, encoding: Encoding, base: Tensor, keys: Tensor, held_out: Tensor, ranges: Tensor
+    ) -> None:
         super().__init__()
         self.nodes, self.encoding = nodes, encoding
-        self.keys, self.held_out = nn.Buffer(keys), nn.Buffer(held_out)
+        self.base, self.keys, self.held_out, self.ranges = map(nn.Buffer, (base, keys, held_out, ranges))
 
     @shared
     def forward(self, x: Tensor) -> Tensor:
-        rows = x.detach().flatten(0, -2)
-        places, is_known = found(self.keys, row_keys(rows))
-        g = self.held_out[places]
+        return self.base + self.nodes.total(self.encoding(x.detach()))
+
+    def squared_excess(self, x: Tensor) -> Tensor:
+        """How far each row lies outside the training range, in deviations: (rows, 1)."""
+        low, high, deviation = self.ranges
+        return ((x - x.clamp(low, high)) / deviation).square().sum(1, keepdim=True).clamp_max(FARTHEST)
+
+    def left_out(self, x: Tensor) -> Tensor:
+        """At each row, by trees that have not seen it."""
+        places, is_known = found(self.keys, row_keys(x))
+        values = self.held_out[places]
         if len(new := (~is_known).nonzero()[:, 0]):
-            g[new] = self.nodes.total(self.encoding(rows[new]))
-        return g.unflatten(0, x.shape[:-1])
-
-
-class Trees(Transformed):
-    """g(x)·g(z), for cross-fitted trees g. It has no gradient in x, as they are flat almost everywhere."""
-
-    _needs_table = True
-
-    def __init__(self, forest: Forest) -> None:
-        super().__init__(Dot())
-        self.forest = forest
-
-    def _transform(self, x: Tensor) -> Tensor:
-        return self.forest(x)
-
-    def _resolved(self, columns: Sequence[Column]) -> Kernel:
-        return self
-
-    def _column_use(self, positions: Sequence[int]) -> Iterator[tuple[int, bool]]:
-        return ((p, own in self.forest.encoding.categories) for own, p in enumerate(positions))
-
-    def __repr__(self) -> str:
-        return f"Trees(<{self.forest.nodes.roots.numel()} trees>)"
+            values[new] = self(x[new])
+        return values
 
 
 def row_keys(x: Tensor) -> Tensor:

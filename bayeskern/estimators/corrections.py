@@ -1,0 +1,116 @@
+"""The default model's last step: it predicts each training row from the others, and corrects itself."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bayeskern.data.table import float_copy, thinned
+from bayeskern.data.targets import Targets
+from bayeskern.diagnosis import KeptRows
+from bayeskern.diagnosis.leave_one_out import _each_draw
+from bayeskern.engines.calibration import Calibration, best_gain, best_gain_and_tree_weight, best_tree_share
+from bayeskern.engines.exact import MAX_LEAVE_ONE_OUT_ROWS
+from bayeskern.engines.forest import Forest
+from bayeskern.engines.noise_curve import best_noise_curve
+from bayeskern.engines.posterior import Posterior
+from bayeskern.engines.process import stacked
+from bayeskern.engines.sparse import SparseGP
+from bayeskern.engines.trends import Trends
+from bayeskern.estimators.boosting import MOST_ROWS, Sample, cross_fitted
+from bayeskern.kernels.adaptive import ColumnWarps
+from bayeskern.likelihoods import Likelihood
+from bayeskern.likelihoods.base import Moments
+
+FEWEST_ROWS, MOST_COLUMNS, MOST_CLASSES = 300, 256, 8  # for trees
+LEAST_SHARE = 0.05  # of the mean; below it, trees are not worth their steps and their time
+LEFT_OUT_ROWS = 3072  # in all the draws together, where each row needs a factorisation of its own
+FEWEST_LEFT_OUT = 1024
+MOST_CELLS = 2**23  # that trees are grown on
+
+
+def corrections(
+    posterior: Posterior, x: Tensor, y: Targets, most_rows: int, grows_trees: bool
+) -> Calibration:
+    (model, f), *_ = posterior.parts
+    # Under any other likelihood, a wider f would move the mean of y.
+    trends = Trends.of(lambda rows: f.means(rows).mean(0), x) if model.likelihood.is_linear else None
+    likelihood = posterior.model.likelihood
+    is_plain = likelihood.n_classes or likelihood.is_conjugate(y)
+    if posterior.model.samples or not is_plain or y.values.ndim > 1 or y.known:
+        return Calibration(trends=trends)
+    rows, targets, moments = _left_out(posterior, x, y, most_rows)
+    if moments is None:
+        return Calibration(trends=trends)
+    warps = next((part for part in model.kernel.modules() if isinstance(part, ColumnWarps)), None)
+    holds_categories = [bool(warps and any(warps.categories[at : at + 1])) for at in range(x.shape[1])]
+    forest = _forest(likelihood, x, y, holds_categories) if grows_trees else None
+    if likelihood.n_classes:
+        return _of_classifier(likelihood, rows, targets, moments, forest)
+    return _of_regressor(posterior, rows, targets, moments, forest, holds_categories)._replace(trends=trends)
+
+
+def _of_classifier(
+    likelihood: Likelihood, x: Tensor, y: Targets, moments: Moments, forest: Forest | None
+) -> Calibration:
+    if forest is not None:
+        trees = forest.left_out(x)
+        gain, weight = best_gain_and_tree_weight(likelihood, y, moments, trees)
+        of_trees, of_kernels = weight * trees.std(0).norm(), gain * moments[0].mean(0).std(0).norm()
+        if of_trees > LEAST_SHARE * (of_trees + of_kernels):
+            return Calibration(gain, trees=forest, tree_weight=weight)
+    return Calibration(best_gain(likelihood, y, moments))
+
+
+def _of_regressor(
+    posterior: Posterior, x: Tensor, y: Targets, moments: Moments, forest: Forest | None, columns: list[bool]
+) -> Calibration:
+    likelihood, (mean, variance), found = posterior.model.likelihood, moments, Calibration()
+    target = likelihood.transformed(y.columns)
+    if forest is not None and (share := best_tree_share(y, target, mean, forest.left_out(x))) > LEAST_SHARE:
+        found = Calibration(1 - share, trees=forest, tree_weight=share, retreats=True)
+    is_given = likelihood.get_params()["noise_variance"] is not None
+    # One curve would take the place of the noise's posterior.
+    if y.weights is not None or is_given or posterior.model.weak_priors:
+        return found
+    moments, noise = (found.blended(mean, x, left_out=True), variance), float(likelihood.noise())
+    curve, spread = best_noise_curve(noise, target[:, 0], moments, columns, x, found.trees is not None)
+    return found._replace(curve=curve, spread=spread)
+
+
+def _left_out(posterior: Posterior, x: Tensor, y: Targets, most_rows: int) -> tuple[Tensor, Targets, Any]:
+    """Some rows, with the moments of f at each given all the others, if the model can tell.
+
+    The parameters have seen every row. A draw's errors make up for that, where a draw has its own fit.
+    """
+    model, draws = posterior.model, [model for model, _ in posterior.parts]
+    if len(posterior.x):
+        rows = KeptRows(x, y, torch.arange(len(x), device=x.device), len(x))
+        moments = [each for _, each in _each_draw(posterior, rows, len(draws), MAX_LEAVE_ONE_OUT_ROWS)]
+    else:
+        if not isinstance(model, SparseGP):
+            most_rows = min(most_rows, max(LEFT_OUT_ROWS // len(draws), FEWEST_LEFT_OUT))
+        elif not model.likelihood.n_classes:
+            draws = [model.at_weights()]
+        x, y = float_copy(thinned(x, most_rows)), thinned(y, most_rows)
+        moments = [each.leave_one_out(x, y) for each in draws]
+    return x, y, None if moments[0] is None else stacked(moments)
+
+
+def _forest(likelihood: Likelihood, x: Tensor, y: Targets, holds_categories: list[bool]) -> Forest | None:
+    classes = likelihood.n_classes
+    has_our_outputs = likelihood._outputs == (classes if classes > 2 else 1)
+    if not (
+        has_our_outputs
+        and classes <= MOST_CLASSES
+        and len(x) >= FEWEST_ROWS
+        and 1 < x.shape[1] <= MOST_COLUMNS
+    ):
+        return None
+    most = min(MOST_ROWS, MOST_CELLS // x.shape[1])
+    some, y = float_copy(thinned(x, most), torch.device("cpu")), thinned(y, most)
+    values = y.values if classes else likelihood.transformed(y.columns)[:, 0]
+    weights = torch.ones(len(y), dtype=torch.float64) if y.weights is None else y.weights[:, 0]
+    sample = Sample(some, values.numpy(force=True), weights.numpy(force=True), classes)
+    forest = cross_fitted(sample, [at for at, is_category in enumerate(holds_categories) if is_category])
+    return forest and forest.to(x.device)
