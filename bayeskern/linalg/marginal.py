@@ -2,10 +2,9 @@
 
 One matrix holds K, then its factor, then its inverse. The gradient reaches the kernel's parameters by
 recomputing K a tile at a time, so memory does not depend on the kernel, and only one triangle is evaluated.
-A small K is evaluated just once, and autograd keeps its terms.
+A small K is evaluated just once, by `log_normal`.
 """
 
-import math
 from typing import Any
 
 import torch
@@ -13,7 +12,8 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from bayeskern.binding import differentiable_tensors
-from bayeskern.linalg.factors import add_to_diagonal, cholesky, has_failed, inverse_
+from bayeskern.linalg.factors import cholesky, has_failed, inverse_
+from bayeskern.linalg.small_marginal import log_density_and_alpha, log_normal
 from bayeskern.linalg.terms import pull_back, tile
 from bayeskern.linalg.tiles import lower_tiles, row_count
 
@@ -23,9 +23,7 @@ def log_marginal(kernel: Any, x: Tensor, noise: Tensor, residual: Tensor) -> Ten
     noise = noise.expand(len(x))
     is_one_tile = torch.is_grad_enabled() and len(lower_tiles(len(x), x.device)) == 1
     if is_one_tile and len(terms := list(kernel._terms(x, x))) <= row_count(len(x) ** 2, x.device):
-        matrices = torch.stack([function(u, v) for _, function, u, v in terms]).flatten(1)
-        matrix = torch.stack([term.weight for term in terms]) @ matrices
-        return _OfMatrix.apply(matrix.view(len(x), -1), noise, residual)
+        return log_normal(terms, noise, residual, may_wait=True)
     return _ByTiles.apply(kernel, noise, residual, x, *differentiable_tensors(kernel))
 
 
@@ -45,37 +43,11 @@ def noisy_cholesky(kernel: Any, x: Tensor, noise: Tensor) -> tuple[Tensor, float
     return cholesky(fill()) if has_failed(matrix, status) else (matrix, 0.0)
 
 
-def _log_density(factor: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
-    """With α = K⁻¹r."""
-    whitened = torch.linalg.solve_triangular(factor, residual, upper=False)
-    alpha = torch.linalg.solve_triangular(factor.mT, whitened, upper=True)
-    constant = residual.numel() * math.log(math.tau) / 2
-    half_square = whitened.square_().sum().mul_(-0.5).sub_(constant)
-    return half_square.sub_(factor.diagonal().log().sum(), alpha=residual.shape[1]), alpha
-
-
-class _OfMatrix(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, matrix: Tensor, noise: Tensor, residual: Tensor) -> Tensor:
-        factor, _jitter = cholesky(add_to_diagonal(matrix, noise))
-        log_density, alpha = _log_density(factor, residual)
-        ctx.save_for_backward(factor, alpha)
-        return log_density
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        factor, alpha = ctx.saved_tensors
-        inverse = inverse_(factor.clone()).mT
-        slope = inverse.addmm_(alpha, alpha.mT, beta=-alpha.shape[1] / 2, alpha=0.5).mul_(upstream)
-        return slope, slope.diagonal(), -upstream * alpha
-
-
 class _ByTiles(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, kernel: Any, noise: Tensor, residual: Tensor, x: Tensor, *_: Tensor) -> Tensor:
         factor, _jitter = noisy_cholesky(kernel, x, noise)
-        log_density, alpha = _log_density(factor, residual)
+        log_density, alpha = log_density_and_alpha(factor, residual)
         ctx.kernel, ctx.matrix, ctx.is_inverted = kernel, factor, False
         ctx.save_for_backward(alpha, x)
         return log_density

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from bayeskern.linalg.factors import inverse_
+from bayeskern.linalg.factors import cholesky, inverse_
 from bayeskern.linalg.geometry import NEGLIGIBLE
 from bayeskern.linalg.radial import Radial
 from bayeskern.linalg.terms import Term
@@ -24,11 +24,26 @@ def inner_products(u: Tensor, v: Tensor) -> Tensor:
     return u @ v.mT
 
 
-def log_normal(terms: list[Term], noise: Tensor, residual: Tensor) -> Tensor:
-    """The `terms` are of some rows with themselves. A failed factorisation gives NaN, and never waits."""
-    fused = [term if _has_closed_form(term) else None for term in terms]
-    inputs = (t.u if is_fused else t.function(t.u, t.v) for t, is_fused in zip(terms, fused, strict=True))
-    return _LogNormal.apply(fused, torch.stack([term.weight for term in terms]), noise, residual, *inputs)
+def log_normal(terms: list[Term], noise: Tensor, residual: Tensor, may_wait: bool = False) -> Tensor:
+    """The `terms` are of some rows with themselves, and `residual` has one column or several.
+
+    A failed factorisation gives NaN; or, if it `may_wait` for the device, is repeated with jitter.
+    """
+    fused, others = ([term for term in terms if _has_closed_form(term) == has] for has in (True, False))
+    rest = None
+    if others:
+        matrices = torch.stack([function(u, v) for _, function, u, v in others]).flatten(1)
+        rest = (torch.stack([term.weight for term in others]) @ matrices).view(len(residual), -1)
+    inputs = (part for term in fused for part in (term.weight, term.u))
+    return _LogNormal.apply(fused, may_wait, noise, residual.reshape(len(residual), -1), rest, *inputs)
+
+
+def log_density_and_alpha(factor: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
+    """From L with LLᵀ = K, where α = K⁻¹r."""
+    whitened = torch.linalg.solve_triangular(factor, residual, upper=False)
+    alpha = torch.linalg.solve_triangular(factor.mT, whitened, upper=True)
+    fit = whitened.square_().sum().mul_(-0.5).sub_(residual.numel() * math.log(math.tau) / 2)
+    return fit.sub_(factor.diagonal().log().sum(), alpha=residual.shape[1]), alpha
 
 
 def _has_closed_form(term: Term) -> bool:
@@ -37,50 +52,38 @@ def _has_closed_form(term: Term) -> bool:
 
 
 class _LogNormal(torch.autograd.Function):
-    """Each input is the u of a fused term, or else the term's whole matrix."""
+    """`rest` is the sum of the terms that are not `fused`. The weight and the u of each fused one follow."""
 
     @staticmethod
     def forward(
-        ctx: Any, fused: Any, weights: Tensor, noise: Tensor, residual: Tensor, *inputs: Tensor
-    ) -> Any:
-        K, ctx.terms = residual.new_zeros(len(residual), len(residual)), []
-        for term, weight, given in zip(fused, weights, inputs, strict=True):
-            values, shape, factor = given, None, 1.0
-            if term is not None and term.function is inner_products:
-                K.addmm_(weight * given, term.v.mT)
+        ctx: Any, fused: Any, may_wait: bool, noise: Tensor, residual: Tensor, rest: Tensor | None, *_: Tensor
+    ) -> Tensor:
+        K = residual.new_zeros(len(residual), len(residual)) if rest is None else rest.clone()
+        ctx.terms, ctx.has_rest = [], rest is not None
+        for weight, function, u, v in fused:
+            if function is inner_products:
+                values, shape, factor = u.detach(), None, 1.0
+                K.addmm_(weight * u, v.mT)
             else:
-                if term is not None:
-                    r2 = (given @ term.v.mT).clamp_min_(NEGLIGIBLE)
-                    values, shape, factor = term.function.closed_form(r2, True)
+                values, shape, factor = function.closed_form((u @ v.mT).clamp_min_(NEGLIGIBLE), True)
                 K.addcmul_(values, weight)
-            ctx.terms.append((term and term.v.detach(), values.detach(), shape, factor))
-        K.diagonal().mul_(1 + RIDGE).add_(noise)
-        L, failed = torch.linalg.cholesky_ex(K.mT, out=(K.mT, K.new_empty((), dtype=torch.int32)))
-        whitened = torch.linalg.solve_triangular(L, residual[:, None], upper=False)
-        ctx.L, ctx.weights = L, weights.detach()
-        ctx.alpha = torch.linalg.solve_triangular(L.mT, whitened, upper=True)[:, 0]
-        total = whitened.square().sum() + 2 * L.diagonal().log().sum() + len(K) * math.log(math.tau)
-        return total.masked_fill(failed != 0, math.nan) / -2
+            ctx.terms.append((weight.detach(), v.detach(), values, shape, factor))
+        (K.diagonal() if may_wait else K.diagonal().mul_(1 + RIDGE)).add_(noise)
+        ctx.L, failed = (cholesky(K)[0], None) if may_wait else torch.linalg.cholesky_ex(K.mT)
+        log_density, ctx.alpha = log_density_and_alpha(ctx.L, residual)
+        return log_density if failed is None else log_density.masked_fill_(failed.bool(), math.nan)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        twice = inverse_(ctx.L).mT.addr_(ctx.alpha, ctx.alpha, beta=-1)  # 2S
-        del ctx.L  # it is spent, so a second pass must fail
-        of_weights, of_inputs = [], []
-        for (v, values, shape, factor), weight in zip(ctx.terms, upstream * ctx.weights, strict=True):
-            if v is not None and shape is None:
-                slope = twice @ v
-                of_weights.append((slope * values).sum())
-            else:
-                of_weights.append(twice.view(-1).dot(values.reshape(-1)))
-                slope = twice / 2 if v is None else shape.mul_(twice) @ v
-            of_inputs.append(slope.mul_(factor * weight))
-        half = upstream / 2
-        return (
-            None,
-            half * torch.stack(of_weights),
-            half * twice.diagonal(),
-            -upstream * ctx.alpha,
-            *of_inputs,
+        alpha, of_fused = ctx.alpha, []
+        S = (
+            inverse_(ctx.L.clone())
+            .mT.addmm_(alpha, alpha.mT, beta=-alpha.shape[1] / 2, alpha=0.5)
+            .mul_(upstream)
         )
+        for weight, v, values, shape, factor in ctx.terms:
+            slope = S @ v if shape is None else (shape * S) @ v
+            of_weight = (slope if shape is None else S).reshape(-1).dot(values.reshape(-1))
+            of_fused += [of_weight, slope.mul_(2 * factor * weight)]
+        return None, None, S.diagonal(), -upstream * alpha, S if ctx.has_rest else None, *of_fused

@@ -8,7 +8,8 @@ from pyro.infer import TraceMeanField_ELBO
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor, nn
-from torch.distributions import kl_divergence
+
+from bayeskern.training.divergences import divergence
 
 
 class Bound(NamedTuple):
@@ -18,7 +19,7 @@ class Bound(NamedTuple):
     divergence: Tensor | float
 
     def loss(self, kl_weight: float = 1.0) -> Tensor:
-        return kl_weight * self.divergence - self.fit
+        return (self.divergence if kl_weight == 1 else kl_weight * self.divergence) - self.fit
 
 
 class ELBO(TraceMeanField_ELBO):
@@ -38,7 +39,7 @@ class ELBO(TraceMeanField_ELBO):
         observed = [priors.nodes[name] for name in priors.observation_nodes]
         fits = [_summed(site["fn"].log_prob(site["value"]), site) for site in observed]
         divergences = [
-            _summed(_divergence(site, priors.nodes.get(name)), site)
+            _summed(divergence(site["fn"], priors.nodes.get(name, {}).get("fn"), site["value"]), site)
             for name, site in guide_trace.iter_stochastic_nodes()
             if not site_is_subsample(site)
         ]
@@ -74,17 +75,6 @@ class _Shortcuts(Messenger):
         if hasattr(q := message["fn"], "collapse"):
             message["value"] = q.collapse()
             self.collapsed.append(q)
-
-
-def _divergence(site: Any, prior: Any) -> Tensor:
-    """In closed form, if there is one. A site without a prior is auxiliary."""
-    q, value = site["fn"], site["value"]
-    if prior is None:
-        return q.log_prob(value)
-    try:
-        return kl_divergence(q, prior["fn"])
-    except NotImplementedError:
-        return q.log_prob(value) - prior["fn"].log_prob(value)
 
 
 def _summed(values: Tensor, site: Any) -> Tensor:
