@@ -1,15 +1,19 @@
 """For plugin authors: checks of arguments and sizes, with errors that name the cause."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from bayeskern.glossary import documented
 
-__all__ = ["choice", "count", "flag", "limit", "number"]
+__all__ = ["choice", "count", "flag", "limit", "may_read", "number"]
+_is_stepping = ContextVar("is_stepping", default=False)
 
 
 @documented
@@ -85,3 +89,25 @@ def limit(owner: object, size: float, most: float, what: str, cure: str) -> None
     """
     if size > most:
         raise ValueError(f"{type(owner).__name__} takes at most {most:,.0f} {what}; got {size:,.0f}. {cure}")
+
+
+def may_read(values: Tensor) -> bool:
+    """Whether a check may look at these values. It may not in a step of training on a GPU, which would wait.
+
+    A fit evaluates the kernel outside its steps too, so the check still finds a fault there.
+
+    Parameters
+    ----------
+    values : Tensor
+        What the check would read.
+    """
+    return values.is_cpu or not _is_stepping.get()
+
+
+@contextmanager
+def stepping() -> Iterator[None]:
+    token = _is_stepping.set(True)
+    try:
+        yield
+    finally:
+        _is_stepping.reset(token)

@@ -9,7 +9,17 @@ from torch import Tensor
 
 
 def constant(numbers: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """Shared between callers, so it must not be written to."""
+    """A tensor that is copied to its device only once. It is shared, so it must not be written to.
+
+    Parameters
+    ----------
+    numbers : float or array-like
+        Its values.
+    dtype : torch.dtype
+        Its precision.
+    device : torch.device
+        Where it is needed.
+    """
     array = np.asarray(numbers)
     return _cached(tuple(array.flat), array.shape, dtype, device)
 

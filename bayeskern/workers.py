@@ -63,6 +63,7 @@ class Workers(Team):
     """Several processes."""
 
     share: Share  # the last one dealt
+    _gpus: set[str] | None = None
 
     def __init__(self, group: Any) -> None:
         self.group, self.rank, self.size = group, group.rank(), group.size()
@@ -90,11 +91,19 @@ class Workers(Team):
         for place, tensor in zip(places, tensors, strict=True):
             place.view_as(tensor).copy_(tensor).mul_(weight)
         clock.fill_(0.0 if self.rank else time.perf_counter() - self._start)
+        sent = message.cpu() if message.is_cuda and self._shares_a_gpu(message.device) else message
         with _naming_the_cause():
-            dist.all_reduce(message, group=self.group)
-            self._now = float(clock)
+            dist.all_reduce(sent, group=self.group)
+            self._now = float(sent[-1])
+        message.copy_(sent)
         for place, tensor in zip(places, tensors, strict=True):
             tensor.copy_(place.view_as(tensor))
+
+    def _shares_a_gpu(self, device: torch.device) -> bool:
+        """NCCL refuses processes that do, so theirs is a message between CPUs."""
+        if self._gpus is None:
+            self._gpus = set(self.gathered(str(torch.cuda.get_device_properties(device).uuid)))
+        return len(self._gpus) < self.size
 
     def agreed(self, value: Any) -> Any:
         return self.gathered(None if self.rank else value)[0]

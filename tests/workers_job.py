@@ -10,6 +10,7 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
+import simulated_device
 import torch
 import torch.distributed as dist
 from sklearn.base import is_regressor
@@ -163,9 +164,12 @@ def silent(folder):
 
 
 def one_gpu(folder):
-    """NCCL takes one process on each GPU, but gloo takes any number."""
+    """NCCL takes one process on each GPU, so their messages must go by way of the CPU."""
+    if simulated_device.VARIABLE in os.environ:
+        simulated_device.install()
     dist.init_process_group("gloo", f"file://{folder}/store", rank=RANK, world_size=2)
-    return {name: fitted(case().set_params(device="cuda")) for name, case in CASES.items()}
+    names = ("sparse", "deep") if simulated_device.DEVICE else CASES
+    return {name: fitted(CASES[name]().set_params(device="cuda")) for name in names}
 
 
 if __name__ == "__main__":

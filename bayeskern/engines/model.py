@@ -17,6 +17,7 @@ from bayeskern.engines.observed import Observed, as_targets
 from bayeskern.engines.process import Process
 from bayeskern.engines.sites import Sites
 from bayeskern.engines.weak_priors import log_pooling_prior, pooled
+from bayeskern.kernels.devices import Portable
 from bayeskern.kernels.sharing import sharing
 from bayeskern.likelihoods.base import Moments
 from bayeskern.parameters import Parameter, fixed, prior_sites, with_values
@@ -38,7 +39,7 @@ class Draw(NamedTuple):
     values: Mapping[str, Tensor] = {}
 
 
-class Model(nn.Module):
+class Model(Portable, nn.Module):
     """A subclass defines `generate` and `process`, and `approximate` if it has latent sites of its own.
 
     In those methods, `kernel`, `likelihood` and `mean` are bound to the sampled priors and kernel weights.

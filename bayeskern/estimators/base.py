@@ -1,9 +1,9 @@
 """What all estimators share: arguments kept as given, and a fit that is all or nothing."""
 
 import copy
-import io
+import functools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from os import PathLike
 from typing import Any, Self
@@ -17,17 +17,22 @@ from bayeskern import registry, saving
 from bayeskern.data.schema import Schema
 from bayeskern.estimators import settings
 from bayeskern.estimators.fingerprint import restore_fingerprints, without_fingerprints
-from bayeskern.kernels.reading import device_of
+from bayeskern.kernels.devices import Portable, gpu_of, moved
 
 REQUESTS = "metadata_requests"  # what `set_fit_request` and its like have set, as a file or pickle holds it
 CONFIGURATION = (REQUESTS, "_sklearn_output_config")  # what a clone keeps besides the arguments
 
 
-class Estimator(BaseEstimator):
+class Estimator(Portable, BaseEstimator):
     device: Any
     random_state: Any
     verbose: bool | str
     _schema: Schema
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        if (score := getattr(cls, "score", None)) and not hasattr(score, "takes_tensors"):
+            cls.score = _taking_tensors(score)
+        super().__init_subclass__(**kwargs)
 
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's arguments as they are, which is all that scikit-learn allows it to do."""
@@ -35,15 +40,17 @@ class Estimator(BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit to a table as it is: no scaling or encoding is needed. A failed fit changes nothing."""
-        with self._all_or_nothing() as (worker, seed):
+        with self._all_or_nothing(X) as (worker, seed):
             worker._fit(X, y, seed)
         return self
 
     @contextmanager
-    def _all_or_nothing(self) -> Iterator[tuple[Self, int]]:
+    def _all_or_nothing(self, X: Any) -> Iterator[tuple[Self, int]]:
         """A private copy to fit, and a seed. If the fit succeeds, this estimator takes the copy's state."""
         worker = copy.copy(self)
         worker.__dict__.update(copy.deepcopy(self.get_params(deep=False)))
+        if isinstance(self.device, str) and self.device == "auto" and settings.is_small(X):
+            worker.device = "cpu"
         yield worker, settings.seed(getattr(self, "random_state", 0))
         for term in vars(worker)["kernel_"].parts:
             term._fitted_on = worker._schema.labels
@@ -65,6 +72,14 @@ class Estimator(BaseEstimator):
         twin = without_fingerprints(self)
         twin.__dict__ = _with_plain_requests(vars(twin))
         saving.dump(twin, path)
+
+    def to(self, device: Any) -> Self:
+        """Move the fitted model to `"cpu"`, `"cuda"` or another `device`, which later fits then use too."""
+        chosen = settings.device(device)
+        given = {*self._get_param_names(), "_metadata_request"}
+        fitted = {name: part for name, part in vars(self).items() if name not in given}
+        self.__dict__ = vars(self) | moved(fitted, chosen) | {"device": device}
+        return self
 
     def __sklearn_clone__(self) -> Self:
         # One copy of all the arguments keeps shared parameters shared.
@@ -88,21 +103,17 @@ class Estimator(BaseEstimator):
         if "kernel_" not in state:
             # It may be on its way to a worker, where a search can give it any registered name.
             return state | ({"_registered": classes} if (classes := registry.packed()) else {})
-        if (device := device_of(state["kernel_"])).type != "cuda":
-            return state
-        # A plain pickle of GPU tensors could not be opened without that GPU.
-        torch.save(state, packed := io.BytesIO())
-        return {"_packed": packed.getvalue(), "_gpu": device.index}
+        return state
+
+    def _gpu(self) -> torch.device | None:
+        return gpu_of(self.kernel_) if self.__sklearn_is_fitted__() else None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_packed" in state:
-            where = None if state["_gpu"] < torch.cuda.device_count() else "cpu"
-            state = torch.load(io.BytesIO(state["_packed"]), where, weights_only=False)
         registry.receive(state.pop("_registered", {}))
         super().__setstate__(state)
         self._restore_requests()
 
-    # Copies need no packing.
+    # Copies keep their metadata requests as they are.
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
         twin.__dict__.update(vars(self))
@@ -114,6 +125,20 @@ class Estimator(BaseEstimator):
         return twin
 
 
+def _taking_tensors(score: Callable[..., float]) -> Callable[..., float]:
+    """scikit-learn's metrics cannot read a GPU's tensors."""
+
+    def plain(value: Any) -> Any:
+        return value.numpy(force=True) if isinstance(value, torch.Tensor) else value
+
+    @functools.wraps(score)
+    def score_of_tensors(self: Any, X: Any, *targets: Any, **named: Any) -> float:
+        return score(self, X, *map(plain, targets), **{name: plain(value) for name, value in named.items()})
+
+    score_of_tensors.takes_tensors = True  # type: ignore[attr-defined]
+    return score_of_tensors
+
+
 def _with_plain_requests(state: dict[str, Any]) -> dict[str, Any]:
     """A copy with metadata requests as dicts, since scikit-learn's object refers back to its owner."""
     state = dict(state)
@@ -122,7 +147,7 @@ def _with_plain_requests(state: dict[str, Any]) -> dict[str, Any]:
     return state
 
 
-def load(path: str | PathLike[str], modules: Any = None) -> Any:
+def load(path: str | PathLike[str], modules: Any = None, device: Any = None) -> Any:
     """The estimator that `save` wrote. No code from the file runs, and a damaged file is a `ValueError`.
 
     Parameters
@@ -132,8 +157,10 @@ def load(path: str | PathLike[str], modules: Any = None) -> Any:
     modules : torch.nn.Module, function, list or dict, optional
         The networks and functions that were given to `.warp`, as `mean` or as an activation, built again, in
         any order. They are copied, take the saved weights, and must then reproduce saved outputs.
+    device : str or torch.device, optional
+        Where to put the model. By default it returns to its GPU if that is there, and otherwise to the CPU.
     """
-    estimator = saving.load(path, modules)
+    estimator = saving.load(path, modules, on_cpu=device is not None)
     if not isinstance(estimator, Estimator):
         raise ValueError(
             f"{path} is a checkpoint. To finish that fit, run it again with checkpoint={str(path)!r}."
@@ -141,4 +168,4 @@ def load(path: str | PathLike[str], modules: Any = None) -> Any:
     with saving.file.making_sense():
         restore_fingerprints(estimator)
         estimator._restore_requests()
-    return estimator
+    return estimator if device is None else estimator.to(device)

@@ -35,7 +35,7 @@ class BayesianClassifier(ClassifierMixin, BayesianEstimator):
         sample_weight : array, optional
             How many rows each row counts for. A weight of 0 leaves it out.
         """
-        with self._all_or_nothing() as (worker, seed):
+        with self._all_or_nothing(X) as (worker, seed):
             worker._fit(X, y, seed, sample_weight=sample_weight)
         return self
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Sized
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,10 @@ import torch
 
 from bayeskern import checks, registry
 from bayeskern.kernels.base import Kernel
+from bayeskern.kernels.devices import is_usable, usable_gpus
 from bayeskern.registry.catalogue import KINDS
+
+SMALL_ROWS, SMALL_CELLS = 500, 50_000
 
 
 def count(name: str, value: Any, minimum: int = 1, default: Any = None) -> Any:
@@ -73,18 +77,25 @@ def _suiting(kind: str, value: Any, attribute: str, need: str, complaint: str) -
 
 def device(value: Any) -> torch.device:
     if value == "auto":
-        value = "cuda" if torch.cuda.is_available() else "cpu"
+        value = "cuda" if usable_gpus() else "cpu"
         if value == "cuda" and "LOCAL_RANK" in os.environ:  # torchrun's number for this process on its host
-            value = f"cuda:{int(os.environ['LOCAL_RANK']) % torch.cuda.device_count()}"
+            value = f"cuda:{int(os.environ['LOCAL_RANK']) % usable_gpus()}"
     try:
         chosen = torch.device(value)
     except (RuntimeError, TypeError):
         chosen = None
     if chosen is None or chosen.type not in ("cpu", "cuda"):
         raise ValueError(f"Unknown device {value!r}; choose 'auto', 'cpu' or 'cuda'.")
-    if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
+    if not is_usable(chosen):
         raise ValueError(f"device={value!r}, but torch finds no such CUDA device. Use 'auto' or 'cpu'.")
     return chosen
+
+
+def is_small(X: Any) -> bool:
+    """Whether a fit to this table is bound by its number of operators, which cost more to launch on a GPU."""
+    shape = tuple(getattr(X, "shape", None) or [len(X) if isinstance(X, Sized) else math.inf])
+    is_on_gpu = isinstance(X, torch.Tensor) and X.is_cuda
+    return shape[0] <= SMALL_ROWS and math.prod(shape) <= SMALL_CELLS and not is_on_gpu
 
 
 def device_of_result(X: Any) -> Any:

@@ -18,6 +18,7 @@ from bayeskern.binding import held, holding, shallow_copy
 from bayeskern.data.table import Column
 from bayeskern.kernels.children import initialised_children
 from bayeskern.kernels.configurable import Configurable, mapped
+from bayeskern.kernels.devices import Portable
 from bayeskern.kernels.features import Exact, FeatureMap, Nystrom, TableFeatures
 from bayeskern.kernels.polar import Polar
 from bayeskern.kernels.reading import finite, read
@@ -31,7 +32,7 @@ class AlgebraError(ValueError, TypeError):
     """An operation whose result would not be a kernel."""
 
 
-class Kernel(Configurable):
+class Kernel(Portable, Configurable):
     """A positive semi-definite function of two inputs. A subclass needs only `forward`.
 
     Its attributes that are kernels, or lists, tuples or dicts of kernels, are its children. Column names,
@@ -46,6 +47,9 @@ class Kernel(Configurable):
         Whether inputs are codes, which are neither scaled nor moved. Text arrives as indices.
     reads_numbers : bool
         For a kernel that defines `encode`: whether numeric columns may stand in for its result.
+    takes_padding : bool
+        For one whose encoding is sparse: whether a step on a GPU may fill all rows up with entries of zero,
+        to spare a wait. Such a tensor is not coalesced, and has the attribute `is_padded`.
 
     Examples
     --------
@@ -60,6 +64,7 @@ class Kernel(Configurable):
     standardize: bool | None = None
     discrete: ClassVar[bool] = False
     reads_numbers: ClassVar[bool] = False
+    takes_padding: ClassVar[bool] = False
 
     __array_ufunc__ = None  # NumPy scalars defer to __rmul__
 
@@ -145,7 +150,7 @@ class Kernel(Configurable):
     # Using a kernel.
 
     def __call__(self, X: Any, Z: Any = None) -> Tensor:
-        """The differentiable matrix between the rows of tensors, arrays or data frames."""
+        """The differentiable matrix between rows of tensors, arrays or data frames, on a tensor's device."""
         if _is_column_of_arrays(X, self):
             X, Z = (t.numpy(force=True) if isinstance(t, Tensor) else t for t in (X, Z))
         kernel, x, z = read(self, X, Z)
@@ -430,6 +435,6 @@ def _reading_tables(diag: Callable[[Any, Tensor], Tensor]) -> Callable[[Any, Any
     @functools.wraps(diag)
     def reading_diag(self: Kernel, X: Any) -> Tensor:
         kernel, x, _ = read(self, X)
-        return diag(self, x) if kernel is self or isinstance(X, Tensor) else kernel.diag(x)
+        return diag(kernel, x) if kernel is self or isinstance(X, Tensor) else kernel.diag(x)
 
     return reading_diag

@@ -86,11 +86,11 @@ class Coregional(Kernel):
     def _at(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's own W and κ. An unseen category has 0 and 1."""
         indices, (W, kappa) = x[..., 0], self._scaled()
-        if x.shape[-1] != 1 or ((indices < 0) | (indices != indices.round())).any():
+        if x.shape[-1] != 1 or (checks.may_read(x) and ((indices < 0) | (indices != indices.round())).any()):
             raise ValueError(
                 "Coregional takes one column of text, or of whole numbers from 0. Choose it with .on(column)."
             )
-        indices = indices.clamp_max(len(W)).long()
+        indices = indices.clamp(0, len(W)).long()
         return torch.cat([W, W.new_zeros(1, W.shape[1])])[indices], torch.cat([kappa, W.new_ones(1)])[indices]
 
     def _start_near(self, correlation: Tensor) -> None:

@@ -9,6 +9,7 @@ import torch
 from sklearn.utils import check_array
 from torch import Tensor
 
+from bayeskern.checks import may_read
 from bayeskern.data.table import Column
 from bayeskern.kernels.base import Kernel
 from bayeskern.parameters import fixed
@@ -121,6 +122,8 @@ class Precomputed(Kernel):
 
     def _row_numbers(self, x: Tensor) -> Tensor:
         numbers, size = x.long(), len(self.matrix)
+        if not may_read(x):
+            return numbers.clamp(0, size - 1)
         if x.shape[-1] != 1 or ((numbers != x) | (numbers < 0) | (numbers >= size)).any():
             raise ValueError(
                 f"Precomputed takes one column of row numbers from 0 to {size - 1}, "

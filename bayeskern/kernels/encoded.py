@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from bayeskern.binding import ModuleT, bind, shallow_copy
+from bayeskern.checks import may_read
 from bayeskern.data.table import Cells, Column
 from bayeskern.kernels.base import Kernel
+from bayeskern.kernels.devices import device_of
 from bayeskern.kernels.inputs import Transformed
-from bayeskern.kernels.reading import device_of
 from bayeskern.kernels.row_store import RowStore
 from bayeskern.parameters import Parameter
 
@@ -65,12 +66,13 @@ class Encoded(Transformed):
     def _transform(self, x: Tensor) -> Tensor:
         codes = x[..., 0].detach().contiguous()
         found = torch.searchsorted(self.codes, codes).clamp_max(len(self.codes) - 1)
-        if not len(self.codes) or (self.codes[found] != codes).any():
+        if not len(self.codes) or (may_read(x) and (self.codes[found] != codes).any()):
             raise ValueError(
                 f"{self._label} does not know these inputs. Pass the objects themselves, and not numbers; "
                 "for model_, take the tensors from the estimator's to_tensors."
             )
-        return self.store[self.places[found]]
+        is_padded = self.kernel.takes_padding and not may_read(x)
+        return self.store.padded(self.places[found]) if is_padded else self.store[self.places[found]]
 
     feature_map = Kernel.feature_map  # landmarks must be codes: a new object may widen the encoding
     _terms = Kernel._terms  # all the encodings at once could be huge

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from bayeskern import checks
 from bayeskern.data.reader import read_table
-from bayeskern.kernels.reading import device_of, read, tensor_of
+from bayeskern.kernels.devices import device_of, on_device
+from bayeskern.kernels.reading import read, tensor_of
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.linalg.factors import ridged_cholesky, solve_lower
 
@@ -147,4 +148,5 @@ class TableFeatures(FeatureMap):
         both_named = isinstance(names[0], str) and isinstance(self.names[0], str)
         if len(names) != len(self.names) or (both_named and names != self.names):
             raise ValueError(f"These features were drawn for the columns {self.names}; got {names}.")
-        return including(self.inner, table.columns).forward(tensor_of(X, table).to(device_of(self)))
+        device = X.device if isinstance(X, Tensor) else device_of(self)
+        return on_device(including(self.inner, table.columns), device).forward(tensor_of(X, table).to(device))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from bayeskern.checks import may_read
 from bayeskern.data.table import Column
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.inputs import Transformed
@@ -34,7 +35,7 @@ class Indexed(Transformed):
         indices = torch.where(is_known, self.indices.to(x.device).gather(1, found), given)
         unseen = is_text & ~is_known
         rows = torch.where(unseen, codes.shape[1] + given.abs(), indices).mT
-        if unseen.any():
+        if may_read(x) and unseen.any():
             self._require_room(rows[unseen.any(0)][:1], self.columns[int(unseen.mT.nonzero()[0, 1])])
         return rows.reshape(x.shape)
 

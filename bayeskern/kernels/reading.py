@@ -1,7 +1,6 @@
 """What users pass to a kernel, as the tensors that `forward` takes."""
 
 from dataclasses import replace
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,15 +10,20 @@ from torch import Tensor, nn
 from bayeskern.data.reader import read_table
 from bayeskern.data.table import Table
 from bayeskern.glossary import documented
+from bayeskern.kernels.devices import CPU, gpu_of, on_device
+from bayeskern.kernels.devices import device_of as device_of
 
 
 def read(kernel: Any, X: Any, Z: Any = None) -> tuple[Any, Tensor, Tensor]:
-    """The kernel with its column names resolved, and both inputs as float64 tensors."""
+    """The kernel with its column names resolved, and both inputs as float64 tensors.
+
+    All three are on the device of the first input that is a tensor, or else on any GPU that the kernel uses.
+    """
     if isinstance(X, Tensor) and (Z is None or isinstance(Z, Tensor)):
         x = _rows(X)
-        z = x if Z is None else _rows(Z)
+        z = x if Z is None else _rows(Z).to(x.device)
         _check_widths(x, z)
-        return kernel, x, z
+        return on_device(kernel, x.device), x, z
     if all(isinstance(v, np.ndarray) and v.ndim == 1 and v.dtype.kind == "f" for v in (X, Z)):
         raise ValueError(
             "A kernel takes 2D tables, but got two vectors. For one column use x[:, None]. scikit-learn's "
@@ -33,20 +37,14 @@ def read(kernel: Any, X: Any, Z: Any = None) -> tuple[Any, Tensor, Tensor]:
     if all(names) and names[0] != names[1]:
         raise ValueError(f"X has the columns {names[0]}, but Z has {names[1]}. Give both the same, in order.")
     kernel = kernel._resolved(left.columns) if right is left else _resolved_for_both(kernel, left, right)
-    device = device_of(kernel)
+    device = next((rows.device for rows in (X, Z) if isinstance(rows, Tensor)), None) or gpu_of(kernel) or CPU
     x = tensor_of(X, left).to(device)
-    return kernel, x, x if right is left else tensor_of(Z, right).to(device)
+    return on_device(kernel, device), x, x if right is left else tensor_of(Z, right).to(device)
 
 
 def tensor_of(X: Any, table: Table) -> Tensor:
     """The table's values; or the rows as they were given, if they may carry a gradient."""
     return X.to(torch.float64) if isinstance(X, Tensor) and X.ndim == 2 else table.values
-
-
-def device_of(module: nn.Module) -> torch.device:
-    return next(
-        (tensor.device for tensor in chain(module.parameters(), module.buffers())), torch.device("cpu")
-    )
 
 
 def finite(matrix: Tensor, kernel: nn.Module) -> Tensor:

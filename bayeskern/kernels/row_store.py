@@ -1,8 +1,13 @@
 """Encoded rows, dense or sparse, that can be looked up by number and joined by wider ones."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
+from torch.utils.weak import WeakTensorKeyDictionary
+
+_longest = WeakTensorKeyDictionary()  # the most entries in a row of each sparse store, by its `starts`
 
 
 class RowStore(nn.Module):
@@ -13,6 +18,10 @@ class RowStore(nn.Module):
 
     def __getitem__(self, places: Tensor) -> Tensor:
         raise IndexError("The store is empty.")
+
+    def padded(self, places: Tensor) -> Tensor:
+        """The same rows, without reading anything back from a GPU."""
+        return self[places]
 
     def extended(self, rows: Tensor) -> "RowStore":
         return _Dense(rows) if rows.layout == torch.strided else _Sparse(*_compressed(rows))
@@ -60,6 +69,24 @@ class _Sparse(RowStore):
             is_coalesced=True,
             check_invariants=False,
         )
+
+    def padded(self, places: Tensor) -> Tensor:
+        """Each row gets as many entries as the longest has. The added ones are zero."""
+        if not len(self.values):
+            return self[places]
+        shape, starts, ends = places.shape, *(self.starts[places.flatten() + side, None] for side in (0, 1))
+        if self.starts not in _longest:
+            _longest[self.starts] = int(self.starts.diff().max())
+        order = torch.arange(_longest[self.starts], device=starts.device)
+        entries = (starts + order).clamp_max_(len(self.values) - 1)
+        rows = torch.meshgrid(
+            *(torch.arange(size, device=order.device) for size in shape), order, indexing="ij"
+        )
+        indices = torch.stack([*rows[:-1], self.columns[entries].view_as(rows[0])]).flatten(1)
+        values = (self.values[entries] * (starts + order < ends)).flatten()
+        padded: Any = torch.sparse_coo_tensor(indices, values, (*shape, self.width), check_invariants=False)
+        padded.is_padded = True
+        return padded
 
     def extended(self, rows: Tensor) -> RowStore:
         starts, columns, values, width = _compressed(rows)

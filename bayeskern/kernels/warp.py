@@ -1,13 +1,17 @@
 """A kernel on the outputs of the user's network or function."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
+from bayeskern.binding import bind, shallow_copy
 from bayeskern.data.table import thinned
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.composite import bracketed
+from bayeskern.kernels.devices import on_device
 from bayeskern.kernels.inputs import Standardized, Transformed
 from bayeskern.linalg.geometry import spread
 
@@ -49,7 +53,30 @@ def apply_to_rows(module: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """A user's module on float64 rows with any batch shape, whatever its own dtype."""
     weight = _first_parameter(module)
     rows = x.reshape(-1, x.shape[-1]).to(x.dtype if weight is None else weight.dtype)
-    return module(rows).reshape(*x.shape[:-1], -1).to(x.dtype)
+    return _wherever_it_runs(module, rows).reshape(*x.shape[:-1], -1).to(x)
+
+
+def _wherever_it_runs(module: Any, rows: Tensor) -> Tensor:
+    """A tensor that a function holds cannot be moved, so then the rows go to the other device."""
+    try:
+        return _differentiable(module, rows)(rows)
+    except (RuntimeError, TypeError) as error:
+        if isinstance(error, torch.OutOfMemoryError) or not torch.cuda.is_initialized():
+            raise
+        other = rows.cuda() if rows.is_cpu else rows.cpu()
+        with suppress(RuntimeError, TypeError):
+            return (on_device(module, other.device) if isinstance(module, nn.Module) else module)(other)
+        raise
+
+
+def _differentiable(module: Any, rows: Tensor) -> Any:
+    """cuDNN has no backward pass for a recurrent layer in eval mode. Without dropout, the modes agree."""
+    if not (rows.is_cuda and torch.is_grad_enabled() and isinstance(module, nn.Module)):
+        return module
+    twins = {part: shallow_copy(part) for part in module.modules() if isinstance(part, nn.RNNBase)}
+    for twin in twins.values():
+        vars(twin).update({} if twin.training else {"training": True, "dropout": 0.0})
+    return bind(module, twins.items())
 
 
 def require_row_by_row(module: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
@@ -59,6 +86,10 @@ def require_row_by_row(module: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     try:
         whole, part = (apply_to_rows(module, some).nan_to_num() for some in (rows, rows[:2]))
     except RuntimeError as error:
+        if "device" in str(error):
+            raise ValueError(
+                f"The module holds tensors on several devices. Put them all on {x.device}: {error}"
+            ) from error
         raise ValueError(
             f"The module fails on rows of {x.shape[1]} columns (a text column counts once for each "
             f"category): {error}"

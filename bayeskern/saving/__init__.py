@@ -13,10 +13,10 @@ def dump(value: Any, path: str | PathLike[str]) -> None:
     file.write(path, writer.nodes, writer.tensors)
 
 
-def load(path: str | PathLike[str], modules: Any = None) -> Any:
+def load(path: str | PathLike[str], modules: Any = None, on_cpu: bool = False) -> Any:
     supplied, content = _listed(modules), file.read(path)
     with file.making_sense():
-        return graph.rebuilt(*migrations.upgraded(*content), supplied)
+        return graph.rebuilt(*migrations.upgraded(*content), supplied, on_cpu)
 
 
 def _listed(modules: Any) -> list[networks.Network]:

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from bayeskern.data.containers import unwrapped
+from bayeskern.kernels.devices import CPU
 from bayeskern.saving import classes, networks, objects, pyro_objects
 from bayeskern.saving.values import CODECS, Stored, tag_of
 
@@ -71,11 +72,15 @@ class Writer:
         return digest.hexdigest()
 
 
-def rebuilt(nodes: list[Any], tensors: dict[str, Tensor], supplied: list[networks.Network]) -> Any:
+def rebuilt(
+    nodes: list[Any], tensors: dict[str, Tensor], supplied: list[networks.Network], on_cpu: bool = False
+) -> Any:
     """The last node's value."""
     named = functools.cache(classes.named)
     joins: dict[str, Callable[..., Any]] = {tag: codec.join for tag, codec in CODECS.items()}
     joins["stored"] = lambda name: tensors[name].clone()
+    if on_cpu:
+        joins["tensor"] = lambda stored, order, _, *rest: CODECS["tensor"].join(stored, order, CPU, *rest)
     joins["object"] = lambda name, *parts: objects.join(named(name), *parts)
     joins["pyro"] = pyro_objects.join
     joins["network"] = functools.partial(networks.join, supplied)

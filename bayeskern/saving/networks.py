@@ -9,12 +9,11 @@ from pyro.nn import PyroModule
 from pyro.optim import PyroOptim
 from torch import Tensor, nn
 
-from bayeskern.kernels.reading import device_of
 from bayeskern.kernels.warp import apply_to_rows
 from bayeskern.parameters import Parameter
 
 Network = Callable[[Tensor], Tensor]
-ANY_ROWS = torch.linspace(-8, 8, 24, dtype=torch.float64).view(6, 4)
+ANY_ROWS = torch.linspace(-8, 8, 24, dtype=torch.float64, device="cpu").view(6, 4)
 
 
 def is_code(value: Any) -> bool:
@@ -26,7 +25,7 @@ def probes_in(value: Any) -> list[Tensor]:
     """Rows that the networks of a fitted estimator have seen, and some that suit any activation."""
     holders = [part for part in getattr(value, "__dict__", {}).values() if isinstance(part, nn.Module)]
     seen = [vars(module).get("_probe") for holder in holders for module in holder.modules()]
-    distinct = {rows.numpy().tobytes(): rows for rows in seen if rows is not None}
+    distinct = {rows.numpy(force=True).tobytes(): rows for rows in seen if rows is not None}
     return [*distinct.values(), ANY_ROWS]
 
 
@@ -82,6 +81,7 @@ def _with_state(network: Network, state: dict[str, Tensor], modes: list[bool]) -
         unmatched = network.load_state_dict(state, strict=False, assign=True)
     except RuntimeError:
         return None
+    network.to(next((tensor.device for tensor in state.values()), None))  # with buffers that the file omits
     for name, parameter in network.named_parameters():
         parameter.requires_grad = learns.get(name, parameter.requires_grad)
     for module, mode in zip(network.modules(), modes, strict=True):
@@ -91,13 +91,16 @@ def _with_state(network: Network, state: dict[str, Tensor], modes: list[bool]) -
 
 @torch.no_grad()
 def _outputs(network: Network, rows: Tensor) -> Tensor | None:
-    """None if it cannot take these rows, which may be another network's."""
+    """None if it cannot take these rows, which may be another network's.
+
+    Always on the CPU, since a GPU may round float32 to ten bits.
+    """
     if isinstance(network, PyroOptim):  # a scheduler would take the rows for parameters, and keep them
         return None
     if isinstance(network, nn.Module):
-        network, rows = copy.deepcopy(network).eval(), rows.to(device_of(network))
+        network = copy.deepcopy(network).cpu().eval()
     try:
-        return apply_to_rows(network, rows.clone()).cpu()
+        return apply_to_rows(network, rows.to("cpu", copy=True))
     except Exception:
         return None
 

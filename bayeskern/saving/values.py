@@ -13,6 +13,8 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from bayeskern.kernels.devices import CPU, is_usable
+
 NATIVE = tuple(map(np.dtype, (np.float64, np.float32, np.int64, np.bool_)))
 BIT_GENERATORS = {
     name: getattr(np.random, name) for name in ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
@@ -80,8 +82,7 @@ def _dtype(name: str) -> np.dtype:
 
 
 def _available(name: str) -> torch.device:
-    device = torch.device(name)
-    return device if (device.index or 0) < torch.cuda.device_count() else torch.device("cpu")
+    return device if is_usable(device := torch.device(name)) else CPU
 
 
 def _bit_generator(state: dict[str, Any]) -> Any:

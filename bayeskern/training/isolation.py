@@ -3,7 +3,7 @@
 import functools
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pyro
 import torch
@@ -42,10 +42,22 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 
 
 @contextmanager
+def plain_torch(device: torch.device) -> Iterator[None]:
+    """Set aside a caller's autocast and default device. A fit chooses its own precision and device."""
+    with ExitStack() as stack:
+        for kind in filter(torch.is_autocast_enabled, {"cpu", device.type}):
+            stack.enter_context(torch.autocast(kind, enabled=False))
+        if torch.get_default_device().type != "cpu":  # or else spare each operator the cost of a mode
+            stack.enter_context(torch.device("cpu"))
+        yield
+
+
+@contextmanager
 def isolated(seed: int, device: torch.device) -> Iterator[None]:
     """Run with all of the global state fresh, and put it back afterwards."""
     _keep_freed_memory()
     with (
+        plain_torch(device),
         seeded(seed, device),
         poutine.block(),
         pyro.get_param_store().scope(),

@@ -6,6 +6,7 @@ import pyro
 import torch
 from torch import Tensor
 
+from bayeskern.checks import stepping
 from bayeskern.training.elbo import ELBO
 from bayeskern.training.isolation import expose
 from bayeskern.training.optimisers import Damped, FusedAdam
@@ -50,10 +51,11 @@ class SVI(pyro.infer.SVI):
     def step(self, X: Tensor, y: Any, rate_factor: float = 1.0, kl_weight: float = 1.0) -> Tensor:
         """The loss before the update. It stays on the device."""
         self._elbo.kl_weight = kl_weight
-        if isinstance(members := team(), Workers):
-            loss, batch = self._pooled_gradients(members, X, y), members.share.batch
-        else:
-            loss, batch = self._gradients(X, y), len(X)
+        with stepping():
+            if isinstance(members := team(), Workers):
+                loss, batch = self._pooled_gradients(members, X, y), members.share.batch
+            else:
+                loss, batch = self._gradients(X, y), len(X)
         natural_rate = self._schedule.natural_rates[batch == self._rows] * rate_factor**0.5
         with torch.no_grad():
             for q in self._elbo.collapsed:

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from bayeskern import checks
 from bayeskern_deep.fine_tuning import fine_tune, read_targets
@@ -18,6 +19,7 @@ CHUNK_VALUES = 2**21  # in the largest map of a chunk of images
 BLOCK_ROWS = 512  # whose features a matrix-vector product holds at once
 SAMPLED_IMAGES = 1000
 PATCHES_PER_FILTER = 200
+_shapes = WeakTensorKeyDictionary()  # each `image_shape`, as read from its device once
 
 
 class ConvolutionalKernelNetwork(Pretrainable):
@@ -157,7 +159,11 @@ class ConvolutionalKernelNetwork(Pretrainable):
 
     @property
     def _known_shape(self) -> Shape | None:
-        return None if self.image_shape is None else checked_shape(self.image_shape.tolist())
+        if self.image_shape is None:
+            return None
+        if self.image_shape not in _shapes:
+            _shapes[self.image_shape] = checked_shape(self.image_shape.tolist())
+        return _shapes[self.image_shape]
 
     def _chunks(self, x: Tensor, dtype: torch.dtype | None = None) -> list[Tensor]:
         """Rows as maps in standard units, few enough at a time to bound memory."""

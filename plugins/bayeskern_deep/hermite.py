@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from bayeskern.checks import may_read
 from bayeskern.geometry import ROUNDING, cosine, root
 
 TERMS = 62
@@ -71,7 +72,7 @@ def _integrate(g: Callable[[Tensor], Tensor], deviations: Tensor) -> Tensor:
         remainder = values.square() @ weights - coefficients.square().sum(1) - ROUNDING * size
         parts.append(torch.cat([coefficients, root(remainder)[:, None]], 1))
     coefficients = torch.stack(parts, 2).flatten(1).mT
-    if not deviations.is_meta:
+    if not deviations.is_meta and may_read(deviations):
         _warn_if_rough(g, deviations, coefficients, size)
     return coefficients
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from bayeskern import Kernel, Parameter, checks
 from bayeskern.geometry import radius, squared_distance
 from bayeskern.kernels import Stationary
+from bayeskern.linalg import constant
 
 JITTER = 0.5  # the deviation of the log starting values: siblings that start equal would remain so
 
@@ -133,7 +134,7 @@ class HierarchicalGaussian(Stationary):
             return x.new_ones(self.sizes[-1], len(columns))
         if (last := max(map(max, self.groups))) not in columns:
             raise ValueError(f"groups names column {last}, but the kernel sees columns 0 to {columns[-1]}.")
-        return x.new_tensor([[column in group for column in columns] for group in self.groups])
+        return constant([[column in group for column in columns] for group in self.groups], x.dtype, x.device)
 
 
 def _checked_groups(groups: Any) -> list[list[int]]:

@@ -5,8 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, conv2d, normalize, pad, unfold
+from torch.utils.weak import WeakTensorKeyDictionary
 
 KMEANS_STEPS = 15
+_whitenings = WeakTensorKeyDictionary()  # by the filters of a layer
 
 
 class PatchLayer(nn.Module):
@@ -35,7 +37,7 @@ class PatchLayer(nn.Module):
         lengths = squares.clamp_min(floor).sqrt()
         cosines = conv2d(maps, z.unflatten(1, (-1, self.size, self.size))) / lengths
         responses = lengths * (squares > floor) * self.kappa(cosines)
-        whitening = InverseRoot.apply(self.kappa(z @ z.T), self.ridge)
+        whitening = self._whitening(z)
         # Pooling commutes with whitening, and leaves it fewer positions.
         return torch.einsum("gf,nfhw->nghw", whitening, self._pooled(responses))
 
@@ -54,12 +56,22 @@ class PatchLayer(nn.Module):
             z = torch.where(sums.any(1, keepdim=True), normalize(sums, dim=1), z)
         self.filters = z
 
+    def _whitening(self, z: Tensor) -> Tensor:
+        """It is kept while the filters stay as they are, since `eigh` waits for a GPU."""
+        filters = self.filters
+        if filters is None or filters.requires_grad or filters.is_inference() or z.is_inference():
+            return InverseRoot.apply(self.kappa(z @ z.T), self.ridge)
+        state = filters._version, z.dtype, z.device, self.bandwidth, self.ridge
+        if _whitenings.get(filters, [None])[0] != state:
+            _whitenings[filters] = state, InverseRoot.apply(self.kappa(z @ z.T), self.ridge)
+        return _whitenings[filters][1]
+
     def _filters(self, channels: int) -> Tensor:
         """Until they are learned, the filters are random, and the same in every call."""
         if self.filters is not None:
             return self.filters
         generator = torch.Generator().manual_seed(0)
-        return torch.randn(self.count, channels * self.size**2, generator=generator)
+        return torch.randn(self.count, channels * self.size**2, generator=generator, device="cpu")
 
     def _padded(self, maps: Tensor) -> Tensor:
         return pad(maps, [(self.size - 1) // 2, self.size // 2] * 2)
@@ -67,7 +79,9 @@ class PatchLayer(nn.Module):
     def _pooled(self, maps: Tensor) -> Tensor:
         if self.pooling == 1:
             return maps
-        down, across = (_gaussian_rows(length, self.pooling).to(maps) for length in maps.shape[2:])
+        down, across = (
+            _gaussian_rows(length, self.pooling, maps.device).to(maps) for length in maps.shape[2:]
+        )
         return down @ (maps @ across.T)
 
 
@@ -92,8 +106,11 @@ class InverseRoot(torch.autograd.Function):
         return vectors @ (slopes * (vectors.T @ upstream @ vectors)) @ vectors.T, None
 
 
-def _gaussian_rows(length: int, stride: int) -> Tensor:
+def _gaussian_rows(length: int, stride: int, device: torch.device) -> Tensor:
     """Weights that average a line about every `stride`-th point, with a deviation of half the stride."""
     count = -(-length // stride)
-    centres = stride * (torch.arange(count, dtype=torch.float64) - (count - 1) / 2) + (length - 1) / 2
-    return (-2 * ((torch.arange(length) - centres[:, None]) / stride).square()).softmax(1)
+    centres = (
+        stride * (torch.arange(count, dtype=torch.float64, device=device) - (count - 1) / 2)
+        + (length - 1) / 2
+    )
+    return (-2 * ((torch.arange(length, device=device) - centres[:, None]) / stride).square()).softmax(1)

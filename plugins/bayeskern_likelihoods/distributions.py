@@ -51,7 +51,7 @@ class NormalPlusT(ScaleMixture):
         square = (value - self.loc).square()
         # An outlier is explained by a tiny λ, so the nodes must reach that far.
         reach = (square / (self.df * self.scale.square())).log1p()
-        total = square.new_tensor(-math.inf)
+        total = square.new_full((), -math.inf)
         for u, log_weight in _log_gamma_nodes(self.df / 2, 96, reach):
             variance = self._variance_given(u.exp())
             total = total.logaddexp(log_weight - (square / variance + variance.log()) / 2)
@@ -85,7 +85,7 @@ class NormalPlusVaryingNoise(ScaleMixture):
         return self.loc + self._variance_given(of_noise).sqrt() * of_y
 
     def log_prob(self, value: Tensor) -> Tensor:
-        square, total = (value - self.loc).square(), self.loc.new_tensor(-math.inf)
+        square, total = (value - self.loc).square(), self.loc.new_full((), -math.inf)
         for node, weight in _hermite_nodes(64):
             variance = self._variance_given(node)
             total = total.logaddexp(math.log(weight) - (square / variance + variance.log()) / 2)
@@ -132,7 +132,7 @@ class PoissonLogNormal(TorchDistribution):
         for _ in range(7):
             t = t - (t.exp() + t - z) / (t.exp() + 1)
         peak, shrinkage = t - v.log(), (1 + t.exp()).rsqrt()
-        width, total = v.sqrt() * shrinkage, m.new_tensor(-math.inf)
+        width, total = v.sqrt() * shrinkage, m.new_full((), -math.inf)
         for node, weight in _hermite_nodes(48):
             f = peak + width * node
             term = math.log(weight) + node**2 / 2 + y * f - f.exp() - (f - m).square() / (2 * v)

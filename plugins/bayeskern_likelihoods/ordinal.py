@@ -98,9 +98,10 @@ class Ordinal(bk.Likelihood):
 
     def expected_log_prob(self, y: Tensor, mean: Tensor, variance: Tensor, **known: Tensor) -> Tensor:
         """Quadrature of each row's own class alone."""
-        f = mean[..., None] + variance.sqrt()[..., None] * mean.new_tensor(NODES)
+        nodes, weights = bk.linalg.constant([NODES, WEIGHTS / WEIGHTS.sum()], mean.dtype, mean.device)
+        f = mean[..., None] + variance.sqrt()[..., None] * nodes
         low, high = (bound[y.long(), None] for bound in self._bounds())
-        return _log_between(low - f, high - f) @ mean.new_tensor(WEIGHTS / WEIGHTS.sum())
+        return _log_between(low - f, high - f) @ weights
 
     def log_probabilities(self, mean: Tensor, variance: Tensor) -> Tensor:
         low, high = ((bound - mean) / (1 + variance).sqrt() for bound in self._bounds())

@@ -12,12 +12,23 @@ from torch import Tensor
 import bayeskern as bk
 
 DENSE_SPEED = 256  # products by BLAS in the time of one sparse product
+PADDED_VALUES = 2**25  # in a temporary on a GPU
+
+
+def is_padded(rows: Tensor) -> bool:
+    return getattr(rows, "is_padded", False)
+
+
+def by_row(padded: Tensor) -> tuple[Tensor, Tensor]:
+    """The columns and the values, each with a last dimension of entries."""
+    shape = *padded.shape[:-1], -1
+    return padded._indices()[-1].view(shape), padded._values().view(shape)
 
 
 class Counting(bk.Kernel):
     """k = Σ φ(x) φ(z) over substructures. A subclass defines `_substructures`."""
 
-    discrete = True
+    discrete = takes_padding = True
     vocabulary: Tensor  # the key of each column
 
     def __init__(self) -> None:
@@ -45,12 +56,24 @@ class Counting(bk.Kernel):
             return self.diag(x)[..., None]
         if x.ndim > 2:
             return torch.stack([self.forward(*member) for member in zip(x.unbind(), z.unbind(), strict=True)])
+        if is_padded(x) and is_padded(z):
+            return self._of_padded(x, z)
         return self._matrix(x.coalesce(), z.coalesce())
 
     def diag(self, x: Tensor) -> Tensor:
-        *rows, _ = x.coalesce().indices()
-        squares = self._feature(x.coalesce().values()).square()
-        return squares.new_zeros(x.shape[:-1]).index_put_(tuple(rows), squares, accumulate=True)
+        x = x if is_padded(x) else x.coalesce()
+        squares = self._feature(x._values()).square()
+        return squares.new_zeros(x.shape[:-1]).index_put_(tuple(x._indices()[:-1]), squares, accumulate=True)
+
+    def _of_padded(self, x: Tensor, z: Tensor) -> Tensor:
+        """Some rows of z at a time are made dense, and each entry of x looks its substructure up in them."""
+        (columns, values), (their_columns, their_values) = by_row(x), by_row(z)
+        count = max(PADDED_VALUES // max(columns.numel(), z.shape[1]), 1)
+        blocks, features = [], self._feature(values)[:, None]
+        for at, counts in zip(their_columns.split(count), their_values.split(count), strict=True):
+            dense = counts.new_zeros(z.shape[1], len(at)).scatter_add_(0, at.mT, self._feature(counts).mT)
+            blocks.append((features @ dense[columns])[:, 0])
+        return torch.cat(blocks, 1)
 
     def _feature(self, counts: Tensor) -> Tensor:
         return counts

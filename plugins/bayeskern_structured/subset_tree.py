@@ -6,13 +6,16 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
 
 import bayeskern as bk
 from bayeskern_structured.cells import wrong_type
-from bayeskern_structured.counting import Counting
+from bayeskern_structured.counting import Counting, by_row, is_padded
 from bayeskern_structured.trees import Node, inner_nodes
 
 BLOCK_PAIRS = 2**20  # of nodes, which are compared at once
+TABLE_SUBTREES = 4096  # beyond them a step finds its own pairs, and waits for a GPU to count them
+_all_pairs = WeakTensorKeyDictionary()  # by the `productions` of a kernel
 
 
 class SubsetTree(Counting):
@@ -64,6 +67,10 @@ class SubsetTree(Counting):
         return rows, np.array([node.key for node in nodes], dtype=np.uint64), 1.0
 
     def diag(self, x: Tensor) -> Tensor:
+        if is_padded(x) and (table := self._table()) is not None:
+            subtrees, counts = by_row(x)
+            among = table[subtrees[..., :, None], subtrees[..., None, :]]
+            return ((among @ counts[..., None])[..., 0] * counts).sum(-1)
         *place, subtrees = x.coalesce().indices()
         rows = torch.arange(x.shape[:-1].numel(), device=x.device).view(x.shape[:-1])[tuple(place)]
         keys = rows * len(self.productions) + self.productions.unique(return_inverse=True)[1][subtrees]
@@ -86,8 +93,28 @@ class SubsetTree(Counting):
             total.index_add_(0, rows[i] * len(z) + columns[j], terms)
         return total.view(len(x), len(z))
 
+    def _of_padded(self, x: Tensor, z: Tensor) -> Tensor:
+        if (table := self._table()) is None:
+            return self._matrix(x.coalesce(), z.coalesce())
+        left, right = (w._values().new_zeros(w.shape).scatter_add_(1, *by_row(w)) for w in (x, z))
+        return left @ (table @ right.mT)
+
+    def _table(self) -> Tensor | None:
+        """Δ between all the known subtrees, if they are few. Their pairs are found only once."""
+        if (size := len(self.productions)) > TABLE_SUBTREES:
+            return None
+        if self.productions not in _all_pairs:
+            u, v = map(torch.cat, zip(*_equal_pairs(self.productions, self.productions), strict=True))
+            _all_pairs[self.productions] = u * size + v, self._levels(u, v)
+        places, levels = _all_pairs[self.productions]
+        return (delta := self._upwards(levels)).new_zeros(size**2).scatter(0, places, delta).view(size, size)
+
     def _delta(self, u: Tensor, v: Tensor) -> Tensor:
         """For pairs of subtrees with equal productions: down to the last children that agree, and back up."""
+        return self._upwards(self._levels(u, v))
+
+    def _levels(self, u: Tensor, v: Tensor) -> list[tuple[int, Tensor]]:
+        """At each depth, the number of pairs, and the parent among them of each pair in the next."""
         first, levels = self.arities.cumsum(0) - self.arities, []
         while len(u):
             parents, order = _ranges(self.arities[u])
@@ -95,9 +122,13 @@ class SubsetTree(Counting):
             same = (self.productions[u] == self.productions[v]).nonzero()[:, 0]
             levels.append((count, parents[same]))
             u, v = u[same], v[same]
-        delta = self.decay.new_zeros(0)
+        return levels
+
+    def _upwards(self, levels: list[tuple[int, Tensor]]) -> Tensor:
+        decay = self.decay
+        delta = decay.new_zeros(0)
         for count, parents in reversed(levels):
-            delta = self.decay * delta.new_zeros(count).index_add(0, parents, delta.log1p()).exp()
+            delta = decay * delta.new_zeros(count).index_add(0, parents, delta.log1p()).exp()
         return delta
 
     def _nodes(self, row: int, tree: Any) -> list[Node]:

@@ -88,6 +88,7 @@ def test_noise_free_rows_are_interpolated_with_no_deviation():
 
 
 @pytest.mark.cuda
+@pytest.mark.slow
 def test_a_gpu_takes_many_rows_in_larger_chunks(model, data, rng):
     new, y = rng.normal(size=(40_000, 3)), np.resize(data[1], 40_000)
     together = model.set_params(device="cuda").fit(*data).log_density(new, y)

@@ -190,6 +190,7 @@ def test_kernels_on_codes_and_strings_take_new_ones(inference, rng):
 
 
 @pytest.mark.cuda
+@pytest.mark.slow
 def test_a_refit_may_change_device(model, data):
     X, y = data
     first = model.set_params(warm_start=True, device="cpu").fit(X[:50], y[:50]).log_density(X, y).mean()

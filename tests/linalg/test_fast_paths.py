@@ -174,7 +174,8 @@ def test_float32_reaches_the_loss_of_float64(inference, noise, device, rng, monk
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("kernel", KERNELS, ids=repr)
-def test_products_on_a_gpu_are_the_matrix_times_the_vectors(kernel):
+def test_products_on_a_gpu_are_the_matrix_times_the_vectors(kernel, monkeypatch):
+    monkeypatch.setattr("bayeskern.linalg.tiles.ACCELERATOR_TILE", 64)
     kernel = copy.deepcopy(kernel).cuda()
-    x, right = (torch.randn(4111, width, dtype=torch.float64, device="cuda") for width in (3, 5))
+    x, right = (torch.randn(111, width, dtype=torch.float64).cuda() for width in (3, 5))
     torch.testing.assert_close(products.product(kernel, x, right), kernel(x).detach() @ right)

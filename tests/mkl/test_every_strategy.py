@@ -65,8 +65,9 @@ def test_a_gp_takes_the_learned_kernel_unless_it_is_signed(name, task, wave):
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize(("name", "task"), CASES)
-def test_cuda_scores_as_the_cpu_does(name, task, wave):
+@pytest.mark.parametrize("case", with_slow(CASES, [("BEMKL", "classification")]), ids="-".join)
+def test_cuda_scores_as_the_cpu_does(case, wave):
+    name, task = case
     X, y = wave[0], wave[1] if task == "regression" else wave[1] > 0
     models = [ESTIMATORS[task](strategy=name, device=device, random_state=0) for device in ("cpu", "cuda")]
     cpu, cuda = (model.fit(X, y).score(X, y) for model in models)

@@ -243,6 +243,7 @@ def test_cuda_agrees_with_the_cpu(kernel, table):
 
 
 @pytest.mark.cuda
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", [bk.GPRegressor, bk.BayesianMKLRegressor])
 def test_a_cuda_fit_learns_the_noise(estimator, table):
     model = estimator(inference="iterative", max_steps=60, random_state=0, device="cuda").fit(*table)

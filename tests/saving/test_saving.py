@@ -319,6 +319,7 @@ def test_what_cannot_be_saved_says_so(path):
 
 
 @pytest.mark.cuda
+@pytest.mark.slow
 def test_a_model_from_a_gpu_comes_back_there(model, data, path):
     model.set_params(device="cuda").fit(*data).save(path)
     np.testing.assert_allclose(bk.load(path).log_density(*data), model.log_density(*data), atol=1e-10)
