@@ -52,7 +52,9 @@ class BayesianEstimator(Estimator):
         family = self._family()
         engine = settings.engine(self.inference, family.kind)
         with steps.running(self, seed) as run:
-            data = lacking_views.filled(self, family, steps.read(self, family, X, y, known), run)
+            data = steps.read(self, family, X, y, known)
+            family = family.for_table(data)
+            data = lacking_views.filled(self, family, data, run)
             data = imputation.completed(self, family, data, run)
             task = steps.initialise(self, family, data, run)
             fitted = steps.train(engine, family, task, data, run)
