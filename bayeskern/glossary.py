@@ -54,7 +54,8 @@ GLOSSARY = {
     "batch_size": "int: The number of rows in a minibatch. Exact and iterative inference use all the rows.",
     "dtype": "{'float32', 'float64'}: The precision of minibatch training; by default float64, or float32 in "
     "a deep GP or with more than 16 classes. Everything else, including the outputs, is float64.",
-    "device": "str or torch.device: Where kernels are computed. `'auto'` uses a CUDA device if there is one.",
+    "device": "str or torch.device: Where kernels are computed. `'auto'` uses a CUDA device if there is one, "
+    "unless the table is small.",
     "random_state": "int or numpy.random.Generator: An integer makes the random draws repeatable.",
     "warm_start": "bool: Whether `fit` starts from the last fit's parameters. Give it all the rows so far.",
     "checkpoint": "str or Path: A file in which `fit` keeps its progress. A killed fit resumes from it.",

@@ -12,6 +12,7 @@ from functools import cached_property, reduce
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from bayeskern.likelihoods.base import Moments
@@ -114,7 +115,7 @@ class Evaluation:
     def _of_own(self) -> tuple[list[float], list[Tensor], list[Tensor], np.ndarray]:
         """For the likelihood and the mean: the slopes, ∂K α, ∂r, and the rows' own scores under sites."""
         own, sites = self.structure.own, self.structure.sites
-        slopes, changes, shifts, scores = [], [], [], []
+        slopes, changes, shifts, scores = [], [], [], list[ArrayLike]()
         of_noise = (self.alpha.square() - self.inverse.diagonal(dim1=1, dim2=2)) / 2
         for nudged in own + NUDGE * np.eye(len(own)):
             noise, residual = self.seen.as_normal(nudged, sites)

@@ -21,7 +21,7 @@ from bayeskern.training.run import INTERRUPT
 HEATS = (2, 12), (3, 5)  # so many steps for each candidate, and then so many of them go on
 FINAL_STEPS = 20
 PATIENCE, LEAST_GAIN = 3, 1.0  # rounds in a row that gain fewer nats than this end the search
-FACTOR_COST = 1.0  # nats in the prior, besides the choice of which factor it is
+COLUMN_COST = 1.0  # nats in the prior for each that a factor reads, besides the choice of that factor
 MOST_PROMISED = 10.0  # nats
 HOPELESS = 10.0  # nats below its parent, from which a move is not tried again
 ALONE_FOR, START_UP = 2.0, 10.0  # seconds after which other processes join, if the second is still to spare
@@ -41,7 +41,8 @@ class Exploration:
 
     def score(self, structure: Structure) -> float:
         """Its log posterior probability, up to a constant."""
-        return structure.log_evidence - structure.size * (self.factors.log_choices + FACTOR_COST)
+        widths = [max(len(part.factor.positions), 1) for term in structure.terms for part in term.parts]
+        return structure.log_evidence - len(widths) * self.factors.log_choices - sum(widths) * COLUMN_COST
 
     def ranked(self) -> list[Structure]:
         return sorted(self.found.values(), key=self.score, reverse=True)

@@ -52,10 +52,6 @@ class Structure(NamedTuple):
         return tuple(sorted(term.key for term in self.terms))
 
     @property
-    def size(self) -> int:
-        return sum(len(term.parts) for term in self.terms)
-
-    @property
     def theta(self) -> np.ndarray:
         by_term = (block for t in self.terms for block in ([t.log_share], *(part.theta for part in t.parts)))
         return np.concatenate([self.own, *by_term])
