@@ -27,6 +27,6 @@ def _suits_onednn(left: Tensor, right: Tensor) -> bool:
         and left.shape[-2:].numel() * right.shape[-1] >= LEAST_WORK
         and not (torch.is_grad_enabled() and (left.requires_grad or right.requires_grad))
         and _linear is not None
-        and torch.backends.mkldnn.enabled
+        and bool(torch.backends.mkldnn.enabled)
         and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     )

@@ -193,3 +193,5 @@ def test_cuda_agrees_with_the_cpu(machine, wave):
     X, y = wave[0], target(machine, wave[1])
     cpu, cuda = (outputs(machine.set_params(device=device).fit(X, y), X) for device in ("cpu", "cuda"))
     np.testing.assert_allclose(cuda, cpu, atol=1e-3)
+    for device in ("cpu", "cuda"):
+        np.testing.assert_allclose(outputs(machine.to(device), X), cuda, atol=1e-8)

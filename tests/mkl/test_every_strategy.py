@@ -72,6 +72,7 @@ def test_cuda_scores_as_the_cpu_does(case, wave):
     models = [ESTIMATORS[task](strategy=name, device=device, random_state=0) for device in ("cpu", "cuda")]
     cpu, cuda = (model.fit(X, y).score(X, y) for model in models)
     assert cuda == pytest.approx(cpu, abs=0.05)
+    assert models[0].to("cuda").score(X, y) == pytest.approx(cpu)
 
 
 class ReturnsWeights(bk.Strategy):

@@ -117,6 +117,24 @@ def test_the_default_model(kind, inference, rng):
         assert_a_step_never_waits(gpu, X, y)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("estimator", [bk.BayesianMKLRegressor, bk.BayesianMKLClassifier])
+def test_the_default_model_with_trees(estimator, rng):
+    X = pd.DataFrame({"x": rng.normal(size=300), "shop": [f"shop {n % 40}" for n in range(300)]})
+    y = np.exp(X["x"].round() % 2 + 0.1 * rng.normal(size=300)).to_numpy()
+    model = estimator(max_steps=100, random_state=0)
+    fitted_on_both(model, X, y > 1.5 if is_classifier(model) else y)
+
+
+@pytest.mark.parametrize("inference", ["exact", "sparse"])
+def test_what_describes_a_fit(inference, wave):
+    model, X = bk.GPRegressor(inference=inference, n_inducing=8, **STEPS), wave[0][:30]
+    for each in fitted_on_both(model, X, wave[1][:30]):
+        assert each.summary().loc["column", "share"].sum() == pytest.approx(1)
+        assert_allclose(each.explain(X[:1], n_evaluations=16).sum(axis=1), each.predict(X[:1]))
+        assert str(each.diagnose())
+
+
 @pytest.mark.parametrize("estimator", [bk.KernelSearchRegressor, bk.KernelSearchClassifier])
 def test_the_kernel_search(estimator, wave):
     model, X, y = estimator(kernels=["RBF", "Linear"], **STEPS), wave[0][:24, :1], wave[1][:24]
