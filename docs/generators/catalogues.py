@@ -28,6 +28,7 @@ ARGUMENTS = {
     "Periodic": {"period": 2.0},
     "Precomputed": {"gram": np.minimum.outer(np.arange(1.0, 9), np.arange(1.0, 9))},
     "Rotated": {"kernel": bk.kernels.RBF([4.0, 0.7]), "angle": 45.0},
+    "Seasonal": {"period": 2.0},
     "SpectralMixture": {"frequency": [0.2, 1.0], "lengthscale": [2.0, 1.0]},
 }
 ROWS = {
