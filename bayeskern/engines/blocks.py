@@ -20,6 +20,7 @@ from bayeskern.engines.exact import ExactGP, Marginal
 from bayeskern.engines.model import Model
 from bayeskern.engines.observed import torch_seeded_generator
 from bayeskern.engines.task import Task
+from bayeskern.kernels.adaptive import Local
 from bayeskern.linalg.small_marginal import log_normal
 from bayeskern.training.descent import BLOCK as STEPS
 from bayeskern.training.descent import descend
@@ -32,10 +33,13 @@ DISTANT_SHARE = 0.2  # of a block's rows
 POOL_VALUES = 2**22  # the cells of the rows among which blocks are sought, for some steps
 
 
+def is_plain_regression(task: Task) -> bool:
+    return task.likelihood.is_conjugate(task.y) and not task.likelihood._is_stacked
+
+
 def suits_blocks(task: Task, engine: Engine) -> bool:
-    """Whether the user has left the training to us, and the targets are those of a plain regression."""
-    is_plain = task.likelihood.is_conjugate(task.y) and not task.likelihood._is_stacked
-    if not is_plain or task.batch_size or engine.guide or engine.optimizer or engine.loss:
+    """Whether the user has left the training of a plain regression to us."""
+    if not is_plain_regression(task) or task.batch_size or engine.guide or engine.optimizer or engine.loss:
         return False
     return not task.asks_for_points if isinstance(engine, Auto) else engine.contends(task)
 
@@ -132,6 +136,7 @@ def _cells(rows: Tensor, u: Tensor, numbers: range, wanted: set[int]) -> list[Te
 
 
 def local_coordinates(kernel: Any, x: Tensor) -> Tensor:
-    """Those of the first term that has a local pattern."""
-    patterns = (u for term in kernel.parts for u in term.search_coordinates(x) or [])
+    """Those of the `Local` term, or else of the first that has a local pattern."""
+    terms = sorted(kernel.parts, key=lambda term: not any(isinstance(m, Local) for m in term.modules()))
+    patterns = (u for term in terms for u in term.search_coordinates(x) or [])
     return next(patterns, x[:, :1] * 0)

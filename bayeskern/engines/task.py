@@ -54,6 +54,8 @@ class Task:
         In a warm start, the name of the last fit's engine.
     learns_on_blocks : bool
         Whether the parameters are learned on blocks of nearby rows, before the engine's own `train`.
+    lacks_detail : bool
+        Whether a few inducing points are known to be enough, so that `"auto"` need try nothing else.
 
     Examples
     --------
@@ -85,6 +87,7 @@ class Task:
     is_kernel_left_out: bool = False
     last_engine: str | None = None
     learns_on_blocks: bool = False
+    lacks_detail: bool = False
 
     def __post_init__(self) -> None:
         self.n_inducing = checks.count("n_inducing", self.n_inducing)

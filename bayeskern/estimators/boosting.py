@@ -17,8 +17,9 @@ from bayeskern.engines.forest import Encoding, Forest, Nodes, row_keys
 from bayeskern.linalg.geometry import spread
 
 FOLDS, FOLDS_OF_MANY, MANY_ROWS, MOST_ROWS = 5, 3, 50_000, 250_000
-RATE, DEPTH, FEWEST_IN_LEAF, RIDGE, COLUMN_SHARE = 0.12, 10, 5, 5.0, 0.35
+RATE, DEPTH, FEWEST_IN_LEAF, RIDGE, COLUMN_SHARE = 0.12, 10, 10, 1.0, 0.35
 FEWEST_LEAVES, MOST_LEAVES, LEAVES_BY_ROOT = 6, 63, 0.4  # the last times the root of the number of rows
+LEAVES_FOR_CLASSES = 16  # a label tells less than a number
 FEWEST_ROUNDS, MOST_ROUNDS, ROUNDS_BY_ROOT = 60, 200, 1.2
 SPARE_ROUNDS = 1.5  # the other folds grow so many times the rounds that did best in the first
 LEAST_VARIANCE = 1e-3  # between categories, over that within them
@@ -121,12 +122,13 @@ def _grown(sample: Sample, inputs: np.ndarray, folds: np.ndarray) -> list[list[l
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
     _, y, weights, classes = sample
+    most_leaves = LEAVES_FOR_CLASSES if classes else MOST_LEAVES
     rounds, boosters, losses = _rounds(len(y)), [], []
     for fold in np.unique(folds):
         booster = (HistGradientBoostingClassifier if classes else HistGradientBoostingRegressor)(
             learning_rate=RATE,
             max_iter=rounds,
-            max_leaf_nodes=int(np.clip(LEAVES_BY_ROOT * math.sqrt(len(y)), FEWEST_LEAVES, MOST_LEAVES)),
+            max_leaf_nodes=int(np.clip(LEAVES_BY_ROOT * math.sqrt(len(y)), FEWEST_LEAVES, most_leaves)),
             max_depth=DEPTH,
             min_samples_leaf=FEWEST_IN_LEAF,
             l2_regularization=RIDGE,

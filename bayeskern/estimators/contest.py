@@ -61,6 +61,8 @@ def _against_a_trial(auto: Auto, usual: Engine, task: Task) -> str | None:
         return "the table is small"
     if task.asks_for_points or any(auto.get_params(deep=False).values()):
         return "a setting asks for it"
+    if task.lacks_detail:
+        return "a row's nearest neighbours tell no more about it than farther ones"
     return "the model has a network" if Model(task).can_overfit(min(task.rows, TRIAL_ROWS)) else None
 
 

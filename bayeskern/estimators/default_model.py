@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from bayeskern.data.table import SAMPLE_ROWS, Column, thinned
+from bayeskern.data.table import Column, thinned
 from bayeskern.data.targets import Targets
-from bayeskern.engines.blocks import Blocks, block_count, local_coordinates
+from bayeskern.engines.blocks import Blocks, block_count, is_plain_regression, local_coordinates, suits_blocks
 from bayeskern.engines.calibration import Calibration
 from bayeskern.engines.engine import Engine
 from bayeskern.engines.exact import ExactGP
@@ -22,10 +23,11 @@ from bayeskern.engines.weights import WeightPosterior
 from bayeskern.estimators.boosting import MOST_ROWS, seconds_to_grow
 from bayeskern.estimators.corrections import corrections
 from bayeskern.estimators.family import Family, WeightedKernels
+from bayeskern.estimators.skew import power_likelihood
 from bayeskern.kernels import RBF, Kernel
-from bayeskern.kernels.adaptive import Adaptive, ColumnWarps, Effects, Rough
+from bayeskern.kernels.adaptive import Adaptive, ColumnWarps, Effects, Local, Rough
 from bayeskern.kernels.groups import FEW_CATEGORIES, Groups
-from bayeskern.likelihoods import BoxCox, Gaussian, Likelihood
+from bayeskern.likelihoods import Likelihood
 from bayeskern.training.run import Run
 from bayeskern.training.schedule import Schedule
 
@@ -34,15 +36,18 @@ POINTS_UP_TO = {300: 300, 1000: 128, 10_000: 256, math.inf: 512}  # by rows; the
 # Parameters are drawn at each step, which blurs small gains. Minibatches add noise that needs more patience.
 BRISK = Schedule(rate=0.12, window=25, tolerance=2e-3, plateaus=2, betas=(0.8, 0.95))
 PATIENT = Schedule(rate=0.08, window=50, tolerance=5e-3, plateaus=3)
-BATCH_ROWS = 1024
+BATCH_ROWS, EXACT_ROWS = 1024, 3000
+QUIET = (
+    1e-3  # noise, over the variance of the target, below which a block's rows are too far apart to show it
+)
+CLOSING_STEPS, CLOSING_ROWS, CLOSING = 50, 2000, replace(BRISK, rate=0.08)  # on the whole of such a table
 ON_BLOCKS = Schedule(rate=0.12, window=25, tolerance=0.03, plateaus=3, betas=(0.8, 0.95))
+ON_MANY_BLOCKS = replace(ON_BLOCKS, window=50)
+ON_TREND = replace(ON_BLOCKS, tolerance=0.01)
 ROWS_WITH_DRAWS = 4000  # with more, the posterior is so narrow that its centre will do
 FEWEST_STEPS = 100  # a fit that is allowed fewer is a trial, and grows no trees
-FEWEST_FOR_POWER, FEWEST_VALUES_FOR_POWER, LEAST_SKEW = (
-    50,
-    10,
-    0.5,
-)  # rows, distinct targets, and their skewness
+POINTS_FOR_TREND = 128  # on a table without detail; the trees see to its thresholds
+NEAR, FAR, PROBE_ROWS, SEARCHED_ROWS = 4, 32, 512, 16_384  # the first two count a row's neighbours
 
 
 def default_kernels(columns: Sequence[Column] = (), without: Sequence[int] = ()) -> list[Kernel]:
@@ -66,11 +71,33 @@ class DefaultModel(WeightedKernels):
 
     def usual_settings(self, rows: int) -> dict[str, Any]:
         points = next(points for most, points in POINTS_UP_TO.items() if rows <= most)
-        own = {"n_inducing": points, "leave_one_out_rows": 0, "learns_on_blocks": self.learns_on_blocks}
-        return super().usual_settings(rows) | own
+        return super().usual_settings(rows) | {
+            "n_inducing": points,
+            "leave_one_out_rows": 0,
+            "exact_rows": EXACT_ROWS,
+        }
 
-    def likelihood(self, usual: Likelihood, y: Targets, is_left_out: bool) -> Likelihood:
-        return BoxCox() if is_left_out and type(usual) is Gaussian and _is_skewed(y) else usual
+    def transform(self, data: Any) -> Likelihood | None:
+        return power_likelihood(data.table, data.y)
+
+    def initialised(self, task: Task) -> Task:
+        """A long table shows finer detail than the other terms can find."""
+        warps = [part for part in task.kernel.modules() if isinstance(part, ColumnWarps)]
+        has_prior_for_each_term = getattr(self.prior, "batch_shape", torch.Size()).numel() > 1
+        if (
+            warps
+            and not has_prior_for_each_term
+            and task.rows > task.exact_rows
+            and is_plain_regression(task)
+        ):
+            task = replace(task, kernel=task.kernel + Local(warps[0]).named("local"))
+        return super().initialised(task)
+
+    def planned(self, task: Task, engine: Engine) -> Task:
+        is_long = task.rows > BATCH_ROWS
+        if task.likelihood.n_classes and is_long and not task.asks_for_points and not _has_detail(task):
+            return replace(task, lacks_detail=True, n_inducing=min(task.n_inducing, POINTS_FOR_TREND))
+        return replace(task, learns_on_blocks=self.learns_on_blocks and suits_blocks(task, engine))
 
     def weight_posterior(self, task: Task) -> WeightPosterior:
         variance = task.variance * (SEPARATION if task.likelihood.n_classes else 1.0)
@@ -82,9 +109,15 @@ class DefaultModel(WeightedKernels):
 
     def train(self, engine: Engine, model: Model, x: Tensor, y: Targets, run: Run, task: Task) -> None:
         if not task.learns_on_blocks or isinstance(model, SparseGP):
+            run.schedule = ON_TREND if task.lacks_detail else run.schedule
             return engine.train(model, x, y, run)
-        run.schedule = ON_BLOCKS if block_count(len(x)) > 1 else run.schedule
+        if block_count(len(x)) > 1:
+            run.schedule = ON_BLOCKS if len(x) <= task.exact_rows else ON_MANY_BLOCKS
         Blocks(self.block_coordinates).train(model, x, y, run)
+        with torch.no_grad():
+            is_quiet = model.likelihood._latent_noise() < QUIET * task.variance
+        if is_quiet and type(model) is ExactGP and block_count(len(x)) > 1 and len(x) <= CLOSING_ROWS:
+            _close_on_all_rows(engine, model, x, y, run)
         if len(x) > ROWS_WITH_DRAWS:
             model._most_pairs = 0
         return engine.train(model, x, y, run.aside(0, run.max_time - run.seconds))
@@ -106,11 +139,22 @@ class DefaultModel(WeightedKernels):
         return corrections(posterior, x, y, most_rows, self.grows_trees)
 
 
-def _is_skewed(y: Targets) -> bool:
-    """Whether it is one column of positive values or counts, with a long tail to the right."""
-    if y.values.ndim > 1 or y.censored is not None or len(y) < FEWEST_FOR_POWER or y.values.min() < 0:
-        return False
-    if len(thinned(y.values, SAMPLE_ROWS).unique()) < FEWEST_VALUES_FOR_POWER:
-        return False
-    z = (y.values - y.values.mean()) / y.values.std()
-    return bool((z**3).mean() > LEAST_SKEW)
+def _close_on_all_rows(engine: Engine, model: Model, x: Tensor, y: Targets, run: Run) -> None:
+    if run.stopped_by == "convergence" and (seconds := run.max_time - run.seconds) > 0:
+        closing = run.aside(min(CLOSING_STEPS, run.max_steps - run.steps), seconds)
+        closing.schedule = CLOSING
+        engine.optimise(model, x, y, closing)
+        run.steps += closing.steps
+        run.record(closing.losses)
+
+
+@torch.no_grad()
+def _has_detail(task: Task) -> bool:
+    """Whether a row's few nearest neighbours predict its class at least as well as many more of them do."""
+    x, labels = thinned(task.x, SEARCHED_ROWS), thinned(task.y.values, SEARCHED_ROWS)
+    u, classes = local_coordinates(task.kernel, x), torch.nn.functional.one_hot(labels).double()
+    probes = thinned(torch.arange(len(x), device=x.device), PROBE_ROWS)
+    distances = torch.cdist(u[probes], u).scatter_(1, probes[:, None], torch.inf)
+    votes = classes[distances.topk(FAR, largest=False).indices]
+    near, far = ((votes[:, :count].mean(1) - classes[probes]).square().sum() for count in (NEAR, FAR))
+    return bool(near <= far)

@@ -54,6 +54,10 @@ class Family:
         """Before it is initialised. `is_left_out` says that the user has said nothing about the noise."""
         return usual
 
+    def transform(self, data: "Data") -> Likelihood | None:
+        """One for a transformed target, in place of plain Gaussian noise that nobody has asked for."""
+        return None
+
     def usual_settings(self, rows: int) -> dict[str, Any]:
         return {"n_inducing": 128 if rows <= 1000 else 256}
 
@@ -66,6 +70,10 @@ class Family:
 
     def initialised(self, task: Task) -> Task:
         return replace(task, kernel=task.kernel._initialised_at(task.x[task.y._repeats], task.variance))
+
+    def planned(self, task: Task, engine: Engine) -> Task:
+        """With what bears on the choice of an engine, given the one that the user named."""
+        return task
 
     def schedule(self, model: Model, rows: int) -> Schedule | None:
         """In place of the model's own."""

@@ -16,7 +16,6 @@ from bayeskern.data.schema import Schema
 from bayeskern.data.table import Table, float_copy, moved, thinned
 from bayeskern.data.targets import Targets
 from bayeskern.engines.averaging import FEWEST_STEPS, weak_priors_of
-from bayeskern.engines.blocks import suits_blocks
 from bayeskern.engines.closing import held_out_rows, plan_closing
 from bayeskern.engines.early_stopping import (
     needs_held_out_rows,
@@ -103,7 +102,7 @@ def initialise(estimator: Any, family: Family, data: Data, run: Run) -> Task:
     table, rows, seed = data.table, len(data.y), run.checkpoint.seed
     arguments = warm_start.fingerprints(estimator, family, data.y)
     first, *later = map(Sum._of, family.kernels(estimator, data))
-    likelihood = _likelihood(estimator, family, data.y)
+    likelihood = _likelihood(estimator, family, data)
     agree(estimator, [first, *later, estimator.mean, likelihood], data, run.checkpoint)
     kernel = first._resolved(table.columns).to(data.device).eval()
     likelihood = likelihood.to(data.device).eval()._initialised(data.y).to(data.device)
@@ -135,21 +134,22 @@ def initialise(estimator: Any, family: Family, data: Data, run: Run) -> Task:
     return task
 
 
-def _likelihood(estimator: Any, family: Family, y: Targets) -> Likelihood:
+def _likelihood(estimator: Any, family: Family, data: Data) -> Likelihood:
     """Where the choice is the family's, a warm start keeps the last fit's."""
-    usual, name = estimator._likelihood(y), estimator.likelihood
+    y, name = data.y, estimator.likelihood
+    usual = estimator._likelihood(y)
     is_left_out = isinstance(name, str) and name == "auto" and not y.known
     is_left_out &= getattr(estimator, "noise_variance", None) is None and estimator.mean == "constant"
     if is_left_out and warm_start.is_asked_for(estimator):
-        last = type(estimator.model_.likelihood)
-        return last() if issubclass(last, Gaussian) else usual
-    return family.likelihood(usual, y, is_left_out)
+        last = estimator.model_.likelihood
+        return type(last)(**copy.deepcopy(last.get_params())) if isinstance(last, Gaussian) else usual
+    chosen = family.likelihood(usual, y, is_left_out)
+    return (is_left_out and type(chosen) is Gaussian and family.transform(data)) or chosen
 
 
 def train(engine: Engine, family: Family, task: Task, data: Data, run: Run) -> Fitted:
     """Step 3."""
-    task = task.with_settings_of(engine)
-    task = replace(task, learns_on_blocks=task.learns_on_blocks and suits_blocks(task, engine))
+    task = family.planned(task.with_settings_of(engine), engine)
     engine = contest.chosen(engine, family, task, run)
     with torch.no_grad():
         engine.check(task)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from bayeskern.constants import constant
-from bayeskern.data.table import Column, blocks
+from bayeskern.data.table import Column, blocks, thinned
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.groups import Indicators
 from bayeskern.kernels.inputs import Transformed
@@ -27,6 +27,10 @@ REACH = 3.0  # deviations beyond a column's range, after which its warp grows on
 SPAN = 3.5  # their heights add up to this at the start, which is about the range of a standardised column
 MAX_MIXED_COLUMNS, ROWS_FOR_EACH_MIXED_COLUMN = 100, 10  # the mixing has a parameter for each pair
 FEW_COLUMNS = 4  # only among so few can detail be too fine for the first steps to find
+PROBE_ROWS, SHARE_OF_GAP = (
+    128,
+    0.4,
+)  # the local kernel starts at this share of such rows' gap to their nearest
 NEAREST = 1e-6  # lengthscales; rounding hides a smaller distance
 
 # The size of a typical change in each kind of parameter: of its logarithm, if it is positive.
@@ -269,3 +273,24 @@ class Adaptive(Warped):
 
     def __repr__(self) -> str:
         return f"Adaptive({self.kernel!r}{'' if self.mixing is None else ', mixes=True'})"
+
+
+class Local(Adaptive):
+    """A rough kernel that starts shorter than the gaps between rows, and grows where the rows agree.
+
+    One that starts as long as the table would never find what only the nearest rows have in common.
+    """
+
+    def __init__(self, warps: ColumnWarps) -> None:
+        super().__init__(Rough(), warps)
+
+    def _initialised(self, x: Tensor, widths: dict[int, int]) -> Kernel:
+        self.warps.start(x)
+        u = self.warps(x)
+        distances = torch.cdist(thinned(u, PROBE_ROWS), u)
+        gap = distances.where(distances > NEAREST, 1.0).amin(1).median()
+        self.kernel.parameter("lengthscale").start_at(SHARE_OF_GAP * gap.expand(u.shape[1]), unit=1.0)
+        return self
+
+    def __repr__(self) -> str:
+        return f"Local({self.kernel!r})"

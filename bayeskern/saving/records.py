@@ -62,6 +62,7 @@ RECORDS = {
     "Matern": ("kernels.Matern", "nu"),
     "RationalQuadratic": ("kernels.RationalQuadratic", "alpha"),
     "Periodic": ("kernels.Periodic", "period"),
+    "RandomWalk": ("kernels.RandomWalk", "origin scale"),
     "DotProduct": ("kernels.dot_product.DotProduct", "weight_variance centre"),
     "Polynomial": ("kernels.Polynomial", "degree offset"),
     "ArcCosine": ("kernels.ArcCosine", "degree bias_variance"),
@@ -88,6 +89,7 @@ RECORDS = {
     "Adaptive": ("kernels.adaptive.Adaptive", "mixing"),
     "Effects": ("kernels.adaptive.Effects", "relevance"),
     "Rough": ("kernels.adaptive.Rough", ""),
+    "Local": ("kernels.adaptive.Local", ""),
     "Dot": ("kernels.adaptive.Dot", ""),
     "ColumnWarps": (
         "kernels.adaptive.ColumnWarps",
@@ -124,6 +126,7 @@ RECORDS = {
         "is_stacked=_is_stacked",
     ),
     "Additive": ("likelihoods.Additive", "noise_variance typical=_typical"),
+    "BoxCox": ("likelihoods.BoxCox", "power landmarks"),
     "Model": (
         "engines.Model",
         "kernel likelihood mean weight_posterior weak_priors samples most_pairs=_most_pairs rivals",
