@@ -1,6 +1,6 @@
 """How long a new process takes to import, load a model and give its first interval.
 
-The processes take turns, and each time includes starting and ending Python. Modules are compiled beforehand,
+The processes take turns, and each is timed from its start to its answer. Modules are compiled beforehand,
 as an installer leaves them.
 """
 
@@ -47,7 +47,10 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         save_models(Path(folder))
         run = partial(subprocess.run, cwd=folder, env=compiling, check=True)
-        work = {name: partial(run, [sys.executable, "-c", program]) for name, program in PROGRAMS.items()}
+        work = {
+            name: partial(run, [sys.executable, "-c", f"{program}; import os; os._exit(0)"])
+            for name, program in PROGRAMS.items()
+        }
         seconds = common.median_seconds(work, repeats)
     common.show(
         {"seconds": seconds, "beyond torch and Pyro": {k: s - seconds[FLOOR] for k, s in seconds.items()}}

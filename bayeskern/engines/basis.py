@@ -107,16 +107,17 @@ class Points(Basis):
         return [term.forward(x, self.positions) for term in self.terms], [term.diag(x) for term in self.terms]
 
     def mixed(self, weights: Tensor, x: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
+        """All the terms see one tensor, so an input map that they share is evaluated once."""
         z = self.positions
         both = torch.cat([z, x])
-        by_part = [list(part._terms(both, z)) for part in self.terms]
-        terms = [term for some in by_part for term in some]
+        by_part = [list(part._terms(both, both)) for part in self.terms]
+        terms = [term._replace(v=term.v[: len(z)]) for some in by_part for term in some]
         scales = torch.stack(
             [w * term.weight for w, some in zip(weights, by_part, strict=True) for term in some]
         )
         Kuu = Mixture.apply(scales, *(term.matrix(slice(len(z)), torch.float64) for term in terms))
         Kfu = Mixture.apply(scales, *(term.matrix(slice(len(z), None), dtype) for term in terms))
-        return Kuu, Kfu, weighted_sum(weights, (term.diag(x) for term in self.terms))
+        return Kuu, Kfu, weighted_sum(weights, (term.diag(both) for term in self.terms))[len(z) :]
 
     def prepared(self) -> Callable[[Tensor], Any]:
         terms = [against(term, self.positions) for term in self.terms]

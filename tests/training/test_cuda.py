@@ -179,6 +179,8 @@ def rows_for(name, rng):
     if name == "ConvolutionalKernelNetwork":
         return bk.kernels.ConvolutionalKernelNetwork(filters=(3, 4)), rng.random((40, 5, 5))
     kernel = getattr(bk.kernels, name)()
+    if name == "Functional":
+        return kernel, pd.Series(list(rng.normal(size=(40, 6))))
     if type(kernel).encode is not bk.Kernel.encode:
         objects = pd.Series(list(kernel.examples()))
         return kernel, objects.take(np.arange(40) % len(objects))
