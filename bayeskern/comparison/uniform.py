@@ -11,12 +11,24 @@ from sklearn.pipeline import Pipeline
 from bayeskern.engines.task import Task
 from bayeskern.estimators.base import Estimator
 from bayeskern.estimators.bayesian import BayesianEstimator
+from bayeskern.estimators.bayesian_mkl import BayesianMKLClassifier, BayesianMKLRegressor
 from bayeskern.estimators.family import Family
 from bayeskern.estimators.gp import GPClassifier, GPRegressor
+from bayeskern.estimators.kernel_search import KernelSearchClassifier, KernelSearchRegressor
 from bayeskern.estimators.mkl import MKLEstimator
 from bayeskern.estimators.one_kernel import OneKernel
 from bayeskern.linalg.geometry import divisor
 from bayeskern.parameters import Parameter
+
+SHARED = (
+    "marks_missing",
+    "reads_free_text",
+    "has_views",
+    "kernels",
+    "likelihood",
+    "transform",
+    "usual_settings",
+)
 
 
 class NoKernelError(TypeError):
@@ -42,6 +54,10 @@ def uniform_sum(model: Any) -> Any:
         return model.set_params(strategy="Uniform", normalize=True)
     if isinstance(model, _Uniform):
         return model
+    if isinstance(model, KernelSearchRegressor | KernelSearchClassifier):  # it has no kernel before its fit
+        default = BayesianMKLClassifier if is_classifier(model) else BayesianMKLRegressor
+        shared = arguments.keys() & default().get_params().keys() - {"kernels"}
+        return uniform_sum(default(**{name: arguments[name] for name in shared}))
     arguments.pop("prior", None)  # so that models that differ only in it have equal twins
     if isinstance(model, BayesianEstimator) and model._family().kind == "shallow":
         original: type = type(model)
@@ -54,11 +70,15 @@ def uniform_sum(model: Any) -> Any:
 
 
 class _UniformSum(Family):
-    """It reads the table and chooses the inference as the `original` family does."""
+    """It reads the table, and chooses kernels, likelihood and inference, as the `original` family does."""
+
+    original: Family
 
     def __init__(self, original: Family) -> None:
-        shared = "marks_missing", "has_views", "usual_settings"
-        vars(self).update({name: getattr(original, name) for name in shared})
+        vars(self).update({name: getattr(original, name) for name in SHARED}, original=original)
+
+    def for_table(self, data: Any) -> Family:
+        return _UniformSum(self.original.for_table(data))
 
     def initialised(self, task: Task) -> Task:
         kernel = super().initialised(task).kernel

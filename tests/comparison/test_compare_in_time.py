@@ -14,6 +14,7 @@ from bayeskern.comparison.baselines import naive
 from bayeskern.comparison.inputs import Trial
 from bayeskern.comparison.intervals import autocorrelation_time, corrected_interval
 from bayeskern.comparison.run import cross_validate
+from bayeskern.comparison.uniform import uniform_sum
 
 MONTHS = pd.date_range("2001", periods=96, freq="MS")
 X = pd.DataFrame({"month": MONTHS})
@@ -151,3 +152,9 @@ def test_a_run_of_luck_is_seldom_a_verdict(correlation, most, rng):
 def test_bad_input_names_its_cause(change, message):
     with pytest.raises(ValueError, match=message):
         bk.compare(**{"models": DummyRegressor(), "X": X, "y": Y} | change)
+
+
+def test_the_uniform_sum_of_a_search_has_the_default_terms_for_time():
+    twin = uniform_sum(bk.KernelSearchRegressor(random_state=0)).fit(X[:60], Y[:60])
+    assert twin.kernel_names_ == bk.BayesianMKLRegressor(max_steps=0).fit(X[:60], Y[:60]).kernel_names_
+    assert np.sqrt(np.mean((twin.predict(X[60:66]) - Y[60:66]) ** 2)) < 0.4
