@@ -67,14 +67,11 @@ class NUTS(bk.Engine):
         self.base.check(task.with_settings_of(self.base))
 
     def build(self, task: Task) -> Model:
-        has_hierarchy = task.weight_posterior is not None and task.weight_posterior.hierarchy is not None
-        for part in [task.likelihood, task.mean, *([] if has_hierarchy else [task.kernel])]:
-            for parameter in part.modules():
-                if (
-                    isinstance(parameter, bk.Parameter)
-                    and not parameter.is_fixed
-                    and (prior := _weak_prior(parameter))
-                ):
+        hierarchy = task.weight_posterior and task.weight_posterior.hierarchy
+        drawn = hierarchy.members(task) if hierarchy else []  # these have their priors already
+        for part in [task.likelihood, task.mean, task.kernel]:
+            for parameter in (each for each in part.modules() if isinstance(each, bk.Parameter)):
+                if not parameter.is_fixed and parameter not in drawn and (prior := _weak_prior(parameter)):
                     parameter.assume(prior)
         return self.base.build(task.with_settings_of(self.base))
 
