@@ -9,7 +9,6 @@ import pandas as pd
 import torch
 from joblib import Parallel, delayed
 from scipy.stats import gmean
-from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.model_selection import ShuffleSplit
 
 import bayeskern as bk
@@ -26,7 +25,6 @@ CLASSIFICATION = (
 )
 UNSEEN_REGRESSION = "bank32nh bank32fm_subset pumadyn32fm_subset naval kin40k nyc_flights"
 UNSEEN_CLASSIFICATION = "spambase eeg_eye_state skin glass thyroid"
-LARGE = "protein elevators pol"
 OURS, ROWS, LONGEST_WHOLE = "bayeskern", 1000, {False: 1030, True: 2201}
 
 
@@ -66,8 +64,19 @@ def measured(options, names, classifies, contestants):
 
 def suite(options, names, classifies, with_ablations):
     ours = (bk.BayesianMKLClassifier if classifies else bk.BayesianMKLRegressor)(random_state=0, device="cpu")
-    peers = rivals.classifiers if classifies else rivals.regressors
-    models = {OURS: (ours, 5)}
+    names = " ".join(name for name in names.split() if name in (options.sets or [name]))
+    if not names:
+        return
+
+    def peers(columns):
+        every = (rivals.classifiers if classifies else rivals.regressors)(columns)
+        return {
+            name: peer
+            for name, peer in every.items()
+            if name in (every if options.peers is None else options.peers)
+        }
+
+    models, with_ablations = {OURS: (ours, 5)}, with_ablations and options.splits > 0
     if with_ablations:
         models = {OURS: (ours, options.splits), "uniform sum": (uniform_sum(ours), options.splits)}
     if with_ablations and not classifies:
@@ -91,25 +100,13 @@ def regression_report(means, peers):
     show("RMSE over the best peer's", ratios, gmean)
     show("Log density", means["log_density"].dropna(axis=1, how="all"))
     show("Coverage of 95 % intervals", means["coverage"].dropna(axis=1, how="all"))
-    seconds = means["seconds"][[OURS, "GPyTorch"]]
-    show("Seconds for a fit", seconds.assign(ratio=seconds[OURS] / seconds["GPyTorch"]), np.median)
+    show("Seconds for a fit", means["seconds"], np.median)
 
 
 def against_uniform_sum(densities):
     gains = (densities[OURS] - densities["uniform sum"]).groupby("set", sort=False)
     intervals = {name: corrected_interval(gain, 0.25, 0.95, floor=0.0)._asdict() for name, gain in gains}
     show("Log density less the uniform sum's, with a corrected 95 % interval", pd.DataFrame(intervals).T)
-
-
-def large(options):
-    models = {
-        OURS: bk.BayesianMKLRegressor(random_state=0, device=options.device),
-        "boosting": HistGradientBoostingRegressor(random_state=0),
-    }
-    for name in LARGE.split():
-        X, y = common.load(options.data, name)
-        scores = {k: scored(model, X, y.to_numpy(), splits(X, 1)[0], False) for k, model in models.items()}
-        print(f"\nAll of {name}\n{pd.DataFrame(scores).T.round(3)}", flush=True)
 
 
 def show(title, frame, average=np.mean):
@@ -124,7 +121,6 @@ PARTS = {
     "unseen-classification": lambda options: suite(
         options, UNSEEN_CLASSIFICATION, True, with_ablations=False
     ),
-    "large": large,
     "noise": lambda options: print(false_claims().round(3).to_string()),
 }
 
@@ -132,7 +128,9 @@ if __name__ == "__main__":
     arguments = common.parser(__doc__, threads=torch.get_num_threads())
     arguments.add_argument("--data", required=True)
     arguments.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    arguments.add_argument("--splits", type=int, default=20, help="for the test against the uniform sum")
+    arguments.add_argument("--splits", type=int, default=20, help="for the ablations; 0 leaves them out")
+    arguments.add_argument("--sets", nargs="+", help="some of the sets, by name")
+    arguments.add_argument("--peers", nargs="*", help="some of the peers in rivals.py, by name")
     options = arguments.parse_args()
     common.start(options, "gpytorch", "catboost", "scikit-learn")
     for part in options.parts:

@@ -81,6 +81,7 @@ def regressors(columns):
     machine = TransformedTargetRegressor(GridSearchCV(SVR(), grid, cv=3), transformer=StandardScaler())
     return {
         "GPyTorch": make_pipeline(StandardScaler(), GPyTorchRegressor()),
+        "GPRegressor": bk.GPRegressor(random_state=0, device="cpu"),
         "SVR": make_pipeline(StandardScaler(), machine),
         "CatBoost": CatBoostRegressor(**CATBOOST),
         "boosting": ensemble.HistGradientBoostingRegressor(random_state=0),

@@ -8,7 +8,9 @@ import json
 import shutil
 import tempfile
 import warnings
+from contextlib import ExitStack
 from pathlib import Path
+from unittest import mock
 
 import networkx as nx
 import numpy as np
@@ -28,6 +30,14 @@ from bayeskern.saving import file
 FOLDER = Path(__file__).parent / "saved"
 ROWS, TRAINING = 24, 20
 BRIEF = {"max_steps": 3, "random_state": 0}
+
+# So that a few rows get all that the default model has for a long table.
+AS_IF_LONG = {
+    "estimators.default_model": {"EXACT_ROWS": 10, "FEWEST_STEPS": 0, "FEW_CATEGORIES": 2},
+    "estimators.corrections": {"FEWEST_ROWS": 10, "LEAST_WEIGHT": -1.0},
+    "estimators.boosting": {"FEWEST_IN_LEAF": 2, "FEWEST_ROUNDS": 3},
+    "engines.noise_curve": {"ROWS_FOR_EACH_KNOT": 5, "FALSE_ALARMS": 10.0},
+}
 
 
 def scatter(*shape):
@@ -231,6 +241,13 @@ def cases():
             TARGET + MIXED.row / 4,
         ),
         "search-binary": (bk.KernelSearchClassifier(["Linear"], max_rounds=1, **BRIEF), NUMBERS, LABELS),
+        "long-table": (
+            bk.BayesianMKLRegressor(inference="exact", **BRIEF),
+            MIXED[["a", "b", "city"]],
+            {"y": TARGET, "constants": AS_IF_LONG},
+        ),
+        "series": (bk.BayesianMKLRegressor(**BRIEF), MIXED[["day"]], np.exp(TARGET)),
+        "series-and-table": (bk.BayesianMKLRegressor(**BRIEF), MIXED[["day", "b"]], TARGET),
         "seasonal": (bk.GPRegressor(k.Seasonal("15 days").on("day"), **BRIEF), MIXED, TARGET),
         "basic": (bk.GPRegressor(basic(), **BRIEF), MIXED, TARGET),
         "basic-deep": (bk.DeepGPRegressor(basic(), hidden=(2,), n_features=16, **BRIEF), MIXED, TARGET),
@@ -242,10 +259,14 @@ def cases():
 
 
 def fitted(model, X, y):
-    """A dict holds the arguments of `fit`, and any `later` targets for `condition_on`."""
-    given = {name: part[:TRAINING] for name, part in (y if isinstance(y, dict) else {"y": y}).items()}
+    """A dict holds the arguments of `fit`, any `later` targets for `condition_on`, and other `constants`."""
+    given = dict(y) if isinstance(y, dict) else {"y": y}
+    constants = given.pop("constants", {})
+    given = {name: part[:TRAINING] for name, part in given.items()}
     later = given.pop("later", None)
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), ExitStack() as patches:
+        for module, values in constants.items():
+            patches.enter_context(mock.patch.multiple(f"bayeskern.{module}", **values))
         model.fit(X[:TRAINING], **given)
         return model if later is None else model.condition_on(X[:3], later[:3])
 

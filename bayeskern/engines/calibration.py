@@ -48,7 +48,7 @@ class Calibration(NamedTuple):
         return mean if self.gain == 1 else self.gain * mean
 
     def blended(self, mean: Tensor, x: Tensor, left_out: bool = False) -> Tensor:
-        """Of the whole of f at the rows `x`. If they are `left_out`, only trees that did not see them count."""
+        """Of the whole of f at `x`. If those rows are `left_out`, only trees that did not see them count."""
         if self.trees is None:
             return self.mean(mean)
         trees = (self.trees.left_out if left_out else self.trees)(x)
@@ -92,7 +92,7 @@ def best_gain(likelihood: Likelihood, y: Targets, held_out: Moments) -> float:
 
 
 def best_tree_share(y: Targets, target: Tensor, mean: Tensor, trees: Tensor) -> float:
-    """The a for which (1 − a) `mean` + a `trees` is nearest to the `target`, over all the draws of the mean."""
+    """The a for which (1 − a) `mean` + a `trees` is nearest to the `target`, over all the draws."""
     weights, step = 1.0 if y.weights is None else y.weights, trees - mean
     return float(
         ((weights * step * (target - mean)).sum() / (weights * step * step).sum()).nan_to_num().clamp(0, 1)

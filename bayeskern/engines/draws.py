@@ -12,7 +12,7 @@ LATENT_FACTOR = 4
 
 
 def bound_draws(model: Model, rows: int) -> list[Model]:
-    if not (model._most_pairs or model.samples):
+    if not (model._most_pairs or model.samples):  # the centre alone
         return [model.at_weights()]
     outputs, size = model.likelihood._outputs, model.size(rows)
     count = min(

@@ -66,9 +66,9 @@ class Encoding(nn.Module):
 
 
 class Forest(nn.Module):
-    """The mean of all folds' trees, on the scale of f. It has no gradient in x, as it is flat almost anywhere.
+    """The mean of all folds' trees, on the scale of f. It is flat almost everywhere, and has no gradient.
 
-    For the training rows, known by their sorted `keys`, it keeps the values of the trees that did not see them.
+    For the training rows, known by their sorted `keys`, it keeps the values of trees that did not see them.
     `ranges` holds the least value, the greatest and the deviation of each column.
     """
 

@@ -127,7 +127,7 @@ class _Fit:
         return np.split(self.h, np.cumsum([basis.shape[1] for basis in self.bases])[:-1])[1:]
 
     def chance(self, basis: np.ndarray) -> float:
-        """That the basis would explain so much of the errors' sizes by luck (Glejser's test, on their roots)."""
+        """That the basis would explain so much of the errors' sizes by luck (Glejser's test, on roots)."""
         sizes = (self.errors / (math.exp(self.h[0]) * self.variances + self.noises())) ** 0.25
         sizes = sizes - sizes.mean()
         slopes, _, rank, _ = np.linalg.lstsq(basis, sizes)

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from bayeskern import registry
+from bayeskern.data.table import thinned
+from bayeskern.engines.blocks import local_coordinates
 from bayeskern.engines.builtin import Auto, Sparse
 from bayeskern.engines.early_stopping import shuffled
 from bayeskern.engines.engine import Engine
@@ -24,6 +26,7 @@ HELD_OUT_SHARE, MOST_HELD_OUT = 0.15, 1024
 FEWEST_STEPS, FEWEST_SECONDS = 200, 10.0  # lower limits leave no room for a trial
 SLOWER = 3.0  # a factor on those seconds, for any likelihood but the Gaussian
 MANY_VALUES = 100  # in a column of measurements, where two equal rows are no coincidence
+NEAR, FAR, PROBE_ROWS, SEARCHED_ROWS = 4, 32, 512, 16_384  # the first two count a row's neighbours
 # Inducing points predict faster and keep no rows, so a contender must beat them surely, and by enough.
 STANDARD_ERRORS, LEAST_GAIN = 2.0, 0.01  # the second is in nats for each row
 
@@ -37,6 +40,18 @@ def chosen(engine: Engine, family: Family, task: Task, run: Run) -> Engine:
             (usual, reason) if reason else _among_contenders(usual, family, task, run)
         )
     return usual
+
+
+@torch.no_grad()
+def has_detail(task: Task) -> bool:
+    """Whether a row's few nearest neighbours predict its class at least as well as many more of them do."""
+    x, labels = thinned(task.x, SEARCHED_ROWS), thinned(task.y.values, SEARCHED_ROWS)
+    u, classes = local_coordinates(task.kernel, x), torch.nn.functional.one_hot(labels).double()
+    probes = thinned(torch.arange(len(x), device=x.device), PROBE_ROWS)
+    distances = torch.cdist(u[probes], u).scatter_(1, probes[:, None], torch.inf)
+    votes = classes[distances.topk(FAR, largest=False).indices]
+    near, far = ((votes[:, :count].mean(1) - classes[probes]).square().sum() for count in (NEAR, FAR))
+    return bool(near <= far)
 
 
 def _among_contenders(usual: Engine, family: Family, task: Task, run: Run) -> tuple[Engine, str]:

@@ -23,7 +23,7 @@ from bayeskern.likelihoods import Likelihood
 from bayeskern.likelihoods.base import Moments
 
 FEWEST_ROWS, MOST_COLUMNS, MOST_CLASSES = 300, 256, 8  # for trees
-LEAST_SHARE = 0.05  # of the mean; below it, trees are not worth their steps and their time
+LEAST_WEIGHT = 0.05  # below it, trees are not worth their steps and their time
 LEFT_OUT_ROWS = 3072  # in all the draws together, where each row needs a factorisation of its own
 FEWEST_LEFT_OUT = 1024
 MOST_CELLS = 2**23  # that trees are grown on
@@ -56,8 +56,7 @@ def _of_classifier(
     if forest is not None:
         trees = forest.left_out(x)
         gain, weight = best_gain_and_tree_weight(likelihood, y, moments, trees)
-        of_trees, of_kernels = weight * trees.std(0).norm(), gain * moments[0].mean(0).std(0).norm()
-        if of_trees > LEAST_SHARE * (of_trees + of_kernels):
+        if weight > LEAST_WEIGHT:
             return Calibration(gain, trees=forest, tree_weight=weight)
     return Calibration(best_gain(likelihood, y, moments))
 
@@ -67,7 +66,7 @@ def _of_regressor(
 ) -> Calibration:
     likelihood, (mean, variance), found = posterior.model.likelihood, moments, Calibration()
     target = likelihood.transformed(y.columns)
-    if forest is not None and (share := best_tree_share(y, target, mean, forest.left_out(x))) > LEAST_SHARE:
+    if forest is not None and (share := best_tree_share(y, target, mean, forest.left_out(x))) > LEAST_WEIGHT:
         found = Calibration(1 - share, trees=forest, tree_weight=share, retreats=True)
     is_given = likelihood.get_params()["noise_variance"] is not None
     # One curve would take the place of the noise's posterior.

@@ -1,4 +1,4 @@
-"""The default model: three kernels on learned warps of the columns, with a posterior over all parameters."""
+"""The default model: kernels on learned warps of the columns, with a posterior over all parameters."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bayeskern.data.table import Column, thinned
+from bayeskern.data.table import Column
 from bayeskern.data.targets import Targets
 from bayeskern.engines.blocks import Blocks, block_count, is_plain_regression, local_coordinates, suits_blocks
 from bayeskern.engines.calibration import Calibration
@@ -21,6 +21,7 @@ from bayeskern.engines.sparse import SparseGP
 from bayeskern.engines.task import Task
 from bayeskern.engines.weights import WeightPosterior
 from bayeskern.estimators.boosting import MOST_ROWS, seconds_to_grow
+from bayeskern.estimators.contest import has_detail
 from bayeskern.estimators.corrections import corrections
 from bayeskern.estimators.family import Family, WeightedKernels
 from bayeskern.estimators.skew import power_likelihood
@@ -33,21 +34,21 @@ from bayeskern.training.schedule import Schedule
 
 SEPARATION = 30.0  # the variance at which a classifier's f starts; at 1, classes could hardly separate
 POINTS_UP_TO = {300: 300, 1000: 128, 10_000: 256, math.inf: 512}  # by rows; the smallest tables use them all
+POINTS_WITHOUT_DETAIL = 128  # the trees see to such a table's thresholds
+BATCH_ROWS, EXACT_ROWS = 1024, 3000
+ROWS_WITH_DRAWS = 4000  # with more, the posterior is so narrow that its centre will do
+FEWEST_STEPS = 100  # a fit that is allowed fewer is a trial, and grows no trees
+
 # Parameters are drawn at each step, which blurs small gains. Minibatches add noise that needs more patience.
 BRISK = Schedule(rate=0.12, window=25, tolerance=2e-3, plateaus=2, betas=(0.8, 0.95))
 PATIENT = Schedule(rate=0.08, window=50, tolerance=5e-3, plateaus=3)
-BATCH_ROWS, EXACT_ROWS = 1024, 3000
-QUIET = (
-    1e-3  # noise, over the variance of the target, below which a block's rows are too far apart to show it
-)
-CLOSING_STEPS, CLOSING_ROWS, CLOSING = 50, 2000, replace(BRISK, rate=0.08)  # on the whole of such a table
-ON_BLOCKS = Schedule(rate=0.12, window=25, tolerance=0.03, plateaus=3, betas=(0.8, 0.95))
+WITHOUT_DETAIL = replace(BRISK, tolerance=0.01, plateaus=3)
+ON_BLOCKS = replace(BRISK, tolerance=0.03, plateaus=3)
 ON_MANY_BLOCKS = replace(ON_BLOCKS, window=50)
-ON_TREND = replace(ON_BLOCKS, tolerance=0.01)
-ROWS_WITH_DRAWS = 4000  # with more, the posterior is so narrow that its centre will do
-FEWEST_STEPS = 100  # a fit that is allowed fewer is a trial, and grows no trees
-POINTS_FOR_TREND = 128  # on a table without detail; the trees see to its thresholds
-NEAR, FAR, PROBE_ROWS, SEARCHED_ROWS = 4, 32, 512, 16_384  # the first two count a row's neighbours
+
+# A block's rows are too far apart to show so little noise, so such a table ends with steps on all its rows.
+QUIET = 1e-3  # of the target's variance
+CLOSING, CLOSING_STEPS, CLOSING_ROWS = replace(BRISK, rate=0.08), 50, 2000
 
 
 def default_kernels(columns: Sequence[Column] = (), without: Sequence[int] = ()) -> list[Kernel]:
@@ -95,8 +96,8 @@ class DefaultModel(WeightedKernels):
 
     def planned(self, task: Task, engine: Engine) -> Task:
         is_long = task.rows > BATCH_ROWS
-        if task.likelihood.n_classes and is_long and not task.asks_for_points and not _has_detail(task):
-            return replace(task, lacks_detail=True, n_inducing=min(task.n_inducing, POINTS_FOR_TREND))
+        if task.likelihood.n_classes and is_long and not task.asks_for_points and not has_detail(task):
+            return replace(task, lacks_detail=True, n_inducing=min(task.n_inducing, POINTS_WITHOUT_DETAIL))
         return replace(task, learns_on_blocks=self.learns_on_blocks and suits_blocks(task, engine))
 
     def weight_posterior(self, task: Task) -> WeightPosterior:
@@ -108,19 +109,18 @@ class DefaultModel(WeightedKernels):
         return weights
 
     def train(self, engine: Engine, model: Model, x: Tensor, y: Targets, run: Run, task: Task) -> None:
+        """Blocks may learn the parameters. Then the engine takes no steps, and only fits f to the rows."""
         if not task.learns_on_blocks or isinstance(model, SparseGP):
-            run.schedule = ON_TREND if task.lacks_detail else run.schedule
+            run.schedule = WITHOUT_DETAIL if task.lacks_detail else run.schedule
             return engine.train(model, x, y, run)
-        if block_count(len(x)) > 1:
+        if is_split := block_count(len(x)) > 1:
             run.schedule = ON_BLOCKS if len(x) <= task.exact_rows else ON_MANY_BLOCKS
         Blocks(self.block_coordinates).train(model, x, y, run)
-        with torch.no_grad():
-            is_quiet = model.likelihood._latent_noise() < QUIET * task.variance
-        if is_quiet and type(model) is ExactGP and block_count(len(x)) > 1 and len(x) <= CLOSING_ROWS:
+        if is_split and type(model) is ExactGP and len(x) <= CLOSING_ROWS and _is_quiet(model, task):
             _close_on_all_rows(engine, model, x, y, run)
         if len(x) > ROWS_WITH_DRAWS:
             model._most_pairs = 0
-        return engine.train(model, x, y, run.aside(0, run.max_time - run.seconds))
+        return engine.train(model, x, y, run.aside(0, max(run.max_time - run.seconds, math.ulp(0))))
 
     def block_coordinates(self, kernel: Any, x: Tensor) -> Tensor:
         return local_coordinates(kernel, x)
@@ -139,6 +139,11 @@ class DefaultModel(WeightedKernels):
         return corrections(posterior, x, y, most_rows, self.grows_trees)
 
 
+@torch.no_grad()
+def _is_quiet(model: Model, task: Task) -> bool:
+    return model.likelihood._latent_noise() < QUIET * task.variance
+
+
 def _close_on_all_rows(engine: Engine, model: Model, x: Tensor, y: Targets, run: Run) -> None:
     if run.stopped_by == "convergence" and (seconds := run.max_time - run.seconds) > 0:
         closing = run.aside(min(CLOSING_STEPS, run.max_steps - run.steps), seconds)
@@ -146,15 +151,3 @@ def _close_on_all_rows(engine: Engine, model: Model, x: Tensor, y: Targets, run:
         engine.optimise(model, x, y, closing)
         run.steps += closing.steps
         run.record(closing.losses)
-
-
-@torch.no_grad()
-def _has_detail(task: Task) -> bool:
-    """Whether a row's few nearest neighbours predict its class at least as well as many more of them do."""
-    x, labels = thinned(task.x, SEARCHED_ROWS), thinned(task.y.values, SEARCHED_ROWS)
-    u, classes = local_coordinates(task.kernel, x), torch.nn.functional.one_hot(labels).double()
-    probes = thinned(torch.arange(len(x), device=x.device), PROBE_ROWS)
-    distances = torch.cdist(u[probes], u).scatter_(1, probes[:, None], torch.inf)
-    votes = classes[distances.topk(FAR, largest=False).indices]
-    near, far = ((votes[:, :count].mean(1) - classes[probes]).square().sum() for count in (NEAR, FAR))
-    return bool(near <= far)

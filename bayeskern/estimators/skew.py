@@ -1,7 +1,7 @@
 """Whether the default regressor models a power of its target.
 
 Where only the noise grows with the level, a power fits the density but bends a mean that was straight. So a
-quick additive model must first predict about as well through the power as without it.
+quick additive model is tried first, through the power and without it.
 """
 
 import torch
@@ -18,7 +18,8 @@ FEWEST_ROWS, FEWEST_VALUES, LEAST_SKEW = 50, 10, 0.75  # the second counts disti
 FEW_TIED, MOST_TIED = 0.05, 0.3  # shares of the targets at their least value
 TRIAL_ROWS, MOST_COLUMNS = 600, 256
 HINGES, RIDGES = (0.25, 0.5, 0.75), (0.1, 1.0, 10.0, 100.0, 1000.0)  # the first are quantiles of each column
-SLACK = 1.03  # the factor on its error that a power may cost, since it gives better intervals
+# The factor on the error that a power may cost if over a few intervals would reach zero, and else must save.
+SLACK, GAIN, FEW_INTERVALS = 1.03, 0.95, 0.02
 
 
 def power_likelihood(table: Table, y: Targets) -> BoxCox | None:
@@ -32,7 +33,9 @@ def power_likelihood(table: Table, y: Targets) -> BoxCox | None:
     if not (((values - values.mean()) / values.std()) ** 3).mean() > LEAST_SKEW:
         return None
     smoother = _Smoother(_features(table))
-    most = SLACK * (smoother.left_out(some) - some).norm()
+    error = ((plain := smoother.left_out(some)) - some).norm()
+    reaches_zero = (plain < 2 * error / len(some) ** 0.5).double().mean() > FEW_INTERVALS
+    most = (SLACK if reaches_zero else GAIN) * error
     # A learned power would pile up density on tied values, and spoil the rest.
     logs = some.clamp_min(some[some > 0].min()).log()
     if tied < FEW_TIED and _error(smoother.left_out(logs).exp(), some) < most:

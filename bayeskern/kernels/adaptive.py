@@ -30,7 +30,7 @@ FEW_COLUMNS = 4  # only among so few can detail be too fine for the first steps 
 PROBE_ROWS, SHARE_OF_GAP = (
     128,
     0.4,
-)  # the local kernel starts at this share of such rows' gap to their nearest
+)  # `Local` starts at this share of such rows' gap to their nearest
 NEAREST = 1e-6  # lengthscales; rounding hides a smaller distance
 
 # The size of a typical change in each kind of parameter: of its logarithm, if it is positive.

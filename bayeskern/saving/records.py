@@ -126,7 +126,7 @@ RECORDS = {
         "is_stacked=_is_stacked",
     ),
     "Additive": ("likelihoods.Additive", "noise_variance typical=_typical"),
-    "BoxCox": ("likelihoods.BoxCox", "power landmarks"),
+    "BoxCox": ("likelihoods.BoxCox", "power landmarks is_tempered"),
     "Model": (
         "engines.Model",
         "kernel likelihood mean weight_posterior weak_priors samples most_pairs=_most_pairs rivals",

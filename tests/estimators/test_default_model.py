@@ -7,7 +7,8 @@ from scipy import stats
 import bayeskern as bk
 from bayeskern.comparison.uniform import uniform_sum
 from bayeskern.engines import Targets
-from bayeskern.engines.calibration import best_gain, best_noise_curve
+from bayeskern.engines.calibration import best_gain
+from bayeskern.engines.noise_curve import best_noise_curve
 from bayeskern.kernels import RBF
 from bayeskern.kernels.adaptive import Adaptive, ColumnWarps
 from bayeskern.likelihoods import Bernoulli
@@ -110,7 +111,7 @@ def test_the_gain_that_made_the_labels_is_found(gain, rng):
 def test_the_noise_curve_leaves_out_the_latent_variance(rng):
     mean = torch.tensor(rng.uniform(0, 4, 20_000))
     y = mean + (0.01 * mean.exp() + 0.01).sqrt() * torch.tensor(rng.normal(size=20_000))
-    curve = best_noise_curve(0.1, y, (mean[None, :, None], torch.full((1, 20_000, 1), 0.01).double()))
+    curve, _ = best_noise_curve(0.1, y, (mean[None, :, None], torch.full((1, 20_000, 1), 0.01).double()))
     at = torch.tensor([0.5, 2.0, 3.5]).double()
     np.testing.assert_allclose(curve.at(at), 0.01 * at.exp(), rtol=0.15)
 
