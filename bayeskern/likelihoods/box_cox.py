@@ -17,6 +17,7 @@ from bayeskern.parameters import Parameter
 BELOW, ABOVE = 0.1, 1.25  # times the least and the greatest target; between these, g is a power
 FIRST_POWER, POWER_UNIT = 0.5, 0.2  # the second is a typical change
 NEAR_ZERO = 1e-7  # a power that gives the logarithm, and can still be divided by
+MOST_BEND = math.log(2.0)  # of the factor by which a learned g may be flatter than the powers 0 and 1 are
 MOMENT_NODES = 24
 LINK_STEPS = 4  # g is so close to the link that each gains a digit or more
 
@@ -43,8 +44,19 @@ class PowerTransform(NamedTuple):
 
     def inverse(self, z: Tensor) -> Tensor:
         inside = z.clamp(self(self.low), self(self.high))
-        log_ratio = (self.power * (inside / self.centre - 1)).log1p() / self.power
+        above_floor = torch.finfo(z.dtype).eps - 1  # a target near zero can round to the floor of g, or below
+        log_ratio = (self.power * (inside / self.centre - 1)).clamp_min(above_floor).log1p() / self.power
         return self.centre * log_ratio.exp() + (z - inside) * ((1 - self.power) * log_ratio).exp()
+
+    def tempered(self) -> "PowerTransform":
+        """With a curve that ends before it is flat, as it soon would be for a power outside 0 to 1.
+
+        One wild target can pull the power there, and the inverse of a flat g would blow a forecast up.
+        """
+        below, above = (MOST_BEND / excess.clamp_min(NEAR_ZERO) for excess in (self.power - 1, -self.power))
+        low = self.centre * (self.low / self.centre).log().maximum(-below).exp()
+        high = self.centre * (self.high / self.centre).log().minimum(above).exp()
+        return self._replace(low=low, high=high)
 
 
 class Link(NamedTuple):
@@ -133,8 +145,9 @@ class BoxCox(Gaussian):
     True
     """
 
-    aliases, is_linear = (), False
+    aliases, is_linear = (), False  # type: ignore[assignment]
     landmarks: Tensor | None  # each column's centre, and the ends of the stretch on which g is a power
+    is_tempered = False  # a power that the user has fixed is taken as it is
 
     def __init__(self, power: Any = None, noise_variance: Any = None) -> None:
         super().__init__(noise_variance)
@@ -166,6 +179,7 @@ class BoxCox(Gaussian):
         self.landmarks = torch.stack([y.clamp_min(low).log().mean(0).exp(), low, ABOVE * y.amax(0)])
         first = y.new_full(y.shape[1:] if y.shape[1] > 1 else (), FIRST_POWER)
         self.parameter("power").start_at(first, unit=POWER_UNIT)
+        self.is_tempered = not self.parameter("power").is_fixed
         return super().initialize(y, **known)
 
     def distribution(self, f: Tensor, noise_variance: Tensor | None = None) -> Distribution:
@@ -199,7 +213,8 @@ class BoxCox(Gaussian):
         if landmarks is None:  # before a fit
             landmarks = power.new_tensor([1.0, NEAR_ZERO, 1 / NEAR_ZERO])
         nudge = NEAR_ZERO * (power.abs() < NEAR_ZERO / 2)
-        return PowerTransform(power + nudge, *landmarks)
+        g = PowerTransform(power + nudge, *landmarks)
+        return g.tempered() if self.is_tempered else g
 
     def _follow(self, fresh: "BoxCox") -> None:
         """The rest of the model was fitted on this scale, so it stays."""

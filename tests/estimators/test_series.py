@@ -1,5 +1,7 @@
 """The default model on dates."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -94,6 +96,22 @@ def test_other_columns_act_beside_the_seasons():
     fitted = default().fit(X[:130], (truth + 0.2 * generator.normal(size=150))[:130])
     assert {"smooth", "rough", "linear", "level", "trend", "weekly season"} <= set(fitted.kernel_names_)
     np.testing.assert_allclose(fitted.predict(X[130:]), truth[130:], atol=0.6)
+
+
+@pytest.mark.parametrize("factor", [10, 1e-8])
+def test_one_wild_value_does_not_blow_the_forecast_up(factor, tmp_path):
+    y = 60 + 25 * WAVE + np.random.default_rng(0).normal(size=108)
+    with warnings.catch_warnings(action="ignore"):
+        fitted = default().fit(PAST, np.where(STEPS == 40, factor * y, y)[:96])
+    fitted.save(tmp_path / "model")
+    np.testing.assert_allclose(bk.load(tmp_path / "model").predict(FUTURE), y[96:], rtol=0.12)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Not converged")
+def test_nuts_samples_the_noise_and_the_power_with_the_rest():
+    fitted = default(inference=bk.engines.NUTS(10, 10, max_tree_depth=3)).fit(PAST, SALES[:96])
+    np.testing.assert_allclose(fitted.predict(FUTURE), SALES[96:], rtol=0.2)
 
 
 def test_a_missing_date_leaves_the_terms_as_they_are():

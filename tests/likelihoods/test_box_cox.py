@@ -65,6 +65,17 @@ def test_the_power_is_learned_in_any_units_and_saved(tmp_path):
     np.testing.assert_allclose(bk.load(tmp_path / "model").predict(NEW), model.predict(NEW))
 
 
+def test_a_fixed_power_outside_zero_to_one_is_taken_as_it_is():
+    likelihood = held(BoxCox(bk.fixed(-2.0)), CENTRE).fit(X, Y).likelihood_
+    transformed = likelihood.transformed(torch.tensor(Y)[:, None])[:, 0]
+    np.testing.assert_allclose(transformed, CENTRE * (1 + stats.boxcox(Y / CENTRE, -2.0)))
+
+
+def test_the_inverse_is_finite_below_a_target_that_is_nearly_zero():
+    g = PowerTransform(*torch.tensor([1.0, 3.0, 1e-30, 20.0], dtype=torch.float64))
+    assert g.inverse(torch.tensor(-2.0).double()) == pytest.approx(-2)
+
+
 def test_later_targets_of_any_sign_have_a_density():
     model = held(BoxCox(0.3), 5 * CENTRE).fit(X, Y)
     grid = np.linspace(-200, 900, 4000)
