@@ -1,5 +1,6 @@
 """A posterior that averages over several models of the same rows."""
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -32,9 +33,7 @@ class AveragedPosterior(Posterior):
         first = shallow_copy(self.model)
         rivals = first._modules.pop("rivals")
         by_model = [Posterior(model, self.x, self.y).parts for model in (first, *rivals)]  # type: ignore[misc]
-        repeats = -(
-            -max(map(len, by_model)) // sum(self.counts)
-        )  # more, where each has a posterior of its own
+        repeats = math.ceil(max(map(len, by_model)) / sum(self.counts))  # above 1 if each has its own draws
         return [
             parts[at]
             for parts, count in zip(by_model, self.counts, strict=True)

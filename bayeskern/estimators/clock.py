@@ -8,11 +8,10 @@ import torch
 
 from bayeskern.data.table import Table
 from bayeskern.data.targets import Targets
-from bayeskern.durations import DAY, YEAR, in_words
+from bayeskern.durations import CALENDAR, in_words
 from bayeskern.kernels.periods import cycles_of, series_of
 from bayeskern.linalg.geometry import varies
 
-CALENDAR = {"daily season": DAY, "weekly season": 7 * DAY, "yearly season": YEAR}
 FEWEST_DATES = 12  # beside other columns, fewer are one more column and no axis of time
 FEWEST_STEPS, FEWEST_CYCLES = 1.9, 1.25  # in a period of the calendar, and of that period in the table
 STEPS_WITHOUT_A_SEASON = 8  # stand in for its period

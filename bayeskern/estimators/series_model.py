@@ -1,7 +1,7 @@
 """The default model on a table with dates: terms for level, trend and seasons, beside those for the rest."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyro.distributions as dist
@@ -107,7 +107,7 @@ class SeriesModel(DefaultModel):
         return super().calibration(posterior, x, y, most_rows)
 
     def _on_other_columns(self, columns: tuple[Column, ...]) -> list[Kernel]:
-        """Where many rows share a date, each kind of row may have a course of its own, so they read it too."""
+        """Where many rows share a date, each kind of row may have its own course, so they read it too."""
         clock = self.clock
         without = [clock.position] if clock.is_series else []
         terms: list[Any] = default_kernels(columns, without)
@@ -127,10 +127,8 @@ def _is_noise_left_out(task: Task) -> bool:
 
 def _centre_on_priors(likelihood: Likelihood) -> None:
     """The noise and any power get the starts and the units that `SeriesPriors` takes for their priors."""
-    noise, noise_prior = (
-        likelihood.parameter("noise_variance"),
-        (NOISE_SHARE * likelihood._unit**2, NOISE_SPREAD),
-    )
+    noise = likelihood.parameter("noise_variance")
+    noise_prior = NOISE_SHARE * likelihood._unit**2, NOISE_SPREAD
     for parameter in _learned(likelihood):
         centre, spread = noise_prior if parameter is noise else (POWER, POWER_SPREAD)
         parameter.is_set = parameter.is_guessed = False

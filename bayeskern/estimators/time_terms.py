@@ -7,7 +7,8 @@ chosen on a fifth of the series of the M3 competition.
 import math
 from typing import NamedTuple
 
-from bayeskern.estimators.clock import CALENDAR, Clock
+from bayeskern.durations import CALENDAR
+from bayeskern.estimators.clock import Clock
 from bayeskern.kernels import Kernel, Linear, Matern, Periodic, RandomWalk
 from bayeskern.kernels.sum import Sum
 from bayeskern.parameters import Parameter, fixed

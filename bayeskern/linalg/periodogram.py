@@ -38,11 +38,6 @@ class Cycle(NamedTuple):
         return self.chance < FALSE_ALARMS
 
 
-def significant_periods(t: Any, y: Any, most: int = 3) -> list[float]:
-    """The periods that noise cannot explain, in the units of `t`, the clearest first."""
-    return [cycle.period for cycle in cycles(t, y, most) if cycle.is_significant]
-
-
 def cycles(t: Any, y: Any, most: int = 3) -> list[Cycle]:
     """The likeliest cycles, each found in what the earlier ones leave. Only the last can be insignificant.
 

@@ -1,6 +1,7 @@
 """Where a search should look next, from what a fitted structure leaves unexplained."""
 
 import operator
+import time
 from functools import cached_property, reduce
 from itertools import combinations
 
@@ -9,17 +10,17 @@ import torch
 from torch import Tensor
 
 from bayeskern.data.table import thinned
-from bayeskern.durations import DAY, YEAR
+from bayeskern.durations import CALENDAR
 from bayeskern.kernels.periods import SCANNED_ROWS, cycles_of, series_of
 from bayeskern.linalg.geometry import spread
 from bayeskern.linalg.periodogram import likeliest_period
 from bayeskern.search.evidence import Evaluation
 from bayeskern.search.factors import Factors
 
-CALENDAR = DAY, 7 * DAY, YEAR
 FEW_CYCLES = np.linspace(1.4, 3.0, 17)  # across the data
 MULTIPLES, CLOSER = range(1, 13), 0.7  # the second is how much better a multiple must repeat
 PAIRED_COLUMNS = 12
+MOST_CYCLIC, SCAN_TIME = 32, 0.25  # columns besides dates, and their periodograms' share of the time left
 EDGE = 0.04  # the least share of the rows on each side of a change
 
 
@@ -33,6 +34,14 @@ class Cycles:
         """Then doubtful periods are worth trying too."""
         return bool(self._factors.columns[position].time) or len(self._factors.numeric) == 1
 
+    def scanned(self, deadline: float) -> list[int]:
+        """The columns whose cycles are known, once as many have been scanned as there is time for."""
+        factors, until = self._factors, (now := time.time()) + SCAN_TIME * (deadline - now)
+        for at in factors.numeric:
+            if factors.columns[at].time or (at < MOST_CYCLIC and time.time() < until):
+                self.along(at)
+        return [at for at in sorted(self._found) if factors.columns[at].time or at < MOST_CYCLIC]
+
     def along(self, position: int) -> list[float]:
         if position not in self._found:
             t, column = self._factors.x[:, position].numpy(), self._factors.columns[position]
@@ -41,7 +50,8 @@ class Cycles:
             if periods and found[0].is_significant:
                 periods.append(_truest_multiple(t, self._series[:, 0], periods[0]))
             if column.time:
-                periods += [p for p in CALENDAR if 2 * column.spacing < p < np.ptp(t) / FEW_CYCLES[0]]
+                longest = np.ptp(t) / FEW_CYCLES[0]
+                periods += [period for period in CALENDAR.values() if 2 * column.spacing < period < longest]
             if self.is_series(position):  # too long for the periodogram
                 few = thinned(t, SCANNED_ROWS), thinned(self._series[:, 0], SCANNED_ROWS)
                 periods += filter(None, [likeliest_period(*few, list(np.ptp(t) / FEW_CYCLES))])
@@ -55,20 +65,22 @@ def _truest_multiple(t: np.ndarray, y: np.ndarray, period: float) -> float:
 
     def mismatch(lag: float) -> float:
         is_early = t + lag <= t[-1]
-        return float(np.var(np.interp(t[is_early] + lag, t, y) - y[is_early])) * (
-            CLOSER if lag == period else 1
-        )
+        changes = np.interp(t[is_early] + lag, t, y) - y[is_early]
+        return float(changes.var()) * (CLOSER if lag == period else 1)
 
-    return min(
-        (times * period for times in MULTIPLES if times == 1 or 3 * times * period < np.ptp(t)), key=mismatch
-    )
+    lags = [times * period for times in MULTIPLES if times == 1 or 3 * times * period < np.ptp(t)]
+    return min(lags, key=mismatch)
 
 
 class Clues:
-    """A `term` is a position in the structure, or `None` for a new one."""
+    """A `term` is a position in the structure, or `None` for a new one.
 
-    def __init__(self, fit: Evaluation, factors: Factors, cycles: Cycles) -> None:
+    A smooth probe cannot see a cycle, so all the `cyclic` columns are tried for one.
+    """
+
+    def __init__(self, fit: Evaluation, factors: Factors, cycles: Cycles, deadline: float) -> None:
         self.fit, self.factors, self._cycles, self._x = fit, factors, cycles, fit.seen.x
+        self.cyclic = cycles.scanned(deadline)
         self._periods: dict[int, list[float]] = {}
 
     def columns(self, term: int | None, most: int) -> list[int]:

@@ -24,7 +24,7 @@ PATIENCE, LEAST_GAIN = 3, 1.0  # rounds in a row that gain fewer nats than this 
 COLUMN_COST = 1.0  # nats in the prior for each that a factor reads, besides the choice of that factor
 MOST_PROMISED = 10.0  # nats
 HOPELESS = 10.0  # nats below its parent, from which a move is not tried again
-ALONE_FOR, START_UP = 2.0, 10.0  # seconds after which other processes join, if the second is still to spare
+ALONE_FOR, START_UP = 5.0, 10.0  # seconds after which other processes join, if the second is still to spare
 
 
 class Exploration:
@@ -94,7 +94,7 @@ class Exploration:
         self.rounds += 1
         if not math.isfinite(parent.log_evidence):
             return
-        clues = Clues(Evaluation(parent, self.seen), self.factors, self.cycles)
+        clues = Clues(Evaluation(parent, self.seen), self.factors, self.cycles, deadline)
         field = [(move, move.of(parent)) for move in moves(clues) if move.key not in self._hopeless]
         field = [(move, s) for move, s in field if s.key == parent.key or s.key not in self._expanded]
         for heat, (steps, kept) in enumerate([*HEATS, (FINAL_STEPS, len(field))]):

@@ -115,13 +115,13 @@ class Factors:
         self.numeric = [at for at in usable if columns[at].levels is None]
         self.coded = [at for at in usable if columns[at].levels is not None]
         self.bases = [base for base in bases if not isinstance(base, Constant)]  # it is the empty product
-        named = len(self.bases)
+        self._named = len(self.bases)  # the rest are not the user's
         if self.coded and not any(type(base) is Categorical for base in bases):
             self.bases.append(Categorical())
         self._change_point = shipped("ChangePoint") if has_changes else None
         self._made: dict[tuple[int | str, Positions], Factor | None] = {}
         self._faults: dict[int | str, Exception] = {}
-        self._check(named)
+        self._check()
 
     @property
     def log_choices(self) -> float:
@@ -162,21 +162,21 @@ class Factors:
         if self.columns[positions[0]].levels is not None:
             return reads_objects or (base.discrete and not self.columns[positions[0]].refusal)
         if base.discrete:  # numbers that repeat may be codes
-            is_named = base is not self.bases[-1] or not self.coded or type(base) is not Categorical
+            is_named = any(base is named for named in self.bases[: self._named])
             return is_named and 2 * len(self.x[:, positions].unique(dim=0)) <= len(self.x)
         return base.reads_numbers or not reads_objects
 
-    def _check(self, named: int) -> None:
+    def _check(self) -> None:
         """Nothing that the user gave is ignored in silence."""
         for at in self.coded:
             if not self.on((at,)) and not any(at in dict(self._reads(factor)) for factor in self.on(())):
                 self.columns[at].require_plain()
         sets = [(), *((at,) for at in (*self.numeric, *self.coded)), tuple(self.numeric)]
-        idle = [base for base in range(named) if not any(self.get(base, each) for each in sets)]
+        idle = [base for base in range(self._named) if not any(self.get(base, each) for each in sets)]
         for base in idle:
             fault = self._faults.get(base)
             message = f"{self.bases[base]!r} can read no column of X. {fault or 'Leave it out of kernels.'}"
-            if fault and len(idle) == named:
+            if fault and len(idle) == self._named:
                 raise ValueError(message) from fault
             if fault or self.numeric:
                 warnings.warn(message, stacklevel=2)
@@ -205,9 +205,8 @@ def shipped(name: str) -> Any:
 
 def _levels(side: str) -> tuple[Kernel, Kernel]:
     """The variances before and after a change. On both sides, the pattern starts afresh at another size."""
-    before, after = {"before": (1.0, fixed(0.0)), "after": (0.0, fixed(1.0)), "both": (1.0, Parameter(1.0))}[
-        side
-    ]
+    levels = {"before": (1.0, fixed(0.0)), "after": (0.0, fixed(1.0)), "both": (1.0, Parameter(1.0))}
+    before, after = levels[side]
     return Constant() * fixed(before), Constant() * after
 
 

@@ -19,7 +19,6 @@ LONG, SHORT = 0.0, -3.0  # the logarithms of a new term's lengthscales, over the
 DRIFT = 1.0  # the same for a new factor, which should change little at first
 BEYOND = 4.0  # deviations from the middle, where a growing amplitude starts at zero
 UNUSED = 0.01  # a column's share of a factor's variance, below which the factor is tried without it
-MOST_CYCLIC = 32  # columns besides dates
 MOST_TIMES = 13  # by which a period is changed
 
 
@@ -57,10 +56,7 @@ def _additions(clues: Clues) -> Iterator[Move]:
         return Move(None, (Term(share, parts),), start)
 
     columns = clues.columns(None, ADDED_COLUMNS)
-    # A smooth probe cannot see a cycle, so more columns are tried for one.
-    cyclic = [
-        at for at in factors.numeric if at not in columns and (factors.columns[at].time or at < MOST_CYCLIC)
-    ]
+    cyclic = [at for at in clues.cyclic if at not in columns]
     for positions in [(), *((at,) for at in (*columns, *cyclic))]:
         for factor in factors.on(positions):
             if factor.period is None and set(positions) & set(cyclic):

@@ -44,8 +44,6 @@ class Lags(NamedTuple):
 class Observations:
     """Of a Gaussian likelihood. `coordinates` are those of the likelihood and the mean."""
 
-    has_sites = False
-
     def __init__(self, task: Task, rows: Tensor) -> None:
         self.x, self.y = task.x[rows].cpu(), task.y[rows].to("cpu")
         self.likelihood, self.mean = copy.deepcopy(task.likelihood).cpu(), copy.deepcopy(task.mean).cpu()
@@ -94,8 +92,6 @@ class Observations:
 
 
 class VariationalObservations(Observations):
-    has_sites = True
-
     def first_sites(self) -> Sites:
         theta, y = self.coordinates.centre, self.y
         self.coordinates.at(theta)

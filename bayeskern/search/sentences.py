@@ -8,11 +8,12 @@ import numpy as np
 from torch import Tensor
 
 from bayeskern.data.table import Column
-from bayeskern.durations import DAY, in_words
+from bayeskern.durations import DAY, MINUTE, in_words
 from bayeskern.kernels import RBF, Categorical, Constant, Kernel, Linear, Matern, Periodic, RandomWalk
 from bayeskern.kernels.inputs import On, Standardized
 from bayeskern.kernels.product import Product
 
+DATE_UNITS = {"D": DAY, "m": MINUTE, "s": 1.0, "ms": 1e-3}  # NumPy's, in seconds
 TREND = 0.1  # of a column's range; a longer lengthscale makes a trend, and a shorter one variations
 GRADUAL = 0.03  # of the range; nine tenths of a change take six such widths
 NEAR_END = 0.15  # of the range; an amplitude that is least within this of an end only grows or shrinks
@@ -53,9 +54,9 @@ class Leaf(NamedTuple):
     def place(self, value: float) -> str:
         column = self.columns[0]
         if "dates" in column.time:
-            return str(
-                np.datetime64(round(value), "s").astype("M8[D]" if column.spacing >= DAY / 2 else "M8[m]")
-            ).replace("T", " ")
+            unit = next((unit for unit, seconds in DATE_UNITS.items() if column.spacing >= seconds / 2), "us")
+            date = str(np.datetime64(round(value * 1e6), "us").astype(f"M8[{unit}]")).replace("T", " ")
+            return date + " UTC" * ("time zone" in column.time and unit != "D")
         digits = max(2 - int(np.floor(np.log10(float(np.ptp(self.x.numpy())) or 1.0))), 0)
         return in_words(value) if column.time else f"{value:.{digits}f}"
 

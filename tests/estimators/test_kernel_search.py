@@ -8,10 +8,12 @@ from scipy import special, stats
 from sklearn.base import clone
 
 import bayeskern as bk
+from bayeskern.data.reader import view_table
 from bayeskern.engines.averaged import apportioned
 from bayeskern.estimators import steps
-from bayeskern.kernels import RBF, Linear, Periodic
+from bayeskern.kernels import RBF, Categorical, Linear, Periodic
 from bayeskern.search import exploration
+from bayeskern.search.clues import Cycles
 from bayeskern.search.evidence import Evaluation, improved
 from bayeskern.search.factors import Factors
 from bayeskern.search.observations import Observations
@@ -191,6 +193,30 @@ def test_max_time(rng):
     assert time.perf_counter() - begun < 4
     assert model.fit_report_.stopped_by == "max_time"
     assert np.isfinite(model.predict(X[:5])).all()
+
+
+def test_short_of_time_only_dates_are_scanned_for_cycles():
+    table = view_table(MONTHS.assign(a=T % 5, b=T % 7), False)
+    cycles = Cycles(Factors([Periodic()], table.columns, table.values, False), torch.tensor(TRUTH))
+    assert cycles.scanned(deadline=0.0) == [0]
+    assert cycles.scanned(deadline=np.inf) == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("step", "zone", "place"), [("s", None, "at 2024-01-01 00:00:29;"), ("h", "Asia/Tokyo", " UTC;")]
+)
+def test_a_step_is_placed_as_finely_as_the_dates(step, zone, place, rng):
+    dates, y = (
+        pd.date_range("2024", periods=60, freq=step, tz=zone),
+        20.0 * (T[:60] >= 30) + rng.normal(size=60),
+    )
+    assert place in bk.KernelSearchRegressor(["Linear"], max_rounds=1).fit(dates, y).describe()
+
+
+def test_a_named_categorical_reads_numbers_that_repeat_wherever_it_stands():
+    table = view_table(pd.DataFrame({"code": T % 3, "shop": ["x", "y"] * 48}), False)
+    for bases, count in ([Linear(), Categorical()], 2), ([Categorical(), Linear()], 2), ([Linear()], 1):
+        assert len(Factors(bases, table.columns, table.values, False).on((0,))) == count
 
 
 @pytest.mark.slow

@@ -80,6 +80,7 @@ def test_lengths_on_dates_print_as_durations_that_can_be_given_back(rng):
     again = eval(repr(fitted), vars(bk.kernels))
     np.testing.assert_allclose(again.gram(table), fitted.gram(table), atol=1e-3)
     assert repr(RBF(pd.Timedelta(hours=36))) == "RBF(lengthscale='36 hours')"
+    assert Periodic("2 weeks").period == pd.Timedelta(weeks=2).total_seconds()
     assert Periodic("12 months").period == pd.Timedelta(days=365.2425).total_seconds()
 
 

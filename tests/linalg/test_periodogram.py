@@ -2,7 +2,11 @@ import numpy as np
 import pytest
 from scipy.signal import lombscargle
 
-from bayeskern.linalg.periodogram import cycles, likeliest_period, significant_periods
+from bayeskern.linalg.periodogram import cycles, likeliest_period
+
+
+def significant_periods(t, y):
+    return [cycle.period for cycle in cycles(t, y) if cycle.is_significant]
 
 
 def times(rng, count, is_even):
