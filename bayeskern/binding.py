@@ -41,7 +41,9 @@ def bind(module: ModuleT, replacements: Iterable[tuple[Tensor | nn.Module, Any]]
                     vars(result)[slot][name] = new
         return result
 
-    return replaced.get(id(module), module) if id(module) in replaced or not pairs else visit(module)
+    if id(module) in replaced:
+        return replaced[id(module)]
+    return visit(module) if pairs else module
 
 
 def held(module: nn.Module, kind: type) -> list[Any]:

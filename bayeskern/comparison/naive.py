@@ -21,10 +21,16 @@ class SeasonalNaive(BaseEstimator):
 
     def fit(self, X: np.ndarray, y: Any) -> Self:
         y, (times, series) = pd.Series(np.asarray(y)), X.T
-        typical = (lambda labels: labels.mode()[0]) if self.classifies else "mean"
-        self.pooled_ = y.groupby(times).agg(typical)  # for a series that has no past
-        self.series_ = {key: own.groupby(times[own.index]).agg(typical) for key, own in y.groupby(series)}
+        self.pooled_ = self._by_time(y, times)  # for a series that has no past
+        self.series_ = {key: self._by_time(own, times[own.index]) for key, own in y.groupby(series)}
         return self
+
+    def _by_time(self, y: pd.Series, times: np.ndarray) -> pd.Series:
+        """The mean value at each time, or the commonest class."""
+        if not self.classifies:
+            return y.groupby(times).mean()
+        pairs = y.groupby([times, y]).size().sort_values(ascending=False, kind="stable").index
+        return pd.Series(pairs.get_level_values(1)).groupby(pairs.get_level_values(0)).first()
 
     def predict(self, X: np.ndarray) -> np.ndarray:
         forecasts = np.empty(len(X), dtype=self.pooled_.to_numpy().dtype)

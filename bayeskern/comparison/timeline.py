@@ -64,6 +64,11 @@ class Timeline:
         if not seconds > 0:
             duration = ", or a duration such as '7D' or '12h'" if self.kind else ""
             raise ValueError(f"{name} must be a whole number of time steps{duration}; got {value!r}.")
+        if len(gaps := np.diff(self.steps)) and seconds < gaps.min():
+            raise ValueError(
+                f"{name}={value!r} is shorter than any gap between the times. Give a number of time steps, "
+                f"such as {name}=12 for a year of months; 'm' in a duration means minutes."
+            )
         return seconds
 
     def rolling_origins(self, count: int, horizon: Any) -> list[Fold]:

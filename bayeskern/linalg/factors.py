@@ -39,7 +39,8 @@ def cholesky(matrix: Tensor) -> tuple[Tensor, float]:
 
 def has_failed(factor: Tensor, status: Tensor) -> bool:
     """Of `cholesky_ex`, in one wait for the device. LAPACK may let a NaN pass."""
-    return not factor.is_meta and not math.isfinite(factor.trace().masked_fill_(status.bool(), math.nan))
+    flagged = factor.detach().trace().masked_fill_(status.bool(), math.nan)
+    return not factor.is_meta and not math.isfinite(flagged)
 
 
 def require_finite(values: Tensor) -> None:

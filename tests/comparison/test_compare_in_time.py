@@ -13,6 +13,7 @@ import bayeskern as bk
 from bayeskern.comparison.baselines import naive
 from bayeskern.comparison.inputs import Trial
 from bayeskern.comparison.intervals import autocorrelation_time, corrected_interval
+from bayeskern.comparison.naive import SeasonalNaive
 from bayeskern.comparison.run import cross_validate
 from bayeskern.comparison.uniform import uniform_sum
 
@@ -141,7 +142,8 @@ def test_a_run_of_luck_is_seldom_a_verdict(correlation, most, rng):
         ({"horizon": 1.5}, "whole number of time steps"),
         ({"horizon": "12"}, "whole number of time steps"),
         ({"horizon": "a year"}, "such as '7D'"),
-        ({"horizon": "1D"}, "two different folds"),
+        ({"horizon": "1D"}, "shorter than any gap"),
+        ({"season": "12m"}, "means minutes"),
         ({"season": 200}, "96 distinct times"),
         ({"time": np.arange(96), "season": "7D"}, "time steps; got"),
         ({"horizon": 3, "cv": TimeSeriesSplit()}, "its own horizon"),
@@ -152,6 +154,12 @@ def test_a_run_of_luck_is_seldom_a_verdict(correlation, most, rng):
 def test_bad_input_names_its_cause(change, message):
     with pytest.raises(ValueError, match=message):
         bk.compare(**{"models": DummyRegressor(), "X": X, "y": Y} | change)
+
+
+def test_the_naive_forecast_repeats_the_commonest_class_of_a_time():
+    rows = np.column_stack([[1.0, 0, 1, 0, 1, 2, 0, 2], np.zeros(8)])
+    model = SeasonalNaive(3.0, 1.0, classifies=True).fit(rows, list("cbabccab"))
+    assert list(model.predict(np.array([[3.0, 0], [4, 0], [5, 0], [4, 1]]))) == list("bcbc")
 
 
 def test_the_uniform_sum_of_a_search_has_the_default_terms_for_time():
