@@ -58,7 +58,8 @@ def without_free_text(table: Table, formats: Formats | None, is_first: bool) -> 
 
     Only the first fit may leave a column out, since a warm start must keep the columns that it has.
     """
-    columns, constants = list(table.columns), {}
+    columns = list(table.columns)
+    constants: dict[int, tuple[np.ndarray, Column]] = {}
     for position, column in enumerate(table.columns):
         if not is_free_text(column):
             continue

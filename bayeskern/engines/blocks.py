@@ -60,12 +60,8 @@ class Blocks(Engine):
 
     def optimise(self, model: Model, x: Tensor, y: Targets, run: Run) -> None:
         schedule = self._schedule(model, run)
-        descend(
-            partial(SVI, model, len(x), schedule),
-            NearbyRows(x, y, partial(self.coordinates, model.kernel)),
-            schedule,
-            run,
-        )
+        blocks: Any = NearbyRows(x, y, partial(self.coordinates, model.kernel))
+        descend(partial(SVI, model, len(x), schedule), blocks, schedule, run)
 
 
 class BlockGP(ExactGP):
@@ -105,8 +101,8 @@ class NearbyRows(Iterator[tuple[Tensor, Targets]]):
         if block_count(len(self.X)) == 1:
             return [torch.arange(len(self.X), device=self.X.device)] * STEPS
         most = max(POOL_VALUES // self.X.shape[1], STEPS * BLOCK_ROWS)
-        pool = spread_positions(len(self.X), most, torch_seeded_generator())
-        pool, count = torch.from_numpy(pool).to(self.X.device), block_count(len(pool))
+        places = spread_positions(len(self.X), most, torch_seeded_generator())
+        pool, count = torch.from_numpy(places).to(self.X.device), block_count(len(places))
         u, blocks = self._coordinates(float_copy(self.X[pool])), []  # type: ignore[var-annotated]
         while len(blocks) < STEPS:
             order = torch.randperm(len(u), device=u.device)

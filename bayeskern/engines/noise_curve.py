@@ -53,10 +53,11 @@ class NoiseCurve(NamedTuple):
 
     def at(self, mean: Tensor, x: Tensor | None = None) -> Tensor:
         log_noise = _hats(mean, self.low, self.high, len(self.log_noises)) @ self.log_noises.to(mean.device)
-        for factor in self.factors if x is not None else ():
-            log_noise = log_noise + (factor.basis(x) @ factor.log_factors.to(x.device))[:, None].to(
-                mean.device
-            )
+        if x is not None:
+            for factor in self.factors:
+                log_noise = (
+                    log_noise + factor.basis(x.to(mean.device)) @ factor.log_factors.to(mean.device)[:, None]
+                )
         return log_noise.exp()
 
 
@@ -80,7 +81,8 @@ def best_noise_curve(
     fit = _Fit(errors, variances.mean(0), scales_f)
     fit.add(hats, _smoothness(knots) + 1 / (knots * LEVEL_DEVIATION) ** 2)
     candidates = _candidates(x, columns, max(most // 2 + 1, 2)) if most > 1 else []
-    bases, chosen = [each.basis(x).numpy(force=True) for each in candidates], []
+    bases = [each.basis(x).numpy(force=True) for each in candidates]
+    chosen: list[int] = []
     while len(chosen) < min(MOST_COLUMNS, len(bases)):
         chances = [1.0 if at in chosen else fit.chance(basis) for at, basis in enumerate(bases)]
         if min(chances) > FALSE_ALARMS / len(bases):

@@ -53,7 +53,7 @@ def cross_fitted(sample: Sample, categories: Sequence[int]) -> Forest | None:
     for fold, rounds in enumerate(by_fold):
         held_out[folds == fold] = base + scale * _side_by_side(rounds, inputs).total(inputs[folds == fold])
     nodes = _side_by_side([trees for rounds in by_fold for trees in rounds], inputs)
-    nodes.values *= scale / len(by_fold)
+    nodes.values.mul_(scale / len(by_fold))
     ranges = torch.stack([*sample.x.aminmax(dim=0), spread(sample.x)])
     ranges[2, list(categories)] = torch.inf  # codes have no distances
     return Forest(nodes, encoding, base, torch.tensor(keys), held_out[first], ranges)

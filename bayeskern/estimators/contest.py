@@ -61,11 +61,11 @@ def _among_contenders(usual: Engine, family: Family, task: Task, run: Run) -> tu
         return kept[0], "a warm start keeps the last fit's engine"
     if len(engines) == 1:
         return usual, "no other engine takes a table of this shape"
-    if task.learns_on_blocks:
-        return engines[1], "parameters that are learned on blocks need an engine that keeps their detail"
     seconds = FEWEST_SECONDS * (1 if task.likelihood.is_conjugate(task.y) else SLOWER)
     if run.max_steps < FEWEST_STEPS or run.max_time < seconds:
         return usual, "the limit on steps or time left no room to try other engines"
+    if task.learns_on_blocks:
+        return engines[1], "parameters that are learned on blocks need an engine that keeps their detail"
     return _winner(engines, family, task, run)
 
 

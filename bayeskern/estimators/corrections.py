@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -84,7 +85,7 @@ def _left_out(posterior: Posterior, x: Tensor, y: Targets, most_rows: int) -> tu
     """
     model, draws = posterior.model, [model for model, _ in posterior.parts]
     if len(posterior.x):
-        rows = KeptRows(x, y, torch.arange(len(x), device=x.device), len(x))
+        rows = KeptRows(x, y, np.arange(len(x)), len(x))
         moments = [each for _, each in _each_draw(posterior, rows, len(draws), MAX_LEAVE_ONE_OUT_ROWS)]
     else:
         if not isinstance(model, SparseGP):

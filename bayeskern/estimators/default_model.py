@@ -37,6 +37,7 @@ POINTS_UP_TO = {300: 300, 1000: 128, 10_000: 256, math.inf: 512}  # by rows; the
 POINTS_WITHOUT_DETAIL = 128  # the trees see to such a table's thresholds
 BATCH_ROWS, EXACT_ROWS = 1024, 3000
 ROWS_WITH_DRAWS = 4000  # with more, the posterior is so narrow that its centre will do
+TRAINING_TIME = 0.5  # of what is left of `max_time`, where a pass over the neighbours must follow
 FEWEST_STEPS = 100  # a fit that is allowed fewer is a trial, and grows no trees
 
 # Parameters are drawn at each step, which blurs small gains. Minibatches add noise that needs more patience.
@@ -115,7 +116,12 @@ class DefaultModel(WeightedKernels):
             return engine.train(model, x, y, run)
         if is_split := block_count(len(x)) > 1:
             run.schedule = ON_BLOCKS if len(x) <= task.exact_rows else ON_MANY_BLOCKS
+        limit = run.max_time
+        run.max_time = (
+            limit if type(model) is ExactGP else run.seconds + TRAINING_TIME * (limit - run.seconds)
+        )
         Blocks(self.block_coordinates).train(model, x, y, run)
+        run.max_time = limit
         if is_split and type(model) is ExactGP and len(x) <= CLOSING_ROWS and _is_quiet(model, task):
             _close_on_all_rows(engine, model, x, y, run)
         if len(x) > ROWS_WITH_DRAWS:

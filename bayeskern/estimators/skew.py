@@ -54,7 +54,7 @@ def _features(table: Table) -> Tensor:
     parts = [Indicators(x, coded)(x)] if coded else []
     if numbers.shape[1]:
         z = (numbers - numbers.mean(0)) / spread(numbers)
-        hinges = z.quantile(z.new_tensor(HINGES), 0) if z.shape[1] <= MOST_COLUMNS else []
+        hinges = z.quantile(z.new_tensor(HINGES), 0)[: None if z.shape[1] <= MOST_COLUMNS else 0]
         parts += [z, *((z - hinge).relu() for hinge in hinges)]
     features = torch.cat(parts, 1)
     return features - features.mean(0)

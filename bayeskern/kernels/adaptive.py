@@ -23,6 +23,7 @@ from bayeskern.parameters import Parameter, fixed
 
 STEPS = 6  # in each column's warp
 MAX_BENT_COLUMNS = 4096  # the steps of more would take most of a fit's time, so these are only scaled
+BENT_FOR_EACH_ROW = 10  # and so are more than this many for each row, which could tell nothing of their steps
 REACH = 3.0  # deviations beyond a column's range, after which its warp grows only as a logarithm
 SPAN = 3.5  # their heights add up to this at the start, which is about the range of a standardised column
 MAX_MIXED_COLUMNS, ROWS_FOR_EACH_MIXED_COLUMN = 100, 10  # the mixing has a parameter for each pair
@@ -105,7 +106,7 @@ class ColumnWarps(nn.Module):
         low, high = z.aminmax(dim=0)
         is_indicator = ((z == low) | (z == high)).all(0) & (low < high)
         curved = (~is_indicator).nonzero()[:, 0].tolist()
-        curved = curved if len(curved) <= MAX_BENT_COLUMNS else []
+        curved = curved if len(curved) <= min(MAX_BENT_COLUMNS, BENT_FOR_EACH_ROW * len(x)) else []
         self.curved = curved if len(curved) < z.shape[1] else None
         levels = torch.linspace(0, 1, 2 * STEPS + 1).to(z)
         quantiles = torch.lerp(low[:, None], high[:, None], levels)

@@ -16,7 +16,7 @@ RECORDS = {
         "estimators.bayesian.BayesianEstimator",
         "model_ likelihood_ posterior=_posterior structure=_structure reference_rows=_reference_rows "
         "kept_rows=_kept_rows class_order=_class_order class_weights=_class_weights noise_variance_ "
-        "log_marginal_likelihood_ output_correlation_",
+        "log_marginal_likelihood_ output_correlation_ power_",
     ),
     "GPRegressor": ("GPRegressor", ""),
     "GPClassifier": ("GPClassifier", ""),
