@@ -20,7 +20,6 @@ from bayeskern.engines.conditional import Conditional
 from bayeskern.engines.whitened import Marginals, Whitened, natural_gradient
 from bayeskern.likelihoods.base import Moments
 from bayeskern.linalg.factors import invert_lower, ridged, ridged_cholesky
-from bayeskern.linalg.matmul import matmul
 from bayeskern.linalg.triangles import factor_and_inverse, times_lower
 from bayeskern.workers import team
 
@@ -83,7 +82,7 @@ class Sites(nn.Module):
         """The shift and precision of t as a function of v."""
         change = times_lower(self.frame, factor, 1 / self.unit)
         rounded = change.to(dtype)
-        return self.shift @ change, matmul(rounded.mT, matmul(self.precision.to(dtype), rounded))
+        return self.shift @ change, rounded.mT @ (self.precision.to(dtype) @ rounded)
 
 
 class SitePosterior(TorchDistribution):

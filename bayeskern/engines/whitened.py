@@ -19,7 +19,6 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from bayeskern.linalg.factors import RIDGE, add_to_diagonal
-from bayeskern.linalg.matmul import matmul
 from bayeskern.linalg.tiles import in_groups
 from bayeskern.linalg.triangles import factor_and_inverse
 
@@ -42,17 +41,17 @@ class Whitened(NamedTuple):
     def of(cls, inverse: Tensor, shift: Tensor, precision: Tensor, least_variance: float) -> "Whitened":
         _, root = factor_and_inverse(add_to_diagonal(precision, 1))
         loc = ((shift.to(root.dtype)[:, None] @ root.mT) @ root)[:, 0].double()
-        covariance, whitening = matmul(root.mT, root), inverse.to(root.dtype)
+        covariance, whitening = root.mT @ root, inverse.to(root.dtype)
         variances, scales = (m.diagonal(dim1=-2, dim2=-1).double() for m in (covariance, root))
         divergence = ((variances + loc.square() - 1) / 2 - scales.log()).sum()
-        gain = whitening - matmul(covariance, whitening)
+        gain = torch.baddbmm(whitening, covariance, whitening.expand_as(covariance), alpha=-1)
         return cls(inverse, whitening, shift, precision, loc, covariance, gain, divergence, least_variance)
 
     def marginals(self, Kfu: Tensor, prior_variance: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """A, AT, and f's means and variances."""
         Kfu = Kfu.to(self.gain.dtype)
-        projection = matmul(Kfu, self.whitening.mT)
-        explained = matmul(projection, self.gain)
+        projection = Kfu @ self.whitening.mT
+        explained = projection @ self.gain
         mean = (self.loc.to(Kfu.dtype) @ projection.mT).double()
         reduction = in_groups(lambda AT: torch.linalg.vecdot(AT, Kfu), explained, Kfu.numel())
         variance = (prior_variance - reduction).clamp_min_(self.least_variance)
@@ -105,13 +104,11 @@ class Marginals(torch.autograd.Function):
             of_precision -= of_shift[:, :, None] * q.loc[:, None]
         middle.diagonal(dim1=-2, dim2=-1).add_(kappa / 2)
         pull = kappa / 2 * beta - (of_mean @ gain)[:, 0]
-        of_Kuu = (
-            matmul(gain.flatten(0, 1).mT, matmul(middle, gain).flatten(0, 1)).double().addmm_(pull.mT, beta)
-        )
+        of_Kuu = (gain.flatten(0, 1).mT @ (middle @ gain).flatten(0, 1)).double().addmm_(pull.mT, beta)
         of_Kuu.diagonal().add_(RIDGE * of_Kuu.diagonal().mean())
         return None, of_Kuu, of_Kfu, b.sum(1), of_shift, of_precision
 
 
 def _weighted_gram(projection: Tensor, weights: Tensor) -> Tensor:
     by_output = weights.mT[:, :, None].to(projection.dtype)
-    return in_groups(lambda w: matmul(projection.mT, w * projection), by_output, projection.numel())
+    return in_groups(lambda w: projection.mT @ (w * projection), by_output, projection.numel())

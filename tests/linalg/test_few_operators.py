@@ -15,7 +15,6 @@ import bayeskern as bk
 from bayeskern.geometry import arc_cosine
 from bayeskern.kernels import RBF, ArcCosine, Linear, Matern
 from bayeskern.linalg.marginal import log_marginal
-from bayeskern.linalg.matmul import matmul
 from bayeskern.linalg.triangles import factor_and_inverse, scipy_on_one_thread, times_lower
 from bayeskern.training.divergences import divergence
 
@@ -32,12 +31,6 @@ def assert_same_with_gradients(found, expected, inputs):
     assert_close(*slopes)
 
 
-@pytest.mark.parametrize("batches", [((), ()), ((2,), ()), ((), (2,)), ((1,), (1,)), ((2,), (2,))])
-def test_float32_products(batches):
-    left, right = torch.randn(*batches[0], 100, 130).mT, torch.randn(*batches[1], 100, 90)
-    assert_close(matmul(left, right), (left.double() @ right.double()).float(), atol=1e-4, rtol=0)
-
-
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_triangles_by_scipy(dtype):
     root = torch.randn(2, 70, 140, dtype=dtype)
@@ -49,6 +42,15 @@ def test_triangles_by_scipy(dtype):
     assert_close(inverses[0], factors[0].inverse())
     assert factors[1].isnan().all() and inverses[1].diagonal().isnan().all()
     assert_close(product, 0.01 * matrices[1] @ factors[0])
+
+
+def test_a_factor_with_a_gradient_is_checked_without_a_warning(recwarn):
+    torch.set_warn_always(True)
+    try:
+        factor, _ = bk.linalg.cholesky(torch.eye(3, requires_grad=True))
+    finally:
+        torch.set_warn_always(False)
+    assert factor.requires_grad and not recwarn
 
 
 @pytest.mark.parametrize("outputs", [1, 2])
