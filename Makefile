@@ -88,6 +88,7 @@ coverage: .venv/installed
 
 default-model: .venv/installed-bench
 	$(NEEDS_DATA)
+	$(BIN)/python benchmarks/real_tables.py --data "$(DATA)"
 	$(BIN)/python benchmarks/default_model.py --data "$(DATA)"
 
 tables: .venv/installed-bench

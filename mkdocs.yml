@@ -31,4 +31,4 @@ nav:
   - Kernel machines: [mkl.md, strategies.md, machines.md]
   - Extending: [plugins.md, pyro.md, architecture.md]
   - Reference: [catalogue/kernels.md, catalogue/strategies.md, catalogue/hyperkernels.md, reference.md]
-  - Figures: [speed.md, benchmarks.md, target_figures.md, published.md]
+  - Figures: [default_figures.md, speed.md, benchmarks.md, target_figures.md, published.md]

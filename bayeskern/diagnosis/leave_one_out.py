@@ -41,7 +41,9 @@ def leave_one_out(posterior: Posterior, rows: KeptRows, draws: int, most_rows: i
         return OneHotCategorical(logits=class_logits(groups), validate_args=False)
     return Mixture(
         [
-            likelihood.marginal(*likelihood._latent(mean, variance), **calibration.known(mean, rows.y.known, rows.x))
+            likelihood.marginal(
+                *likelihood._latent(mean, variance), **calibration.known(mean, rows.y.known, rows.x)
+            )
             for likelihood, mean, variance in groups
         ]
     )
