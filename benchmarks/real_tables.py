@@ -30,7 +30,7 @@ LEVELS = (np.arange(20) + 0.5) / 20  # twice the mean quantile loss at these sta
 
 
 def split(folder, name, rows):
-    X, y = common.load(Path(folder) / "real" if (Path(folder) / "real").is_dir() else folder, name)
+    X, y = common.load(Path(folder) / "real", name)
     train, test = train_test_split(np.arange(len(X)), test_size=0.2, random_state=0)
     train, test = train[:rows], np.append(test, train[rows or len(train) :])[:TEST_ROWS]
     return X.iloc[train], y.iloc[train].to_numpy(), X.iloc[test], y.iloc[test].to_numpy()

@@ -178,8 +178,22 @@ class _ByCompletion(Posterior):
         ]
 
     def marginals(self, x: Tensor) -> Moments:
-        means, variances = zip(*map(self._marginals, self._completions(x)), strict=True)
-        return torch.stack(means, 1).flatten(0, 1), torch.stack(variances, 1).flatten(0, 1)
+        """A complete row is predicted only once."""
+        partial = self.donors.unknown(x).any(1)
+        (others,), (complete,) = partial.nonzero(as_tuple=True), (~partial).nonzero(as_tuple=True)
+        by_completion = (
+            [self._marginals(rows) for rows in self._completions(x[others])] if len(others) else []
+        )
+        parts = (
+            [[torch.stack(moment, 1) for moment in zip(*by_completion, strict=True)]] if len(others) else []
+        )
+        if len(complete):
+            parts.append([m[:, None].expand(-1, COMPLETIONS, -1, -1) for m in self._marginals(x[complete])])
+        order = torch.cat([others, complete]).argsort()
+        means, variances = (
+            torch.cat(moment, 2)[:, :, order].flatten(0, 1) for moment in zip(*parts, strict=True)
+        )
+        return means, variances
 
     def joint(self, x: Tensor) -> Iterator[Moments]:
         return chain.from_iterable(zip(*map(self._joint, self._completions(x)), strict=True))

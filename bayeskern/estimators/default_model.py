@@ -85,13 +85,8 @@ class DefaultModel(WeightedKernels):
     def initialised(self, task: Task) -> Task:
         """A long table shows finer detail than the other terms can find."""
         warps = [part for part in task.kernel.modules() if isinstance(part, ColumnWarps)]
-        has_prior_for_each_term = getattr(self.prior, "batch_shape", torch.Size()).numel() > 1
-        if (
-            warps
-            and not has_prior_for_each_term
-            and task.rows > task.exact_rows
-            and is_plain_regression(task)
-        ):
+        takes_more_terms = warps and getattr(self.prior, "batch_shape", torch.Size()).numel() == 1
+        if takes_more_terms and task.rows > task.exact_rows and is_plain_regression(task):
             task = replace(task, kernel=task.kernel + Local(warps[0]).named("local"))
         return super().initialised(task)
 
@@ -116,10 +111,8 @@ class DefaultModel(WeightedKernels):
             return engine.train(model, x, y, run)
         if is_split := block_count(len(x)) > 1:
             run.schedule = ON_BLOCKS if len(x) <= task.exact_rows else ON_MANY_BLOCKS
-        limit = run.max_time
-        run.max_time = (
-            limit if type(model) is ExactGP else run.seconds + TRAINING_TIME * (limit - run.seconds)
-        )
+        limit, share = run.max_time, 1.0 if type(model) is ExactGP else TRAINING_TIME
+        run.max_time = run.seconds + share * (limit - run.seconds)
         Blocks(self.block_coordinates).train(model, x, y, run)
         run.max_time = limit
         if is_split and type(model) is ExactGP and len(x) <= CLOSING_ROWS and _is_quiet(model, task):
