@@ -14,7 +14,7 @@ FAINTER = 3.0  # a factor on the phases' first scales, since each season has a t
 
 
 class SeasonalWarps(ColumnWarps):
-    """The cosine and the sine of each phase are further columns, so a hot noon can differ from a hot night."""
+    """Each phase gives a cosine and a sine as further columns, so a hot noon can differ from a hot night."""
 
     def __init__(
         self, columns: Sequence[Column], without: Sequence[int], position: int, periods: Sequence[float]
