@@ -61,7 +61,7 @@ class Calibration(NamedTuple):
     def variance(self, variance: Tensor, x: Tensor) -> Tensor:
         variance = variance if self.spread == 1 else self.spread * variance
         if self.trends is not None:
-            variance = variance + self.trends.deviations(x).square().sum(1)
+            variance = variance + self.trends.deviations(x, self._kept(x)).square().sum(1)
         if self.remoteness is not None:
             variance = variance + self.remoteness.variance(x)
         return variance + self.excess if self.excess else variance
@@ -69,7 +69,7 @@ class Calibration(NamedTuple):
     def covariance(self, matrix: Tensor, x: Tensor) -> Tensor:
         matrix = matrix if self.spread == 1 else self.spread * matrix
         if self.trends is not None:
-            deviations = self.trends.deviations(x).permute(2, 0, 1)
+            deviations = self.trends.deviations(x, self._kept(x)).permute(2, 0, 1)
             matrix = matrix + deviations @ deviations.mT
         if self.remoteness is not None:
             matrix = matrix + self.remoteness.covariance(x)
@@ -78,6 +78,12 @@ class Calibration(NamedTuple):
     def known(self, mean: Tensor, known: dict[str, Tensor], x: Tensor | None = None) -> dict[str, Tensor]:
         """What the user knows about new rows comes first."""
         return known if self.curve is None else {"noise_variance": self.curve.at(mean, x)} | known
+
+    def _kept(self, x: Tensor) -> Tensor | float:
+        """The kernels' share of the mean at each row."""
+        if self.trees is None or not self.retreats:
+            return 1.0
+        return self.gain / (1 + self.tree_weight * self.trees.squared_excess(x))
 
 
 def best_gain(likelihood: Likelihood, y: Targets, held_out: Moments) -> float:

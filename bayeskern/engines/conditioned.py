@@ -236,6 +236,10 @@ def _can_join_its_rows(posterior: Posterior, x: Tensor, y: Targets) -> bool:
         return False
     if posterior.donors is not None and posterior.donors.unknown(x).any():
         return False
+    # Joined rows would move only the kernels' share of the mean, and would all have the same noise.
+    curve = posterior.calibration.curve
+    if posterior.calibration.trees is not None or (curve is not None and curve.factors):
+        return False
     # The doubt that is added far from the training rows would stay, however many rows were seen there.
     doubt = posterior.calibration.variance(x.new_zeros(len(x), 1), x)
     return bool(doubt.max() <= NEGLIGIBLE * posterior.model.likelihood._latent_noise())

@@ -1,7 +1,8 @@
 """The doubt, far outside the training range, about whether a trend goes on.
 
 The default model's warps flatten out there, so that one wild value cannot dominate its mean. But the line
-may as well continue, and what it would have added is a deviation of f.
+may as well continue, and what it would have added is a deviation of f. So is what trees hold back, since they
+stay level from the end of the range.
 """
 
 from collections.abc import Callable
@@ -18,12 +19,16 @@ MOST_ROWS, FEWEST_ROWS, MOST_VALUES = 128, 8, 2**14  # at which the slopes are m
 
 
 class Trends(NamedTuple):
-    """Each column's range and deviation, and f's mean `slopes` (2, columns, outputs) in either half of it."""
+    """Each column's range and deviation, and f's mean `slopes` (2, columns, outputs) in either half of it.
+
+    Unless the line `goes_on`, the doubt flattens as the warps do, and only what the trees hold back counts.
+    """
 
     low: Tensor
     high: Tensor
     deviation: Tensor
     slopes: Tensor
+    goes_on: bool = True
 
     @classmethod
     @torch.inference_mode(False)
@@ -40,8 +45,12 @@ class Trends(NamedTuple):
         low, high = ends.aminmax(dim=0)
         return cls(low, high, spread(torch.cat([some, low[None], high[None]])), slopes)
 
-    def deviations(self, x: Tensor) -> Tensor:
-        """What each column adds to f if its trend goes on, (rows, columns, outputs). Near rows get little."""
+    def deviations(self, x: Tensor, kept: Tensor | float) -> Tensor:
+        """What each column adds to f if its trend goes on, (rows, columns, outputs). Near rows get little.
+
+        Each row's mean has `kept` a share of the kernels' own.
+        """
         beyond = (x - x.clamp(self.low, self.high)) / (REACH * self.deviation)
-        lost = (REACH * self.deviation * (beyond - beyond.asinh()))[..., None]
+        line = beyond if self.goes_on else beyond.asinh()
+        lost = (REACH * self.deviation * (line - kept * beyond.asinh()))[..., None]
         return lost * self.slopes[0].where(lost < 0, self.slopes[1])

@@ -33,22 +33,31 @@ MOST_CELLS = 2**23  # that trees are grown on
 def corrections(
     posterior: Posterior, x: Tensor, y: Targets, most_rows: int, grows_trees: bool
 ) -> Calibration:
+    found = _of_left_out_rows(posterior, x, y, most_rows, grows_trees)
     (model, f), *_ = posterior.parts
-    # Under any other likelihood, a wider f would move the mean of y.
-    trends = Trends.of(lambda rows: f.means(rows).mean(0), x) if model.likelihood.is_linear else None
-    likelihood = posterior.model.likelihood
+    # Under any other likelihood a wider f moves the mean of y, so it must not widen without bound.
+    goes_on = model.likelihood.is_linear
+    if not (goes_on or found.retreats):
+        return found
+    return found._replace(trends=Trends.of(lambda rows: f.means(rows).mean(0), x)._replace(goes_on=goes_on))
+
+
+def _of_left_out_rows(
+    posterior: Posterior, x: Tensor, y: Targets, most_rows: int, grows_trees: bool
+) -> Calibration:
+    model, likelihood = posterior.model, posterior.model.likelihood
     is_plain = likelihood.n_classes or likelihood.is_conjugate(y)
-    if posterior.model.samples or not is_plain or y.values.ndim > 1 or y.known:
-        return Calibration(trends=trends)
+    if model.samples or not is_plain or y.values.ndim > 1 or y.known:
+        return Calibration()
     rows, targets, moments = _left_out(posterior, x, y, most_rows)
     if moments is None:
-        return Calibration(trends=trends)
+        return Calibration()
     warps = next((part for part in model.kernel.modules() if isinstance(part, ColumnWarps)), None)
     holds_categories = [bool(warps and any(warps.categories[at : at + 1])) for at in range(x.shape[1])]
     forest = _forest(likelihood, x, y, holds_categories) if grows_trees else None
     if likelihood.n_classes:
         return _of_classifier(likelihood, rows, targets, moments, forest)
-    return _of_regressor(posterior, rows, targets, moments, forest, holds_categories)._replace(trends=trends)
+    return _of_regressor(posterior, rows, targets, moments, forest, holds_categories)
 
 
 def _of_classifier(

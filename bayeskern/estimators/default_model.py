@@ -28,10 +28,12 @@ from bayeskern.estimators.skew import power_likelihood
 from bayeskern.kernels import RBF, Kernel
 from bayeskern.kernels.adaptive import Adaptive, ColumnWarps, Effects, Local, Rough
 from bayeskern.kernels.groups import FEW_CATEGORIES, Groups
+from bayeskern.kernels.sum import Sum
 from bayeskern.likelihoods import Likelihood
 from bayeskern.training.run import Run
 from bayeskern.training.schedule import Schedule
 
+USUAL_TERMS = 3  # smooth, rough and linear
 SEPARATION = 30.0  # the variance at which a classifier's f starts; at 1, classes could hardly separate
 POINTS_UP_TO = {300: 300, 1000: 128, 10_000: 256, math.inf: 512}  # by rows; the smallest tables use them all
 POINTS_WITHOUT_DETAIL = 128  # the trees see to such a table's thresholds
@@ -68,7 +70,6 @@ def default_kernels(columns: Sequence[Column] = (), without: Sequence[int] = ())
 @dataclass(frozen=True)
 class DefaultModel(WeightedKernels):
     grows_trees: bool = True
-    learns_on_blocks: bool = True
     marks_missing, reads_free_text, has_views, pilot_thrift = True, True, False, 2
 
     def usual_settings(self, rows: int) -> dict[str, Any]:
@@ -79,14 +80,22 @@ class DefaultModel(WeightedKernels):
             "exact_rows": EXACT_ROWS,
         }
 
+    @property
+    def prior_entries(self) -> int:
+        return getattr(self.prior, "batch_shape", torch.Size()).numel()
+
+    def kernels(self, estimator: Any, data: Any) -> list[Kernel]:
+        """A prior with an entry for each of the three usual terms leaves no place for the groups."""
+        (whole,) = map(Sum._of, super().kernels(estimator, data))
+        return [Sum(whole.parts[:USUAL_TERMS]) if self.prior_entries == USUAL_TERMS else whole]
+
     def transform(self, data: Any) -> Likelihood | None:
         return power_likelihood(data.table, data.y)
 
     def initialised(self, task: Task) -> Task:
         """A long table shows finer detail than the other terms can find."""
         warps = [part for part in task.kernel.modules() if isinstance(part, ColumnWarps)]
-        takes_more_terms = warps and getattr(self.prior, "batch_shape", torch.Size()).numel() == 1
-        if takes_more_terms and task.rows > task.exact_rows and is_plain_regression(task):
+        if warps and self.prior_entries == 1 and task.rows > task.exact_rows and is_plain_regression(task):
             task = replace(task, kernel=task.kernel + Local(warps[0]).named("local"))
         return super().initialised(task)
 
@@ -94,7 +103,7 @@ class DefaultModel(WeightedKernels):
         is_long = task.rows > BATCH_ROWS
         if task.likelihood.n_classes and is_long and not task.asks_for_points and not has_detail(task):
             return replace(task, lacks_detail=True, n_inducing=min(task.n_inducing, POINTS_WITHOUT_DETAIL))
-        return replace(task, learns_on_blocks=self.learns_on_blocks and suits_blocks(task, engine))
+        return replace(task, learns_on_blocks=suits_blocks(task, engine))
 
     def weight_posterior(self, task: Task) -> WeightPosterior:
         variance = task.variance * (SEPARATION if task.likelihood.n_classes else 1.0)

@@ -36,7 +36,7 @@ from bayeskern.estimators.family import Family
 from bayeskern.kernels.periods import start_periods
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.kernels.sum import Sum
-from bayeskern.likelihoods import Gaussian, Likelihood
+from bayeskern.likelihoods import BoxCox, Gaussian, Likelihood
 from bayeskern.linalg.factors import cholesky
 from bayeskern.training.checkpoint import Checkpoint
 from bayeskern.training.isolation import isolated
@@ -126,7 +126,8 @@ def initialise(estimator: Any, family: Family, data: Data, run: Run) -> Task:
         estimator._structure = structure
         return family.initialised(task)
     task = replace(task, last_engine=estimator.fit_report_.inference)
-    if warm_start.has_new_categories(estimator.model_, table):
+    drops_power = isinstance(estimator.model_.likelihood, BoxCox) and not isinstance(likelihood, BoxCox)
+    if drops_power or warm_start.has_new_categories(estimator.model_, table):
         return warm_start.rebuilt(estimator.model_, estimator._structure, structure, family.initialised(task))
     task = warm_start.continued(estimator.model_, estimator._structure, structure, table, task)
     if run.max_steps and not task.last.is_deep:
@@ -135,14 +136,15 @@ def initialise(estimator: Any, family: Family, data: Data, run: Run) -> Task:
 
 
 def _likelihood(estimator: Any, family: Family, data: Data) -> Likelihood:
-    """Where the choice is the family's, a warm start keeps the last fit's."""
+    """Where the choice is the family's, a warm start keeps the last fit's, but no power of a negative y."""
     y, name = data.y, estimator.likelihood
     usual = estimator._likelihood(y)
     is_left_out = isinstance(name, str) and name == "auto" and not y.known
     is_left_out &= getattr(estimator, "noise_variance", None) is None and estimator.mean == "constant"
     if is_left_out and warm_start.is_asked_for(estimator):
         last = estimator.model_.likelihood
-        return type(last)(**copy.deepcopy(last.get_params())) if isinstance(last, Gaussian) else usual
+        stays = isinstance(last, Gaussian) and (last.is_linear or y.values.min() >= 0)
+        return type(last)(**copy.deepcopy(last.get_params())) if stays else usual
     chosen = family.likelihood(usual, y, is_left_out)
     return (is_left_out and type(chosen) is Gaussian and family.transform(data)) or chosen
 

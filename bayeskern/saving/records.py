@@ -168,7 +168,7 @@ RECORDS = {
         "gain excess curve trends remoteness trees tree_weight spread retreats",
     ),
     "Donors": ("engines.donors.Donors", "rows lacked is_code categories excess"),
-    "Trends": ("engines.trends.Trends", "low high deviation slopes"),
+    "Trends": ("engines.trends.Trends", "low high deviation slopes goes_on"),
     "NoiseCurve": ("engines.noise_curve.NoiseCurve", "low high log_noises average factors"),
     "NoiseFactor": ("engines.noise_curve.NoiseFactor", "position knots is_category log_factors"),
     "Conditional": ("engines.Conditional", "factor loc root jitter alpha"),

@@ -46,6 +46,11 @@ def test_many_categories_are_pooled_and_a_new_one_has_their_variance(rows, count
     assert deviation[0] == pytest.approx(1.25**0.5, rel=0.2)
 
 
+def test_a_prior_for_three_terms_keeps_to_them(rng):
+    model = regressor(prior=torch.distributions.Gamma(torch.ones(3), 1.0), max_steps=1)
+    assert model.fit(*postcodes(rng, 120, 50)).kernel_names_ == ["smooth", "rough", "linear"]
+
+
 def test_free_text_is_left_out_or_read_as_categories(wave):
     X, y = pd.DataFrame(wave[0], columns=list("abc")), wave[1]
     notes = [f"note {row}" for row in range(len(X))]
@@ -127,7 +132,10 @@ def test_trees_join_where_there_are_rules_and_every_call_has_them(rng, tmp_path)
     assert torch.autograd.gradcheck(
         lambda x: model.posterior(x).mean, torch.tensor(new[:1], requires_grad=True)
     )
-    assert model.condition_on(new[:1], predicted[:1] + 1).predict(new[:1]) > predicted[0]
+    told = model.condition_on(new[:1], predicted[:1] + 1, noise_variance=1e-8)
+    assert told.predict(new[:1]) == pytest.approx(predicted[0] + 1, abs=1e-3)
+    told = model.condition_on(new[[0] * 200], predicted[[0] * 200] + 1)
+    assert told.predict(new[:1]) == pytest.approx(predicted[0] + 1, abs=0.05)
     model.save(tmp_path / "model")
     np.testing.assert_allclose(bk.load(tmp_path / "model").predict(new), predicted)
 
@@ -183,3 +191,26 @@ def test_without_noise_it_is_no_worse_than_a_plain_gp(rows, rng):
         rmse(m.fit(X[:rows], y[:rows]).predict(X[rows:]), y[rows:]) for m in (regressor(), bk.GPRegressor())
     )
     assert ours < 1.05 * plain
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("link", [np.positive, np.exp])
+def test_intervals_allow_for_a_trend_that_the_trees_hold_back(link, rng):
+    X, y = rules(rng, 500)
+    X = np.c_[rng.uniform(size=500), X]
+    model = regressor().fit(X, link(2 * X[:, 0] + y / 4))
+    assert "trees" in model.predict_components(X[:1])
+    assert hasattr(model, "power_") == (link is np.exp)
+    beyond = np.array([[end, 0.2, 0.2, 0.2] for end in (1.2, 1.5, 2.0)])
+    assert coverage(model, beyond, link(2 * beyond[:, 0])) == 1
+    covariance = model.predict(beyond, return_cov=True)[1]
+    assert covariance[1, 2] > 0.5 * np.sqrt(covariance[1, 1] * covariance[2, 2])
+
+
+def test_a_warm_start_drops_the_power_once_targets_are_negative(rng):
+    X = rng.normal(size=(100, 2))
+    y = np.exp(X[:, 0] + 0.1 * rng.normal(size=100))
+    model = regressor(max_steps=30, warm_start=True).fit(X, y)
+    assert hasattr(model, "power_")
+    assert model.fit(X, y - 3).score(X, y - 3) > 0.9
+    assert not hasattr(model, "power_")
