@@ -22,6 +22,7 @@ from bayeskern.likelihoods.base import Likelihood, Moments
 from bayeskern.likelihoods.mixture import log_density
 
 GAIN_DEVIATION = 0.5  # the prior's, for the logarithm
+FADING = 0.1  # deviations of the dates beyond their range, at which the trees have lost half of their say
 BLEND_DEVIATION = 1.0  # the prior's, for the factors on a classifier's mean and on its trees
 
 
@@ -30,7 +31,8 @@ class Calibration(NamedTuple):
 
     `trends` and `remoteness` add variance far from the training rows. `trees` join the mean with their
     `tree_weight`, and then f's own variance takes the factor `spread`. If the mean `retreats`, the odds
-    of the trees' share grow with a row's squared distance from the training range.
+    of the trees' share grow with a row's squared distance from the training range. Beyond the range of
+    the dates at the position that it `fades_along`, the kernels take over instead.
     """
 
     gain: float = 1.0
@@ -42,6 +44,7 @@ class Calibration(NamedTuple):
     tree_weight: float = 0.0
     spread: float = 1.0
     retreats: bool = False
+    fades_along: int | None = None
 
     def mean(self, mean: Tensor) -> Tensor:
         """Of f or any part of it, without the trees."""
@@ -53,10 +56,10 @@ class Calibration(NamedTuple):
             return self.mean(mean)
         trees = (self.trees.left_out if left_out else self.trees)(x)
         blend = self.mean(mean) + self.tree_weight * trees
-        if not self.retreats:
-            return blend
-        odds = self.tree_weight * self.trees.squared_excess(x)
-        return blend + (trees - blend) * (odds / (1 + odds))
+        if self.retreats:
+            odds = self.tree_weight * self.trees.squared_excess(x)
+            blend = blend + (trees - blend) * (odds / (1 + odds))
+        return self._faded(blend, mean, x)
 
     def variance(self, variance: Tensor, x: Tensor) -> Tensor:
         variance = variance if self.spread == 1 else self.spread * variance
@@ -83,7 +86,13 @@ class Calibration(NamedTuple):
         """The kernels' share of the mean at each row."""
         if self.trees is None or not self.retreats:
             return 1.0
-        return self.gain / (1 + self.tree_weight * self.trees.squared_excess(x))
+        return self._faded(self.gain / (1 + self.tree_weight * self.trees.squared_excess(x)), 1.0, x)
+
+    def _faded(self, with_trees: Tensor, without: Tensor | float, x: Tensor) -> Tensor:
+        if self.trees is None or self.fades_along is None:
+            return with_trees
+        squared_excess = self.trees.squared_excess(x, slice(self.fades_along, self.fades_along + 1))
+        return without + (with_trees - without) / (1 + squared_excess / FADING**2)
 
 
 def best_gain(likelihood: Likelihood, y: Targets, held_out: Moments) -> float:

@@ -83,9 +83,9 @@ class Forest(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return self.base + self.nodes.total(self.encoding(x.detach()))
 
-    def squared_excess(self, x: Tensor) -> Tensor:
+    def squared_excess(self, x: Tensor, columns: slice = slice(None)) -> Tensor:
         """How far each row lies outside the training range, in deviations: (rows, 1)."""
-        low, high, deviation = self.ranges
+        x, (low, high, deviation) = x[:, columns], self.ranges[:, columns]
         return ((x - x.clamp(low, high)) / deviation).square().sum(1, keepdim=True).clamp_max(FARTHEST)
 
     def left_out(self, x: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """The default model on a table with dates: terms for level, trend and seasons, beside those for the rest."""
 
 import math
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,7 +9,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from bayeskern.data.table import Column
+from bayeskern.data.table import Column, float_copy, thinned
 from bayeskern.data.targets import Targets
 from bayeskern.engines.calibration import Calibration
 from bayeskern.engines.model import Model
@@ -35,6 +36,7 @@ TABLE_TERM = 0.2, 2.0  # the median and the spread of the prior of a term on the
 NOISE_SHARE, NOISE_SPREAD = 0.03, 2.5  # of the target's variance, and of the logarithm
 POWER, POWER_SPREAD = 0.6, 0.4
 FIRST_WEIGHT_DEVIATION = 0.6
+SLIGHT, SHARE_ROWS = 0.02, 256  # below this share of the variance, on so many rows, terms play no part
 SHORT_SERIES = Schedule(rate=0.25, window=15, tolerance=0.02, least_gain=5.0, plateaus=2, betas=(0.8, 0.95))
 
 
@@ -46,8 +48,7 @@ class DefaultOnAnyTable(DefaultModel):
         has_prior_for_each_term = bool(getattr(self.prior, "batch_shape", torch.Size()).numel() > 1)
         if has_prior_for_each_term or (clock := Clock.of(data.table, data.y)) is None:
             return self
-        # Trees would take the level and the trend, and cannot carry them on.
-        return SeriesModel(self.prior, grows_trees=not clock.is_series, clock=clock)
+        return SeriesModel(self.prior, grows_trees=not clock.is_alone, clock=clock)
 
 
 @dataclass(frozen=True)
@@ -101,10 +102,14 @@ class SeriesModel(DefaultModel):
         return SHORT_SERIES if is_short else super().schedule(model, rows)
 
     def calibration(self, posterior: Posterior, x: Tensor, y: Targets, most_rows: int) -> Calibration:
-        """Leaving one row out tells little about forecasts, whose doubt the level and the trend carry."""
-        if self.clock.is_series and not posterior.model.likelihood.n_classes:
+        """Leaving one row out tells little about forecasts, and trees cannot carry a trend on."""
+        clock, classifies = self.clock, posterior.model.likelihood.n_classes
+        if not clock.is_alone and _share(time_terms(clock), posterior, x) < SLIGHT:
+            return super().calibration(posterior, x, y, most_rows)
+        if clock.is_series and not classifies:
             return Calibration()
-        return super().calibration(posterior, x, y, most_rows)
+        found = super().calibration(posterior, x, y, most_rows)
+        return found if found.trees is None else found._replace(fades_along=clock.position)
 
     def _on_other_columns(self, columns: tuple[Column, ...]) -> list[Kernel]:
         """Where many rows share a date, each kind of row may have its own course, so they read it too."""
@@ -117,6 +122,14 @@ class SeriesModel(DefaultModel):
             if isinstance(term.kernel, Adaptive if clock.is_series else Warped):
                 term.kernel.warps = warps
         return terms
+
+
+def _share(names: Container[str], posterior: Posterior, x: Tensor) -> float:
+    """Of these terms, in the variance of all the terms' means."""
+    terms = posterior.components(float_copy(thinned(x, SHARE_ROWS), posterior.device))
+    variances = [float(means.mean(0).var(0).sum()) for means, _ in terms]
+    own = [v for name, v in zip(posterior.model.kernel.names, variances, strict=True) if name in names]
+    return sum(own) / (sum(variances) or 1.0)
 
 
 def _is_noise_left_out(task: Task) -> bool:

@@ -165,7 +165,7 @@ RECORDS = {
     "ConditionedPosterior": ("engines.conditioned.ConditionedPosterior", "before new_x new_y"),
     "Calibration": (
         "engines.calibration.Calibration",
-        "gain excess curve trends remoteness trees tree_weight spread retreats",
+        "gain excess curve trends remoteness trees tree_weight spread retreats fades_along",
     ),
     "Donors": ("engines.donors.Donors", "rows lacked is_code categories excess"),
     "Trends": ("engines.trends.Trends", "low high deviation slopes goes_on"),

@@ -137,6 +137,31 @@ def test_a_random_walk_interpolates_by_lines_and_forecasts_its_last_value():
     np.testing.assert_allclose(deviation**2, [2 * 1 / 2, 2 * 3 / 4, 2 * 3], atol=1e-6)
 
 
+def with_a_jump(days, slope):
+    generator = np.random.default_rng(0)
+    X = pd.DataFrame(generator.uniform(size=(len(days), 3)), columns=list("abc")).assign(day=days)
+    truth = 5 * ((X.a > 0.5) ^ (X.b > 0.3)) + slope * (days - days[0]).days
+    return X, truth, truth + 0.3 * generator.normal(size=len(X))
+
+
+@pytest.mark.slow
+def test_dates_that_play_no_part_leave_the_trees_their_thresholds():
+    X, truth, y = with_a_jump(pd.date_range("2020", periods=700), slope=0.0)
+    dated, plain = (
+        np.mean((default().fit(table[:500], y[:500]).predict(table[500:]) - truth[500:]) ** 2) ** 0.5
+        for table in (X, X.drop(columns="day"))
+    )
+    assert dated < 1.25 * plain
+
+
+@pytest.mark.slow
+def test_trees_do_not_flatten_the_forecast_of_a_panel():
+    X, truth, y = with_a_jump(pd.date_range("2020", periods=100).repeat(8), slope=0.05)
+    fitted = default().fit(X[:480], y[:480])
+    assert "trees" in fitted.predict_components(X[:1])
+    assert abs(np.mean(fitted.predict(X[720:]) - truth[720:])) < 0.4  # the trend adds 1.75 by then
+
+
 @pytest.mark.slow
 def test_a_long_series_takes_the_nearest_neighbour_engine():
     hours = pd.date_range("2020", periods=4168, freq="h")

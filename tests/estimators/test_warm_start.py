@@ -129,7 +129,12 @@ def test_new_categories_leave_the_other_parameters_in_their_places(name, rng):
     y = np.sin(3 * X.a) + (X.city == "Lima") + 0.1 * rng.normal(size=60)
 
     def scales(model):
-        return model.kernel_.lengthscale if name == "gp-exact" else model.kernel_[0][0][0].warps.scale.value
+        """Of the indicators and then of `a`. The default model has one for all of a column's categories."""
+        if name == "gp-exact":
+            return model.kernel_.lengthscale
+        return next(part for part in model.kernel_.modules() if hasattr(part, "heights")).scale.value[
+            [1, 1, 0]
+        ]
 
     model = small(name).set_params(warm_start=True).fit(X[:40], y[:40])
     *_, oslo, lima, a = scales(model).tolist()
