@@ -29,6 +29,7 @@ class Hierarchy(nn.Module):
 
     site = "kernel_parameters"
     spread_prior = 0.25, 0.5  # of a log-normal whose mode is 1
+    evens_out_draws = False  # so few would else give each value a deviation that is off by a quarter
     groups: Tensor
     is_shifted: Tensor
 
@@ -74,7 +75,8 @@ class Hierarchy(nn.Module):
         return [self._bindings(model, raw) for raw in values]
 
     def _noise(self, count: int) -> Tensor:
-        return Sampler("iid", 0).normal(len(self.groups), count).mT
+        noise = Sampler("iid", 0).normal(len(self.groups), count).mT
+        return noise / noise.square().mean(0).sqrt() if self.evens_out_draws else noise
 
     def _means(self, model: Any) -> Tensor:
         return torch.cat([p.raw.flatten() for p in self.members(model)])

@@ -19,6 +19,7 @@ class SeriesPriors(Hierarchy):
     With `draws_noise`, the likelihood's parameters are among them.
     """
 
+    evens_out_draws = True
     is_given: Tensor
 
     def __init__(self, model: Any, draws_noise: bool) -> None:
@@ -41,8 +42,3 @@ class SeriesPriors(Hierarchy):
         pooled = super().prior()
         centres = pooled.loc.masked_fill(self.is_given, 0.0)
         return dist.Normal(centres, pooled.scale.masked_fill(self.is_given, 1.0))
-
-    def _noise(self, count: int) -> Tensor:
-        """So few draws would otherwise give each value a deviation that is off by a quarter."""
-        noise = super()._noise(count)
-        return noise / noise.square().mean(0).sqrt()

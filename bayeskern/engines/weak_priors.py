@@ -45,6 +45,7 @@ class WeakPriors(Hierarchy):
     site = "left_out_values"
     spread_prior = 0.5, 1.5  # wide enough for columns that are all alike, and for one that matters in 1,000
     members = staticmethod(left_out)
+    evens_out_draws = True
     is_alone: Tensor
 
     def __init__(self, model: Any) -> None:
@@ -62,11 +63,6 @@ class WeakPriors(Hierarchy):
         """An exact GP makes up for each draw of the mean. To a sparse one, their spread would be noise."""
         count = sum(parameter.start.numel() for parameter in filter(is_left_out, model.mean.modules()))
         self.log_scale[len(self.log_scale) - count :].clamp_(max=NARROW)
-
-    def _noise(self, count: int) -> Tensor:
-        """So few draws would otherwise give each value a deviation that is off by a quarter."""
-        noise = super()._noise(count)
-        return noise / noise.square().mean(0).sqrt()
 
 
 def is_left_out(part: nn.Module) -> bool:

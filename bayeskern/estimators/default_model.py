@@ -106,9 +106,13 @@ class DefaultModel(WeightedKernels):
         return replace(task, learns_on_blocks=suits_blocks(task, engine))
 
     def weight_posterior(self, task: Task) -> WeightPosterior:
+        return self._weight_posterior(task, self.prior, Hierarchy(task))
+
+    def _weight_posterior(self, task: Task, prior: Any, hierarchy: Hierarchy) -> WeightPosterior:
         variance = task.variance * (SEPARATION if task.likelihood.n_classes else 1.0)
-        hierarchy = Hierarchy(task).to(task.x.device)
-        weights = WeightPosterior(self.prior, len(task.kernel.parts), task.x, variance, hierarchy)
+        weights = WeightPosterior(
+            prior, len(task.kernel.parts), task.x, variance, hierarchy.to(task.x.device)
+        )
         if not task.likelihood._is_stacked:
             weights.hold_diagonals(task.kernel)
         return weights

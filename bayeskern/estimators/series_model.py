@@ -19,7 +19,7 @@ from bayeskern.engines.task import Task
 from bayeskern.engines.weak_priors import is_left_out
 from bayeskern.engines.weights import WeightPosterior
 from bayeskern.estimators.clock import Clock
-from bayeskern.estimators.default_model import SEPARATION, DefaultModel, default_kernels
+from bayeskern.estimators.default_model import DefaultModel, default_kernels
 from bayeskern.estimators.family import Family
 from bayeskern.estimators.time_terms import time_terms
 from bayeskern.kernels import Kernel
@@ -45,8 +45,7 @@ class DefaultOnAnyTable(DefaultModel):
     """It becomes a `SeriesModel` once it has seen a column of dates."""
 
     def for_table(self, data: Any) -> Family:
-        has_prior_for_each_term = bool(getattr(self.prior, "batch_shape", torch.Size()).numel() > 1)
-        if has_prior_for_each_term or (clock := Clock.of(data.table, data.y)) is None:
+        if self.prior_entries > 1 or (clock := Clock.of(data.table, data.y)) is None:
             return self
         return SeriesModel(self.prior, grows_trees=not clock.is_alone, clock=clock)
 
@@ -68,21 +67,17 @@ class SeriesModel(DefaultModel):
         return super().likelihood(usual, y, is_left_out)
 
     def weight_posterior(self, task: Task) -> WeightPosterior:
-        variance = task.variance * (SEPARATION if task.likelihood.n_classes else 1.0)
         if draws_noise := self.clock.is_alone and _is_noise_left_out(task):
             _centre_on_priors(task.likelihood)
-        hierarchy = SeriesPriors(task, draws_noise).to(task.x.device)
         terms = time_terms(self.clock)
         priors = [terms[name][1:] if name in terms else TABLE_TERM for name in task.kernel.names]
         medians, spreads = torch.tensor(priors, dtype=torch.float64).mT
         is_usual = isinstance(self.prior, str) and self.prior == USUAL_PRIOR
         prior = dist.LogNormal(medians.log(), spreads) if is_usual else self.prior
-        weights = WeightPosterior(prior, len(priors), task.x, variance, hierarchy)
+        weights = self._weight_posterior(task, prior, SeriesPriors(task, draws_noise))
         if is_usual:
             weights.loc.detach().copy_((medians * len(priors)).log())
             weights.log_scale.detach().fill_(math.log(FIRST_WEIGHT_DEVIATION))
-        if not task.likelihood._is_stacked:
-            weights.hold_diagonals(task.kernel)
         return weights
 
     def initialised(self, task: Task) -> Task:
