@@ -5,7 +5,7 @@ NEEDS_DATA = $(if $(DATA),,$(error name the folder of data sets: make $@ DATA=DI
 QUICK_TESTS := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not slow"
 END_TO_END := tests/test_project.py tests/cli tests/testing tests/training/test_workers.py
 
-.PHONY: demo test test-end-to-end test-simulated-gpu test-slow fuzz cuda lint docs tutorials speed bench coverage default-model tables
+.PHONY: demo test test-end-to-end test-simulated-gpu test-slow fuzz cuda lint docs figures tutorials speed bench coverage default-model tables
 
 demo: .venv/installed
 	$(BIN)/python -m bayeskern.demo
@@ -41,6 +41,10 @@ lint: .venv/installed-dev
 
 docs: .venv/installed-docs
 	$(BIN)/mkdocs build --strict
+
+# The pictures that the examples in the README and the manual draw.
+figures: .venv/installed-dev
+	$(BIN)/python docs/generators/examples.py $$(grep -rl --include='*.md' savefig README.md docs)
 
 # RUN=--inplace stores the new outputs.
 tutorials: .venv/installed-tutorials
@@ -88,6 +92,7 @@ coverage: .venv/installed
 
 default-model: .venv/installed-bench
 	$(NEEDS_DATA)
+	$(BIN)/python benchmarks/libraries.py --data "$(DATA)"
 	$(BIN)/python benchmarks/real_tables.py --data "$(DATA)"
 	$(BIN)/python benchmarks/default_model.py --data "$(DATA)"
 

@@ -59,7 +59,7 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     if not (path := Path(options.data) / "mnist.npz").exists():
-        raise SystemExit(f"There is no mnist.npz in {options.data}; see docs/benchmarks.md.")
+        raise SystemExit(f"There is no mnist.npz in {options.data}; see docs/benchmarks/index.md.")
     with np.load(path) as data:
         X, y, new, new_y = (data[name] for name in ("X_train", "y_train", "X_test", "y_test"))
     if options.validate:

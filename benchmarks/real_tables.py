@@ -29,9 +29,9 @@ FLIGHTS, CUT, TEST_ROWS = "nyc_flights", 1000, 5000
 LEVELS = (np.arange(20) + 0.5) / 20  # twice the mean quantile loss at these stands for the CRPS
 
 
-def split(folder, name, rows):
+def split(folder, name, rows, seed=0):
     X, y = common.load(Path(folder) / "real", name)
-    train, test = train_test_split(np.arange(len(X)), test_size=0.2, random_state=0)
+    train, test = train_test_split(np.arange(len(X)), test_size=0.2, random_state=seed)
     train, test = train[:rows], np.append(test, train[rows or len(train) :])[:TEST_ROWS]
     return X.iloc[train], y.iloc[train].to_numpy(), X.iloc[test], y.iloc[test].to_numpy()
 

@@ -11,20 +11,15 @@ from pathlib import Path
 
 import pytest
 
+import examples
 from bayeskern import demo
 
 ROOT = Path(__file__).parents[1]
-PAGES = [
-    page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text()
-]
-RUNNER = """
-import matplotlib, os, runpy, torch, warnings
-torch.set_num_threads(1)
-matplotlib.use("agg")
-os.chdir(os.path.dirname(script))
-warnings.simplefilter("error", UserWarning)
-runpy.run_path(script, run_name="__main__")
-"""
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT))
 
 
 def run(*arguments, **options):
@@ -45,14 +40,20 @@ def test_the_demo_shows_every_model_beside_the_baseline(capsys):
     assert re.search(r"body mass( +[\d.]+){3}$", printed, re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_code_of_a_page_runs_without_warnings(page, tmp_path):
-    script = tmp_path / "page.py"
-    script.write_text("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)))
+@pytest.mark.parametrize("page", list(filter(examples.code_of, PAGES)), ids=name_of)
+def test_the_code_of_a_page_runs_without_warnings_and_draws_its_pictures(page, tmp_path):
     processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload(["bayeskern"])  # a process for each page, but one import for all
+    processes.set_forkserver_preload(["bayeskern", "matplotlib.pyplot"])  # one import for all the pages
     with ProcessPoolExecutor(1, processes) as pool:
-        pool.submit(exec, RUNNER, {"script": str(script)}).result()
+        pool.submit(examples.run, page, tmp_path).result()
+    assert examples.pictures_of(page) <= {picture.name for picture in tmp_path.iterdir()}
+
+
+def test_the_files_that_the_manual_names_exist():
+    path = re.compile(r"`(?:python )?((?:bayeskern|plugins|benchmarks|tests|docs)/[\w/.-]*)[` ]")
+    named = {name for page in PAGES for name in path.findall(page.read_text("utf-8"))}
+    assert named
+    assert not [name for name in named if not (ROOT / name).exists()]
 
 
 def test_the_wheel_runs_outside_the_checkout(tmp_path):

@@ -1,4 +1,4 @@
-"""MkDocs hooks: the README, the notebooks, the registry and the docstrings become pages."""
+"""MkDocs hooks: the README, the notebooks, the registry and the docstrings become typeset pages."""
 
 import re
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 from mkdocs.structure.files import File
 
 import catalogues
+import formulas
 import notebooks
 import reference
 
@@ -25,5 +26,9 @@ def on_page_markdown(markdown, **_):
     def generated(match):
         return reference.page() if match[1] == "reference" else catalogues.page(match[1])
 
-    markdown = re.sub(r"\]\((?:\.\./)?(tutorials/[\w-]+)\.ipynb\)", r"](\1.md)", markdown)
+    markdown = re.sub(r"\]\((?:\.\./)?((?:\.\./)*tutorials/[\w-]+)\.ipynb\)", r"](\1.md)", markdown)
     return re.sub(r"\*`make docs` fills this page with the (\w+)\.\*", generated, markdown)
+
+
+def on_page_content(html, **_):
+    return formulas.typeset(html)
