@@ -1,11 +1,10 @@
 """`Kernel`: what a kernel must define, what it may override, and the operations that combine kernels.
 
-The operations import their classes on use, because those classes are kernels too.
+Several methods import on use, because the classes that they build are kernels too.
 """
 
 import functools
 import html
-import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from numbers import Real
 from typing import Any, ClassVar, Self
@@ -16,7 +15,6 @@ from torch import Tensor, nn
 
 from bayeskern.binding import held, holding, shallow_copy
 from bayeskern.data.table import Column
-from bayeskern.kernels.children import initialised_children
 from bayeskern.kernels.configurable import Configurable, mapped
 from bayeskern.kernels.devices import Portable
 from bayeskern.kernels.features import Exact, FeatureMap, Nystrom, TableFeatures
@@ -25,7 +23,7 @@ from bayeskern.kernels.reading import finite, read
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.linalg.products import cross_product
 from bayeskern.linalg.terms import Term
-from bayeskern.parameters import holds_given_value, sample_priors
+from bayeskern.parameters import sample_priors
 
 
 class AlgebraError(ValueError, TypeError):
@@ -72,7 +70,8 @@ class Kernel(Portable, Configurable):
         super().__init_subclass__(**kwargs)
         if "diag" in vars(cls):
             cls.diag = _reading_tables(cls.diag)  # type: ignore[assignment, method-assign]
-        for name in ("_terms", "search_coordinates"):  # a new `forward` makes the inherited ones wrong
+        # These follow from a class's `forward`. A subclass with another one must not inherit them.
+        for name in ("_terms", "search_coordinates"):
             nearest = next(vars(base) for base in cls.__mro__ if vars(base).keys() & {"forward", name})
             if name not in nearest and getattr(cls, name) is not getattr(Kernel, name):
                 setattr(cls, name, getattr(Kernel, name))
@@ -107,7 +106,7 @@ class Kernel(Portable, Configurable):
 
     def matvec(self, x: Tensor, z: Tensor, vectors: Tensor) -> Tensor:
         """k(x, z) @ vectors for plain matrices, a block of rows at a time."""
-        # Terms may have only a first derivative.
+        # A kernel's fast terms may lack a second derivative, so with gradients the plain `forward` is used.
         terms = Kernel._terms(self, x, z) if torch.is_grad_enabled() else self._terms(x, z)
         return cross_product(terms, vectors)
 
@@ -161,9 +160,9 @@ class Kernel(Portable, Configurable):
         """The matrix as a NumPy array, so that `SVC(kernel=k.gram)` works."""
         with torch.no_grad():
             matrix = self(X, Z)
-        return np.array(
-            (finite(matrix, self) if isinstance(X, Tensor) else matrix).numpy(force=True), np.float64
-        )
+        if isinstance(X, Tensor):  # for any other input, the call has checked it
+            finite(matrix, self)
+        return np.array(matrix.numpy(force=True), np.float64)
 
     def random_features(
         self, X: Any, n_features: int = 256, *, sampling: str = "orthogonal", random_state: Any = None
@@ -274,10 +273,10 @@ class Kernel(Portable, Configurable):
 
         return rebuilt(self)
 
-    # Walks over an expression.
+    # What the library asks of each part of an expression. Sums, products and wrappers override these.
 
     _precedence: ClassVar[int] = 3  # for brackets: sums 0, products 1, powers 2
-    _carries_weights = False
+    _carries_weights = False  # whether the user has set its scale, as in `3 * k`
     _fitted_on: list[str] | None = None  # the labels of the frame, on a term of an estimator's `kernel_`
     _category_positions: tuple[int, ...] = ()  # the columns of codes that it passes on to its children
 
@@ -300,42 +299,25 @@ class Kernel(Portable, Configurable):
         return copy
 
     def _under_weight(self, wrap: Callable[["Kernel"], "Kernel"]) -> "Kernel":
+        """`wrap(self)`. For `3 * k`, it is `3 * wrap(k)`."""
         return wrap(self)
 
     def _in_fitted_order(self, columns: Sequence[Column]) -> "Kernel":
         """A fit's values for each column must follow their columns into a table of another order."""
-        names, then = [column.name for column in columns], self._fitted_on or []
-        is_shuffled = names != then and len(then) == len(set(then)) == len(names) and set(names) == set(then)
-        if not is_shuffled:
+        names, fitted = [column.name for column in columns], self._fitted_on or []
+        has_same_columns = len(fitted) == len(set(fitted)) == len(names) and set(names) == set(fitted)
+        if names == fitted or not has_same_columns:
             return self
-        return self.on(then).named(name) if (name := vars(self).get("name")) else self.on(then)
+        return self.on(fitted).named(name) if (name := vars(self).get("name")) else self.on(fitted)
 
     def _resolved(self, columns: Sequence[Column]) -> "Kernel":
         """The same kernel, with the same parameters, ready for the tensor of a table with these columns."""
-        from bayeskern.kernels.encoded import Encoded
-        from bayeskern.kernels.indexed import indexed
-        from bayeskern.kernels.inputs import OneHot
+        from bayeskern.kernels.resolution import resolved
 
-        self.check_columns([column.name for column in columns])
-        if encodes(self):
-            return Encoded(self)._resolved(columns)
-        if self.discrete:
-            return indexed(self, columns)
-        categories = tuple(position for position, column in enumerate(columns) if column.levels is not None)
-        if not categories:
-            return self._with_resolved_children(columns)
-        if not self._needs_table:
-            return OneHot(self, [column.described for column in columns])
-        if self.standardize:
-            raise ValueError(
-                f"{self._label} standardises its columns, so it cannot pass the categories of "
-                f"{columns[categories[0]].name!r} to its children. Declare `standardize = False`."
-            )
-        resolved = shallow_copy(self._with_resolved_children(columns))
-        resolved._category_positions = categories
-        return resolved
+        return resolved(self, columns)
 
     def _as_it_is(self, columns: Sequence[Column]) -> "Kernel":
+        """`_resolved` for a kernel that reads the codes of categories directly."""
         for column in columns:
             column.require_plain()
         return self
@@ -345,41 +327,13 @@ class Kernel(Portable, Configurable):
 
     def _initialised(self, x: Tensor, widths: dict[int, int]) -> "Kernel":
         """Set starting values in place. `widths` records how many columns each shared kernel has seen."""
-        from bayeskern.kernels.inputs import Standardized
+        from bayeskern.kernels.initialisation import initialised
 
-        if self.discrete:
-            self.initialize_categories([int(largest) + 1 for largest in x.amax(0).tolist()])
-        elif self._is_standardised():
-            outside = Standardized.fitted_to(x, self)
-            return outside._with_parts([self._initialised_on(outside._transform(x), widths)])
-        return self._initialised_on(x, widths)
-
-    def _initialised_on(self, x: Tensor, widths: dict[int, int]) -> "Kernel":
-        """The same, on the very rows that `forward` will get."""
-        if widths.setdefault(id(self), x.shape[1]) != x.shape[1]:
-            raise ValueError(
-                f"One {self._label} object is used on {widths[id(self)]} and on {x.shape[1]} columns, "
-                f"so its parameters cannot be shared. Write {self._label}(...) afresh for each."
-            )
-        self.initialize(x)
-        return self._with_parts(initialised_children(self, x, widths)) if self.child_kernels() else self
-
-    def _is_standardised(self) -> bool:
-        if self.standardize is not None:
-            return self.standardize
-        if type(self).initialize is not Kernel.initialize or self.child_kernels() or holds_given_value(self):
-            return False
-        warnings.warn(
-            f"{self._label} does not say which units it needs, so it gets standardised columns. In its "
-            "class, declare `standardize = True` to keep that, or `standardize = False` to get the columns "
-            "as they are, as a kernel on angles, counts or bits must.",
-            stacklevel=2,
-        )
-        return True
+        return initialised(self, x, widths)
 
     def _column_use(self, positions: Sequence[int]) -> Iterator[tuple[int, bool]]:
         """Each column that is read, and whether it is read as a code."""
-        codes = {positions[own] for own in self._category_positions}
+        codes = {positions[index] for index in self._category_positions}
         for child in self.child_kernels():
             codes |= {position for position, is_code in child._column_use(positions) if is_code}
         return ((position, self.discrete or position in codes) for position in positions)
@@ -399,19 +353,22 @@ class Kernel(Portable, Configurable):
         return self.forward(x, z)
 
     def _polar(self, x: Tensor, z: Tensor) -> Polar:
+        """`forward` as log lengths and cosines, from which `.normalize()` works without overflow."""
         return Polar.of(self.diag(x)[..., :, None], self.diag(z)[..., None, :], self.forward(x, z))
 
     def _outer_polar(self, inner: Polar) -> Polar:
+        """`outer` in that form."""
         a, b, t = inner.products()
         return Polar.of(self.outer(a, a, a), self.outer(b, b, b), self.outer(a, b, t))
 
 
 def encodes(module: nn.Module) -> bool:
+    """Whether it is a kernel on objects."""
     return isinstance(module, Kernel) and type(module).encode is not Kernel.encode
 
 
 def _is_column_of_arrays(X: Any, kernel: Kernel) -> bool:
-    """Such as images. The batches that a kernel passes to its children hold objects' codes instead."""
+    """Whether it stacks objects, such as images, and is no batch of rows that hold objects' codes."""
     if getattr(X, "ndim", 0) <= 2 or not any(map(encodes, kernel.modules())):
         return False
     from bayeskern.kernels.encoded import Encoded

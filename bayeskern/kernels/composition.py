@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from bayeskern.data.table import Column, thinned
 from bayeskern.kernels.base import AlgebraError, Kernel, whole_number
 from bayeskern.kernels.composite import Composite, bracketed
+from bayeskern.kernels.devices import device_of
 from bayeskern.kernels.features import FeatureMap
 from bayeskern.kernels.polar import Polar
-from bayeskern.kernels.reading import device_of
 from bayeskern.kernels.sampler import Sampler
 
 

@@ -10,7 +10,8 @@ from torch.nn.utils.rnn import pad_sequence
 from bayeskern.checks import may_read
 from bayeskern.data.table import Column
 from bayeskern.kernels.base import Kernel
-from bayeskern.kernels.inputs import Transformed
+from bayeskern.kernels.initialisation import initialised_on
+from bayeskern.kernels.inputs import Transformed, require_width
 
 
 class Indexed(Transformed):
@@ -27,8 +28,7 @@ class Indexed(Transformed):
         self.indices = nn.Buffer(table.indices)  # of those codes
 
     def _transform(self, x: Tensor) -> Tensor:
-        if x.shape[-1] != len(self.columns):
-            raise ValueError(f"This kernel was fitted on {len(self.columns)} columns; got {x.shape[-1]}.")
+        require_width(x, len(self.columns))
         codes, given = self.codes.to(x.device), x.flatten(0, -2).mT.contiguous()
         found = torch.searchsorted(codes, given.detach()).clamp_max(codes.shape[1] - 1)
         is_known, is_text = codes.gather(1, found) == given, codes[:, :1].isfinite()
@@ -36,10 +36,10 @@ class Indexed(Transformed):
         unseen = is_text & ~is_known
         rows = torch.where(unseen, codes.shape[1] + given.abs(), indices).mT
         if may_read(x) and unseen.any():
-            self._require_room(rows[unseen.any(0)][:1], self.columns[int(unseen.mT.nonzero()[0, 1])])
+            self._try_unseen(rows[unseen.any(0)][:1], self.columns[int(unseen.mT.nonzero()[0, 1])])
         return rows.reshape(x.shape)
 
-    def _require_room(self, row: Tensor, column: Column) -> None:
+    def _try_unseen(self, row: Tensor, column: Column) -> None:
         try:
             self.kernel.diag(row)
         except IndexError:
@@ -53,7 +53,7 @@ class Indexed(Transformed):
     def _initialised(self, x: Tensor, widths: dict[int, int]) -> Kernel:
         pairs = zip(self.columns, x.amax(0).tolist(), strict=True)
         self.kernel.initialize_categories([len(_sorted_levels(c)) or int(top) + 1 for c, top in pairs])
-        return self._with_parts([self.kernel._initialised_on(self._transform(x), widths)])
+        return self._with_parts([initialised_on(self.kernel, self._transform(x), widths)])
 
     def __repr__(self) -> str:
         return repr(self.kernel)

@@ -1,6 +1,5 @@
 """Kernels that transform their inputs first: k(g(x), g(z))."""
 
-import warnings
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from numbers import Integral
 from typing import Any
@@ -9,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayeskern.binding import shallow_copy
 from bayeskern.constants import constant
 from bayeskern.data.table import Column
+from bayeskern.kernels._moved import forward
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.composite import Wrapper, bracketed
 from bayeskern.kernels.features import FeatureMap, OnInputs
@@ -23,12 +22,13 @@ from bayeskern.linalg.terms import Term
 from bayeskern.parameters import fixed
 from bayeskern.priors import rounded
 
-MAX_CATEGORIES = 5000
-MAX_CELLS = 2**24  # of the rows that start a fit, as indicators; a fit holds about ten such matrices
-COMMON_CATEGORIES = 256  # that keep theirs beyond that; the usual inducing points could tell no more apart
+__getattr__ = forward(__name__, "bayeskern.kernels.one_hot", "OneHot", "MAX_CELLS", "COMMON_CATEGORIES")
+LABELLED_COLUMNS = 3  # a term's name lists no more
 
 
 class Transformed(Wrapper):
+    """The base class. A subclass defines g as `_transform`."""
+
     def _transform(self, x: Tensor) -> Tensor:
         raise NotImplementedError
 
@@ -63,8 +63,10 @@ class Transformed(Wrapper):
     def _without_inputs(self) -> Kernel:
         return self.kernel._without_inputs()
 
-    # g sees the columns as a single numeric kernel would.
     def _resolved(self, columns: Sequence[Column]) -> Kernel:
+        """g takes numbers, so text reaches it as indicators."""
+        from bayeskern.kernels.one_hot import OneHot  # which is a subclass
+
         is_numeric = all(column.levels is None for column in columns)
         return self if is_numeric else OneHot(self, [column.described for column in columns])
 
@@ -76,16 +78,13 @@ class On(Transformed):
     """Some columns. Integers are positions; names are looked up in each data frame that is passed."""
 
     _needs_table = True
-    holds_dates = False  # whether all its columns did, in the table that it was fitted to
+    holds_dates = False  # whether all its columns held dates in the table that it was fitted to
 
     def __init__(self, kernel: Kernel, columns: Any) -> None:
         super().__init__(kernel)
-        listed = (
-            list(columns) if isinstance(columns, Iterable) and not isinstance(columns, str) else [columns]
-        )
-        if not listed or any(
-            isinstance(c, bool | np.bool_) or not isinstance(c, str | Integral) for c in listed
-        ):
+        are_several = isinstance(columns, Iterable) and not isinstance(columns, str)
+        listed = list(columns) if are_several else [columns]
+        if not listed or not all(map(_is_name_or_position, listed)):
             raise ValueError(f".on takes one or more column names or positions; got {columns!r}.")
         self.columns: list[Hashable] = [str(c) if isinstance(c, str) else int(c) for c in listed]
         self.positions: list[int] | None = None
@@ -118,11 +117,8 @@ class On(Transformed):
     def _transform(self, x: Tensor) -> Tensor:
         positions = self._locate(x.shape[-1])
         first, count = positions[0], len(positions)
-        return (
-            x.narrow(-1, first, count)
-            if positions == [*range(first, first + count)]
-            else _select(x, positions)
-        )
+        are_adjacent = positions == [*range(first, first + count)]
+        return x.narrow(-1, first, count) if are_adjacent else select(x, positions)
 
     def _resolved(self, columns: Sequence[Column]) -> Kernel:
         positions = self._locate(len(columns), columns)
@@ -133,11 +129,13 @@ class On(Transformed):
         return resolved
 
     def _column_use(self, positions: Sequence[int]) -> Iterator[tuple[int, bool]]:
-        return self.kernel._column_use([positions[own] for own in self._locate(len(positions))])
+        return self.kernel._column_use([positions[index] for index in self._locate(len(positions))])
 
     @property
     def _label(self) -> str:
-        shown = [*map(str, self.columns[:3]), *["..."] * (len(self.columns) > 3)]
+        shown = [str(column) for column in self.columns[:LABELLED_COLUMNS]]
+        if len(self.columns) > LABELLED_COLUMNS:
+            shown.append("...")
         return f"{bracketed(self.kernel, 3, self.kernel._label)}[{', '.join(shown)}]"
 
     def __repr__(self) -> str:
@@ -172,7 +170,7 @@ class Standardized(Transformed):
 class Stretched(Transformed):
     """centre + scale × (x − centre). Columns keep their places, so the kernel still finds them by name."""
 
-    _centre: Tensor  # the plain names may be those of the kernel's parameters
+    _centre: Tensor  # private, since `centre` and `scale` would hide the kernel's own parameters
     _scale: Tensor
 
     def __init__(self, kernel: Kernel, centre: Tensor, scale: Tensor) -> None:
@@ -190,71 +188,14 @@ class Stretched(Transformed):
         return f"Stretched({self.kernel!r}, scale={rounded(self._scale.tolist())})"
 
 
-class OneHot(Transformed):
-    """An indicator for each known category, in place of each text column. An unknown one is all zeros."""
-
-    _needs_table = True
-
-    def __init__(self, kernel: Kernel, columns: Sequence[Column]) -> None:
-        super().__init__(kernel)
-        for column in columns:
-            column.require_plain()
-            if len(column.levels or ()) > MAX_CATEGORIES:
-                raise ValueError(
-                    f"Column {column.name!r} has over {MAX_CATEGORIES:,} categories, too many for "
-                    "indicators. Merge the rare ones; or read it with Categorical().on(...), and keep the "
-                    "other kernels off it."
-                )
-        self.columns = tuple(column.described for column in columns)
-        self.sources = [position for position, c in enumerate(columns) for _ in c.levels or [0]]
-        self.levels: Any = fixed([level for c in columns for level in c.levels or [0]])
-        self.is_category: Any = fixed(
-            [int(columns[position].levels is not None) for position in self.sources]
-        )
-
-    def _transform(self, x: Tensor) -> Tensor:
-        if x.shape[-1] != len(self.columns):
-            raise ValueError(f"This kernel was fitted on {len(self.columns)} columns; got {x.shape[-1]}.")
-        spread_out = _select(x, self.sources)
-        return torch.where(
-            self.is_category.to(x.device) > 0, spread_out == self.levels.to(x.device), spread_out
-        )
-
-    _resolved = Kernel._as_it_is  # it keeps the categories that its kernel's parameters belong to
-
-    def _initialised(self, x: Tensor, widths: dict[int, int]) -> Kernel:
-        width = len(self.sources)
-        is_built_for_width = any(width in tensor.shape for tensor in self.kernel.state_dict().values())
-        is_too_wide = len(x) * width > MAX_CELLS and not is_built_for_width
-        return Transformed._initialised(self._without_rare(x) if is_too_wide else self, x, widths)
-
-    def _without_rare(self, x: Tensor) -> "OneHot":
-        """A copy in which the rarer categories of a column are all zeros, and so count as one."""
-        sources, levels = torch.tensor(self.sources, device=x.device), self.levels.to(x.device)
-        is_kept = torch.ones_like(sources, dtype=torch.bool)
-        for position, column in enumerate(self.columns):
-            if len(column.levels or ()) > COMMON_CATEGORIES:
-                codes, counts = x[:, position].unique(return_counts=True)
-                common = codes[counts.argsort(descending=True, stable=True)[:COMMON_CATEGORIES]]
-                is_kept &= (sources != position) | torch.isin(levels, common)
-                warnings.warn(
-                    f"Column {column.name!r} has {len(codes):,} categories, too many for an indicator each. "
-                    f"The {COMMON_CATEGORIES} most common keep theirs, and the others count as one. To learn "
-                    f"an effect for each, add the kernel Categorical().on({column.name!r}), and use "
-                    "inference='iterative'.",
-                    stacklevel=2,
-                )
-        twin = shallow_copy(self)
-        twin.sources = sources[is_kept].tolist()
-        twin.levels, twin.is_category = fixed(levels[is_kept]), fixed(self.is_category.to(x.device)[is_kept])
-        return twin
-
-    def _column_use(self, positions: Sequence[int]) -> Iterator[tuple[int, bool]]:
-        return ((p, c.levels is not None) for p, c in zip(positions, self.columns, strict=True))
-
-    def __repr__(self) -> str:
-        return f"OneHot({self.kernel!r}, {[c.name for c in self.columns if c.levels is not None]})"
-
-
-def _select(x: Tensor, positions: list[int]) -> Tensor:
+def select(x: Tensor, positions: list[int]) -> Tensor:
     return x.index_select(-1, constant(positions, torch.long, x.device))
+
+
+def require_width(x: Tensor, width: int) -> None:
+    if x.shape[-1] != width:
+        raise ValueError(f"This kernel was fitted on {width} columns; got {x.shape[-1]}.")
+
+
+def _is_name_or_position(column: Any) -> bool:
+    return isinstance(column, str | Integral) and not isinstance(column, bool | np.bool_)

@@ -12,11 +12,21 @@ from torch import Tensor
 from bayeskern.linalg.radial import Sloped
 
 LOG2_E = math.log2(math.e)
+NEAREST = 1e-6  # lengthscales; rounding hides a smaller distance
 
 
 def gaussian(r2: Tensor, with_slope: bool) -> Sloped:
+    """exp(−r²/2), and dk/dr² = −k/2."""
     values = r2.mul_(-LOG2_E / 2).exp2_()
     return Sloped(values, values, -0.5)
+
+
+def exponential(r2: Tensor, with_slope: bool) -> Sloped:
+    """exp(−r), and dk/dr² = −exp(−r)/2r. Between equal rows, where that is infinite, it is taken as zero."""
+    minus_inverse = r2.rsqrt().neg_()  # −1/r
+    decay = r2.mul_(minus_inverse).mul_(LOG2_E).exp2_()
+    shape = torch.threshold_(minus_inverse, -1 / NEAREST, 0.0).mul_(decay) if with_slope else None
+    return Sloped(decay, shape, 0.5)
 
 
 def matern(nu: float, r2: Tensor, with_slope: bool) -> Sloped:
@@ -30,6 +40,8 @@ def matern(nu: float, r2: Tensor, with_slope: bool) -> Sloped:
 
 
 class MaternProfile(torch.autograd.Function):
+    """The Matérn profile of r², with the derivative from `matern` in place of autograd's."""
+
     @staticmethod
     def forward(ctx: Any, r2: Tensor, nu: float) -> Tensor:
         values, shape, ctx.factor = matern(nu, r2, ctx.needs_input_grad[0])

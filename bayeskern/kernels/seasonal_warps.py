@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from bayeskern.data.table import Column
-from bayeskern.kernels.adaptive import ColumnWarps
+from bayeskern.kernels.column_warps import ColumnWarps
 from bayeskern.kernels.sharing import shared
 
-FAINTER = 3.0  # a factor on the phases' first scales, since each season has a term of its own
+FAINTER = 3.0  # the phases start at so many times the usual scale, since each season also has its own term
 
 
 class SeasonalWarps(ColumnWarps):

@@ -7,7 +7,8 @@ from torch import Tensor
 from bayeskern.data.table import Column
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.discrete import Constant
-from bayeskern.kernels.inputs import On, OneHot, Standardized, Transformed
+from bayeskern.kernels.inputs import On, Standardized, Transformed
+from bayeskern.kernels.one_hot import OneHot
 
 
 class Coordinates:

@@ -79,7 +79,7 @@ RECORDS = {
     "On": ("kernels.inputs.On", "columns positions holds_dates"),
     "Standardized": ("kernels.inputs.Standardized", "centre scale"),
     "Stretched": ("kernels.inputs.Stretched", "centre=_centre scale=_scale"),
-    "OneHot": ("kernels.inputs.OneHot", "columns sources levels is_category"),
+    "OneHot": ("kernels.one_hot.OneHot", "columns sources levels is_category"),
     "Indexed": ("kernels.indexed.Indexed", "columns codes indices"),
     "Warp": ("kernels.warp.Warp", "module standardize probe=_probe"),
     "Encoded": ("kernels.encoded.Encoded", "position codes places store"),
@@ -92,7 +92,7 @@ RECORDS = {
     "Local": ("kernels.adaptive.Local", ""),
     "Dot": ("kernels.adaptive.Dot", ""),
     "ColumnWarps": (
-        "kernels.adaptive.ColumnWarps",
+        "kernels.column_warps.ColumnWarps",
         "width kept centre deviation limits knots widths means covariances scale bend heights curved "
         "categories without indicators owners variances",
     ),

@@ -2,24 +2,17 @@
 
 import copy
 import math
-from collections.abc import Callable, Mapping
 from dataclasses import replace
-from datetime import timedelta
 from typing import Any, Literal, Self
 
-import numpy as np
-import pandas as pd
-import pyro
 import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
-from bayeskern import durations
-from bayeskern.binding import ModuleT, bind
+from bayeskern.parameters.units import DURATION, as_numbers, is_duration, shown
 from bayeskern.priors import Prior, rounded
 
 Constraint = Literal["positive", "nonnegative", "real"]
-DIGITS = 6  # of a duration in words, as of a plain number
 
 
 class Parameter(nn.Module):
@@ -71,7 +64,7 @@ class Parameter(nn.Module):
     prior: Prior | None
     is_set: bool
     is_guessed = False
-    _in_seconds: tuple[bool, ...] = ()  # whether each column that it measures holds dates or durations
+    _in_seconds: tuple[str, ...] = ()  # for each column, what its seconds are printed as; "" for a number
 
     def __init__(self, value: Any = None, prior: Distribution | Prior | None = None) -> None:
         super().__init__()
@@ -80,11 +73,11 @@ class Parameter(nn.Module):
             value, prior = template.value if template.is_set else None, prior or template.prior
         self.prior = None if prior is None else Prior.of(prior)
         self.is_set, self.is_guessed = value is not None, value is None
-        self.is_duration: bool = template.is_duration if template is not None else _is_duration(value)
+        self.is_duration: bool = template.is_duration if template is not None else is_duration(value)
         self.relative = False
-        self.upper_guess = False  # whether a fit should also try far smaller starting values
+        self.upper_guess = False
         self.floor = 0.0
-        self.register_buffer("start", _as_numbers(1.0 if value is None else value))
+        self.register_buffer("start", as_numbers(1.0 if value is None else value))
         self.register_buffer("unit", None)
         self.raw = nn.Parameter(torch.zeros_like(self.start))
         self.constraint: Constraint = "real" if (self.start < 0).any() else "nonnegative"
@@ -114,7 +107,7 @@ class Parameter(nn.Module):
         start = parameter.start
         if not parameter.is_set:
             parameter._move_to(start.new_tensor(default))
-        elif not {"positive": start > 0, "nonnegative": start >= 0, "real": start == start}[constraint].all():
+        elif constraint != "real" and not (start > 0 if constraint == "positive" else start >= 0).all():
             raise ValueError(f"{name} must be {constraint}; got {rounded(start.tolist())}.")
         return parameter
 
@@ -167,11 +160,11 @@ class Parameter(nn.Module):
     def start_at(self, value: Tensor | float, *, unit: Tensor | float | None = None) -> None:
         """Take `value` as the start, unless one was given. `unit` is the size of a typical change."""
         if not self.is_set:
-            self._move_to(_as_numbers(value))
+            self._move_to(as_numbers(value))
             self.is_set = True
         if unit is not None:
             self._move_to(self.value.detach())
-            self.unit = _as_numbers(unit).to(self.start.device)
+            self.unit = as_numbers(unit).to(self.start.device)
 
     def assume(self, prior: Distribution) -> None:
         """Take this `prior` for one fit, unless the value is fixed or has its own. It is for engines."""
@@ -209,6 +202,7 @@ class Parameter(nn.Module):
         return self.prior is None or bool(((value > self.prior.low) & (value < self.prior.high)).all())
 
     def _move_to(self, start: Tensor) -> None:
+        """Start afresh from here; or from well within the prior's support, if this lies outside it."""
         if not self._within_prior(start):
             low, high = self._bounds()
             start = torch.full_like(start, (low + high) / 2 if math.isfinite(high) else low + 1)
@@ -217,20 +211,11 @@ class Parameter(nn.Module):
             self.raw = nn.Parameter(torch.zeros_like(self.start))
 
     def __repr__(self) -> str:
-        value = repr(self._shown()) if self.is_set else None
+        kinds = self._in_seconds or (DURATION if self.is_duration else "",)
+        value = repr(shown(self.value.tolist(), kinds)) if self.is_set else None
         if self.prior is not None:
             return f"Parameter({value}, prior={self.prior})"
         return f"fixed({value})" if self.is_fixed else str(value)
-
-    def _shown(self) -> Any:
-        """The value, with durations in words that can be given back."""
-        values, is_time = self.value.tolist(), self._in_seconds or (self.is_duration,)
-        if not isinstance(values, list):
-            return durations.in_words(values, DIGITS) if all(is_time) else rounded(values)
-        if len(is_time) != len(values):
-            is_time = (all(is_time),) * len(values)
-        pairs = zip(values, is_time, strict=True)
-        return [durations.in_words(value, DIGITS) if timed else rounded(value) for value, timed in pairs]
 
     # A pickled tensor contains its memory address, which would give equal kernels different hashes.
     def __getstate__(self) -> dict[str, Any]:
@@ -276,73 +261,3 @@ def fixed(value: Any) -> Parameter:
 
 def holds_given_value(module: nn.Module) -> bool:
     return any(isinstance(part, Parameter) and (part.is_set or part.is_fixed) for part in module.modules())
-
-
-Values = Mapping[Parameter, Tensor]  # each is shaped like its parameter, after any batch dimensions
-
-
-def sample_priors(module: nn.Module, prefix: str = "") -> Values:
-    """A `pyro.sample` for each parameter with a prior, named by its path: `kernel.0.lengthscale`."""
-    return {
-        part: pyro.sample(name, part.prior.over(part.start)) for name, part in prior_sites(module, prefix)
-    }
-
-
-def prior_sites(module: nn.Module, prefix: str = "") -> list[tuple[str, Any]]:
-    return [(name, part) for name, part in named_parameters(module, prefix) if part.prior is not None]
-
-
-def named_parameters(module: nn.Module, prefix: str = "") -> list[tuple[str, Any]]:
-    return [
-        (path.replace("._parts", "").replace("._", "."), part)
-        for path, part in module.named_modules(prefix=prefix)
-        if isinstance(part, Parameter)
-    ]
-
-
-def with_values(module: ModuleT, values: Values) -> ModuleT:
-    """A shallow copy whose parameters read as these values, which have no batch dimensions."""
-    return bind(module, ((parameter, Parameter._bound_to(value)) for parameter, value in values.items()))
-
-
-def batch_shape(values: Values) -> torch.Size:
-    return torch.broadcast_shapes(*(v.shape[: v.ndim - p.start.ndim] for p, v in values.items()))
-
-
-def for_each_draw(module: ModuleT, values: Values, function: Callable[[ModuleT], Tensor]) -> Tensor:
-    """`function` of the module at each member of a batch of values, stacked in the batch's shape.
-
-    It is a loop, since `vmap` cannot run a kernel that branches on its values or has its own gradient.
-    """
-    batch = batch_shape(values)
-    whole = {parameter: value.expand(batch + parameter.start.shape) for parameter, value in values.items()}
-    draws = ({parameter: value[at] for parameter, value in whole.items()} for at in np.ndindex(*batch))
-    results = torch.stack([function(with_values(module, draw)) for draw in draws])
-    return results.reshape(batch + results.shape[1:])
-
-
-def _is_duration(value: Any) -> bool:
-    if isinstance(value, list | tuple | np.ndarray) and np.ndim(value) == 1:
-        return any(map(_is_duration, value))
-    return isinstance(value, timedelta | np.timedelta64) or durations.is_in_words(value)
-
-
-def _seconds(value: Any) -> Any:
-    if np.ndim(value):
-        return [_seconds(entry) for entry in value]
-    if durations.is_in_words(value):
-        return durations.in_seconds(value)
-    return pd.Timedelta(value).total_seconds() if _is_duration(value) else value
-
-
-def _as_numbers(value: Any) -> Tensor:
-    value = _seconds(value) if _is_duration(value) else value
-    if isinstance(value, Tensor):
-        numbers = value.detach().to(torch.float64, copy=True)
-    elif np.asarray(value).dtype.kind in "iuf":
-        numbers = torch.from_numpy(np.array(value, dtype=np.float64))
-    else:
-        raise TypeError(f"Expected a number or a list of numbers; got {value!r}.")
-    if not numbers.isfinite().all():
-        raise ValueError(f"Expected finite numbers; got {numbers.tolist()}.")
-    return numbers
