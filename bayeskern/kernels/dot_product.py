@@ -1,15 +1,18 @@
 """Kernels of the weighted inner product of two inputs."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.linalg import vecdot
 
+from bayeskern.data.table import Column
 from bayeskern.glossary import documented
 from bayeskern.kernels.base import AlgebraError, Kernel, whole_number
 from bayeskern.kernels.composition import scalar
 from bayeskern.kernels.reading import per_column
+from bayeskern.kernels.times import mark_origin
 from bayeskern.linalg.geometry import radius, root
 from bayeskern.parameters import Parameter
 
@@ -21,7 +24,7 @@ class DotProduct(Kernel):
     ----------
     weight_variance : float, array-like or Parameter, optional
         w, one value or one for each column. Left out, a fit learns one for each column.
-    centre : float or array-like, optional
+    centre : float, date or array-like, optional
         The origin, which is never learned. Left out, a fit takes the training mean.
 
     Attributes
@@ -76,6 +79,11 @@ class DotProduct(Kernel):
         self.centre = _centre(None)
         if self.weight_variance.ndim:
             self.weight_variance = Parameter.of(None, "weight_variance", constraint="nonnegative")
+
+    def _resolved(self, columns: Sequence[Column]) -> Kernel:
+        if isinstance(centre := self._modules.get("centre"), Parameter):
+            mark_origin(centre, "centre", columns)
+        return super()._resolved(columns)
 
     def _outer_weight(self) -> Tensor:
         if self.parameter("centre").is_set:

@@ -8,6 +8,7 @@ from torch import Tensor
 from bayeskern.data.table import Column
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.reading import per_column
+from bayeskern.kernels.times import mark_length, mark_origin
 from bayeskern.linalg.geometry import spread
 from bayeskern.parameters import Parameter
 
@@ -20,7 +21,7 @@ class RandomWalk(Kernel):
 
     Parameters
     ----------
-    origin : float or array-like, optional
+    origin : float, date or array-like, optional
         Where the walk is zero. Left out, a fit takes the mean of the training rows.
     scale : float, duration or array-like, optional
         The distance over which the walk gains a variance of 1. Left out, it is the column's deviation.
@@ -62,8 +63,8 @@ class RandomWalk(Kernel):
         self.scale = Parameter.of(None, "scale").freeze()
 
     def _resolved(self, columns: Sequence[Column]) -> Kernel:
-        if columns and all(column.time for column in columns):
-            self.parameter("scale")._in_seconds = (True,)
+        mark_origin(self.parameter("origin"), "origin", columns)
+        mark_length(self.parameter("scale"), columns)
         return super()._resolved(columns)
 
     def _times(self, x: Tensor) -> Tensor:

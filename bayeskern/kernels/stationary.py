@@ -17,12 +17,15 @@ from bayeskern.kernels.features import FeatureMap, Fourier, Projection
 from bayeskern.kernels.profiles import LOG2_E, MaternProfile, gaussian, matern
 from bayeskern.kernels.reading import per_column
 from bayeskern.kernels.sampler import Sampler
+from bayeskern.kernels.times import mark_length
 from bayeskern.linalg.geometry import NEGLIGIBLE, ROUNDING, lifted, lifted_distance, radius, spread, varies
 from bayeskern.linalg.radial import ClosedForm, Radial
 from bayeskern.linalg.terms import Term
 from bayeskern.parameters import Parameter
 
-ORIGIN_ROWS = 64  # enough for a median among the rows, from which distances keep their digits
+ORIGIN_ROWS = 64  # whose median is subtracted from all rows, so that distances keep their digits
+MATERN_ORDERS = [order + 0.5 for order in range(20)]
+LONGEST_PERIOD = 1e3  # deviations of the column; a longer duration shows that the column is not in seconds
 
 
 class Stationary(Kernel):
@@ -80,24 +83,27 @@ class Stationary(Kernel):
     def search_coordinates(self, x: Tensor) -> list[Tensor]:
         return [self._coordinates(x)]
 
-    _length = "lengthscale", 0.02  # the parameter in the columns' units, and its least use in their steps
+    # The parameter that is in the columns' units, and its least plausible size, in steps between dates.
+    _length = "lengthscale", 0.02
 
     def _resolved(self, columns: Sequence[Column]) -> Kernel:
-        name, steps = self._length
-        length = self._modules.get(name)
-        if isinstance(length, Parameter) and self._arguments.get(name) is not None and not length.is_duration:
-            usual = (
-                length.prior.over(length.start).mean if length.prior and not length.is_set else length.start
-            )
-            for column in columns:
-                if column.spacing and not usual.ndim and not usual >= steps * column.spacing:
-                    raise ValueError(
-                        f"Column {column.name!r} holds {column.time} at least {column.spacing:g} s apart, so "
-                        f"{name}={length!r} would be in seconds. Give its unit: pandas.Timedelta(days=...)."
-                    )
-        if isinstance(length, Parameter) and (length._in_seconds or any(column.time for column in columns)):
-            length._in_seconds = tuple(bool(column.time) for column in columns for _ in column.levels or [0])
+        if isinstance(length := self._modules.get(self._length[0]), Parameter):
+            self._require_unit(length, columns)
+            mark_length(length, columns)
         return super()._resolved(columns)
+
+    def _require_unit(self, length: Parameter, columns: Sequence[Column]) -> None:
+        """On dates, a plain number is in seconds. One far below their spacing was meant in another unit."""
+        name, steps = self._length
+        if self._arguments.get(name) is None or length.is_duration:
+            return
+        usual = length.prior.over(length.start).mean if length.prior and not length.is_set else length.start
+        for column in columns:
+            if column.spacing and not usual.ndim and not usual >= steps * column.spacing:
+                raise ValueError(
+                    f"Column {column.name!r} holds {column.time} at least {column.spacing:g} s apart, so "
+                    f"{name}={length!r} would be in seconds. Give its unit: pandas.Timedelta(days=...)."
+                )
 
     def initialize(self, x: Tensor) -> None:
         lengthscale = self.parameter("lengthscale")
@@ -115,9 +121,11 @@ class Stationary(Kernel):
         yield Term(x.new_ones(()), Radial(self.profile, self._closed_form()), *self._lifted(x, z))
 
     def _closed_form(self) -> ClosedForm | None:
+        """A tuned version of `profile` that also gives its derivative, if there is one."""
         return None
 
     def _lifted(self, x: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
+        """Rows from which `lifted_distance` gives r²."""
         origin = z.detach()[..., :: 1 + z.shape[-2] // ORIGIN_ROWS, :].median(-2, keepdim=True).values
         v = self._coordinates(z - origin)
         return lifted(v if x is z else self._coordinates(x - origin), v)
@@ -141,7 +149,7 @@ class RBF(Stationary):
     """
 
     def profile(self, r2: Tensor) -> Tensor:
-        return (r2 * (-LOG2_E / 2)).exp2_()
+        return (r2 * (-LOG2_E / 2)).exp2_()  # exp(−r²/2), by the faster exp2
 
     def frequency_scales(self, quantiles: Tensor) -> Tensor:
         return torch.ones_like(quantiles)
@@ -171,7 +179,7 @@ class Matern(Stationary):
 
     def __init__(self, nu: float = 2.5, lengthscale: Any = None) -> None:
         super().__init__(lengthscale)
-        if nu not in [order + 0.5 for order in range(20)]:
+        if nu not in MATERN_ORDERS:
             raise ValueError(f"nu must be one of 0.5, 1.5, 2.5, ... 19.5; got {nu!r}. For infinity use RBF.")
         self.nu = float(nu)
 
@@ -212,7 +220,7 @@ class RationalQuadratic(Stationary):
 
     def profile(self, r2: Tensor) -> Tensor:
         alpha = self.alpha
-        return (-LOG2_E * alpha * torch.log1p(r2 / (2 * alpha))).exp2_()
+        return (-LOG2_E * alpha * torch.log1p(r2 / (2 * alpha))).exp2_()  # (1 + r²/2α)^−α
 
     def frequency_scales(self, quantiles: Tensor) -> Tensor:
         alpha = self.alpha.item()
@@ -249,18 +257,17 @@ class Periodic(RBF):
     _length = "period", 2.0
 
     def initialize(self, x: Tensor) -> None:
-        if self.parameter("period").is_duration and (varies(x) & (self.period.min() > 1e3 * spread(x))).all():
+        period = self.parameter("period")
+        if period.is_duration and (varies(x) & (self.period.min() > LONGEST_PERIOD * spread(x))).all():
             raise ValueError(
                 "period is a duration, but the column spans far fewer seconds. If it holds years or days, "
                 "convert it with pandas.to_datetime, or give period as a number in its units."
             )
         self.parameter("lengthscale").start_at(radius(x) / spread(x))
-        self.parameter("period").start_at(2 * spread(x))
+        period.start_at(2 * spread(x))
         # A unit step then shifts the phase by about a radian across the data, however many cycles they span.
         radians = 2 * math.pi * spread(x) * varies(x) / per_column(self.period, "period", x)
-        self.parameter("period").start_at(
-            1.0, unit=1 / (radians if self.period.ndim else radians.max()).clamp_min(1)
-        )
+        period.start_at(1.0, unit=1 / (radians if self.period.ndim else radians.max()).clamp_min(1))
 
     def _coordinates(self, offsets: Tensor) -> Tensor:
         phase = 2 * math.pi * offsets / per_column(self.period, "period", offsets)
@@ -279,7 +286,7 @@ class _StationaryFeatures(Fourier):
         self.scales = nn.Buffer(scales.to(x.device))
         dimension = kernel._coordinates(x[:1]).shape[-1]
         self.frequencies = nn.Buffer(sampler.normal(dimension, len(scales)).to(x.device))
-        self.is_fourier = kernel.diag(x[:1]).item() == 1  # phases carry no amplitude into a product
+        self.is_fourier = kernel.diag(x[:1]).item() == 1  # products add phases, which needs k(x, x) = 1
 
     def phase(self, x: Tensor) -> Tensor:
         kernel, offsets = self.kernel, x - self.origin

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
-from bayeskern.parameters.units import DURATION, as_numbers, is_duration, shown
+from bayeskern.parameters.units import DATE, DURATION, as_numbers, kinds_of, shown
 from bayeskern.priors import Prior, rounded
 
 Constraint = Literal["positive", "nonnegative", "real"]
@@ -23,9 +23,9 @@ class Parameter(nn.Module):
 
     Parameters
     ----------
-    value : float, duration or array-like, optional
+    value : float, duration, date or array-like, optional
         The starting value. `None` leaves it to the fit. A duration, such as a `Timedelta` or `"12 months"`,
-        is read as seconds.
+        is read as seconds. A date, such as a `Timestamp` or `"2020-03-15"`, is read as seconds since 1970.
     prior : torch.distributions.Distribution, optional
         A continuous, univariate torch or Pyro distribution, applied to each entry.
 
@@ -73,7 +73,10 @@ class Parameter(nn.Module):
             value, prior = template.value if template.is_set else None, prior or template.prior
         self.prior = None if prior is None else Prior.of(prior)
         self.is_set, self.is_guessed = value is not None, value is None
-        self.is_duration: bool = template.is_duration if template is not None else is_duration(value)
+        kinds = kinds_of(value)
+        self.is_duration: bool = template.is_duration if template is not None else DURATION in kinds
+        if DATE in kinds:
+            self._in_seconds = kinds
         self.relative = False
         self.upper_guess = False
         self.floor = 0.0
@@ -101,6 +104,8 @@ class Parameter(nn.Module):
             parameter = argument if isinstance(argument, Parameter) else cls(argument)
         except (TypeError, ValueError) as error:
             raise type(error)(f"{name}: {error}") from None
+        if DATE in parameter._in_seconds and constraint != "real":
+            raise TypeError(f"{name} must be a number or a duration; got the date {parameter!r}.")
         if isinstance(argument, Tensor) and argument.requires_grad:
             parameter.start = argument.to(torch.float64, copy=True)
         parameter.constraint = constraint
@@ -248,7 +253,7 @@ def fixed(value: Any) -> Parameter:
 
     Parameters
     ----------
-    value : float, duration or array-like
+    value : float, duration, date or array-like
         In the user's units.
 
     Examples

@@ -61,7 +61,7 @@ class ChangePoint(bk.Kernel):
         super().__init__()
         self.before, self.after = _with_amplitude(before, "before"), _with_amplitude(after, "after")
         self.position = Position().on([column])
-        location = _since_1970(location) if isinstance(location, Moment) else location
+        location = _timestamp(location) if isinstance(location, Moment) else location
         self.location: Any = bk.Parameter.of(location, "location", default=0.0, constraint="real")
         self.width: Any = bk.Parameter.of(width, "width")
         for name in ("location", "width"):
@@ -111,9 +111,8 @@ class ChangePoint(bk.Kernel):
         parameter, seconds = self.parameter(name), float(getattr(self, name).detach())
         if name == "width" and self.position.holds_dates and not parameter.is_duration:
             return repr(bk.Parameter(f"{seconds} seconds"))
-        is_date = self.position.holds_dates or isinstance(self.get_params(False)["location"], Moment)
-        if name == "location" and is_date:
-            return repr(str(np.datetime64(round(seconds), "s")).replace("T", " ").removesuffix(" 00:00:00"))
+        if name == "location" and self.position.holds_dates:
+            return repr(bk.Parameter(np.datetime64(round(seconds), "s")))
         return repr(parameter)
 
     def _column(self, x: Tensor) -> Tensor:
@@ -147,10 +146,10 @@ def _with_amplitude(kernel: bk.Kernel | None, name: str) -> bk.Kernel:
     return kernel if hasattr(type(kernel), "summands") else 1 * kernel
 
 
-def _since_1970(moment: Any) -> pd.Timedelta:
+def _timestamp(moment: Any) -> pd.Timestamp:
     """As a table's dates are read: one without a time zone counts as UTC."""
     try:
-        return pd.to_datetime(moment, utc=True) - pd.Timestamp(0, tz="UTC").as_unit("s")
+        return pd.to_datetime(moment, utc=True)
     except ValueError:
         raise ValueError(
             f"location must be a number or a date, such as '2020-03-15'; got {moment!r}."
