@@ -1,4 +1,4 @@
-"""Minibatches and simulation, for a model that is fitted to all its rows as one event."""
+"""Minibatches, for a model that is fitted to all its rows as one event."""
 
 from functools import cached_property
 from typing import Any
@@ -15,27 +15,26 @@ from bayeskern.kernels.sampler import Sampler
 
 
 class ByRows(Model):
-    """It serves where a user would otherwise have a sparse model, so its program must do what that one does.
+    """A model that `"auto"` may choose in place of a sparse one, so its program must take minibatches too.
 
-    Given a minibatch or no targets, it is the equal sparse GP, with an inducing point at each row of `table`.
+    Given a minibatch, it is the equivalent sparse GP, with an inducing point at each row of `table`.
     """
 
     table: tuple[Tensor, Targets] | None = None  # its engine sets this, after the fit
     _sparse_class: type[SparseGP] = SparseGP
 
     def model(self, X: Tensor, y: Any = None, rows: int | None = None) -> None:
-        Model.model(self._program_for(X, y, rows), X, y, rows)
+        (self._sparse if self._is_minibatch(X, rows) else super()).model(X, y, rows)
 
     def guide(self, X: Tensor, y: Any = None, rows: int | None = None) -> None:
-        Model.guide(self._program_for(X, y, rows), X, y, rows)
+        (self._sparse if self._is_minibatch(X, rows) else super()).guide(X, y, rows)
 
     def _residuals_and_noise(self, x: Tensor, y: Targets) -> tuple[Tensor, Tensor]:
         """The noisy values of f that it is given, less the mean, and their variances: (rows, outputs)."""
         raise NotImplementedError
 
-    def _program_for(self, X: Tensor, y: Any, rows: int | None) -> Model:
-        is_whole = y is not None and rows in (None, len(X))
-        return self if is_whole or self.table is None else self._sparse
+    def _is_minibatch(self, X: Tensor, rows: int | None) -> bool:
+        return rows not in (None, len(X)) and self.table is not None
 
     @cached_property
     @torch.no_grad()

@@ -23,6 +23,7 @@ from bayeskern.engines.conditional import Conditional
 from bayeskern.engines.engine import Variational
 from bayeskern.engines.exact import FEW_ROWS
 from bayeskern.engines.model import Model
+from bayeskern.engines.predictive import JointTargets
 from bayeskern.engines.shallow import AllRowsModel
 from bayeskern.engines.sites import slopes
 from bayeskern.engines.task import Task
@@ -50,7 +51,11 @@ class LeaveOneOutGP(ByRows, AllRowsModel):
         self.gain: Parameter = getattr(task.last, "gain", fresh)
 
     def generate(self, x: Tensor, y: Targets, rows: int) -> None:
-        """The site `y` has the density Πᵢ p(yᵢ | the other rows)."""
+        """The site `y` has the density Πᵢ p(yᵢ | the other rows). Without labels, it is the GP's prior."""
+        if y.values is None:
+            prior = JointTargets(self.likelihood, lambda: (self.mean(x), self.kernel.forward(x, x)), x, y)
+            pyro.sample("y", prior)
+            return
         likelihood = shallow_copy(self.likelihood)
         likelihood._prediction_nodes = TRAINING_NODES
         mean, variance = self.leave_one_out(x, y)

@@ -195,7 +195,8 @@ class Model(Portable, nn.Module):
             return bound
         return bound.at_weights(posterior.model(bound.kernel, sample))
 
-    def _guide(self) -> None:
+    def _guide(self) -> dict[str, Tensor]:
+        """Sample the guide's sites. The result has the values of the parameters' sites."""
         values = {
             name: pyro.sample(name, dist.Delta(parameter.value, event_dim=parameter.start.ndim))
             for name, parameter in self._prior_sites
@@ -205,6 +206,7 @@ class Model(Portable, nn.Module):
         if self.weight_posterior is not None:
             values |= self.weight_posterior.guide()
         self.approximate(lambda: self._at(values))
+        return values
 
     def _at(self, values: Mapping[str, Tensor]) -> Self:
         twin = shallow_copy(self._given(lambda name, _: values[name]))

@@ -1,10 +1,13 @@
 """What exact and sparse GPs share: f is conditioned on the M variables of a basis."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from contextlib import nullcontext
+from functools import cached_property, partial
 from typing import Any
 
+import pyro
 import pyro.distributions as dist
 import torch
 from torch import Tensor
@@ -12,12 +15,16 @@ from torch import Tensor
 from bayeskern.data.targets import Targets
 from bayeskern.engines.basis import Basis, Points
 from bayeskern.engines.model import Model
+from bayeskern.engines.observed import as_targets
+from bayeskern.engines.predictive import JointTargets, WarnOfPriorDraws
 from bayeskern.engines.process import Process, stacked
 from bayeskern.engines.task import Task
 from bayeskern.engines.weak_priors import LONE_SPREAD
 from bayeskern.kernels.sum import weighted_sum
 from bayeskern.likelihoods.base import Moments
 from bayeskern.parameters import Parameter
+from bayeskern.training.isolation import expose
+from bayeskern.training.particles import for_each_particle
 
 
 class ShallowModel(Model):
@@ -39,7 +46,7 @@ class ShallowModel(Model):
 
 
 class AllRowsModel(ShallowModel):
-    """Its basis is the training rows, and each of them may have a noise of its own."""
+    """A model that integrates f out. Its basis is the training rows, and each may have its own noise."""
 
     batch_size = None
 
@@ -52,6 +59,35 @@ class AllRowsModel(ShallowModel):
             start = task.variance / len(self.kernel.parts)
             prior = dist.LogNormal(math.log(start), LONE_SPREAD)
             self.lacking_variances = Parameter([start] * len(self.kernel.parts), prior=prior)
+
+    @cached_property
+    def table(self) -> tuple[Tensor, Targets] | None:
+        """The training rows. The posterior saves them, so `share_table` sets this after a fit or a load."""
+        return None
+
+    def model(self, X: Tensor, y: Any = None, rows: int | None = None) -> None:
+        with nullcontext() if _has_values(y) else WarnOfPriorDraws():
+            super().model(X, y, rows)
+
+    def guide(self, X: Tensor, y: Any = None, rows: int | None = None) -> None:
+        """Without targets, it also samples the site `y`, given the training rows."""
+        if _has_values(y):
+            return super().guide(X, y, rows)
+        expose(self)
+        return for_each_particle(partial(self._predict, X.double(), as_targets(self.likelihood, X, y)))
+
+    def _predict(self, x: Tensor, y: Targets) -> None:
+        if (table := self.table) is None:
+            raise ValueError("This model has no training rows to predict from. Use a fitted model_.")
+        values = {name: value.detach() for name, value in self._guide().items()}
+        with torch.no_grad():
+            bound = copy.deepcopy(self._at(values))  # a model may cache what its process has solved
+
+        def moments() -> Moments:
+            [(mean, covariance)] = bound.process(*table).joint(x)
+            return bound.mean(x) + mean, covariance
+
+        pyro.sample("y", JointTargets(bound.likelihood, moments, x, y))
 
     def _lacking_variance(self, y: Targets) -> Any:
         """What the views that a row lacks would have added to f, beyond their expected values: (rows, 1)."""
@@ -101,3 +137,7 @@ class ShallowProcess(Process):
     @cached_property
     def _prepared(self) -> Callable[[Tensor], Any]:
         return self.basis.prepared()
+
+
+def _has_values(y: Any) -> bool:
+    return (y.values if isinstance(y, Targets) else y) is not None

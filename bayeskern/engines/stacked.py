@@ -20,6 +20,7 @@ from bayeskern.engines.layers import Layers, PassedInputs
 from bayeskern.engines.model import Model
 from bayeskern.engines.posterior import Posterior, _ByCompletion
 from bayeskern.engines.process import Process
+from bayeskern.engines.shallow import AllRowsModel
 from bayeskern.kernels.coregional import Coregional
 from bayeskern.kernels.inputs import On
 from bayeskern.kernels.product import Product
@@ -45,7 +46,15 @@ def rows_for(model: Model, x: Tensor, y: Targets) -> tuple[Tensor, Targets]:
 
 
 def posterior_for(model: Model, x: Tensor, y: Targets) -> Posterior:
-    return (CorrelatedPosterior if model.likelihood._is_stacked else Posterior)(model, x, y)
+    posterior = (CorrelatedPosterior if model.likelihood._is_stacked else Posterior)(model, x, y)
+    share_table(posterior, model)
+    return posterior
+
+
+def share_table(posterior: Posterior, model: Model) -> None:
+    """Give the user's Pyro program the training rows, if its guide needs them to predict."""
+    if isinstance(model, AllRowsModel) and model.table is None:
+        model.table = rows_for(model, posterior.x, posterior.y)
 
 
 def across(kernel: Sum, width: int, correlation: Tensor) -> Sum:

@@ -18,9 +18,10 @@ from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
 
-def for_each_particle(program: Callable[[], None]) -> None:
+def for_each_particle(program: Callable[[], Any]) -> None:
     if not (sizes := {frame.dim: frame.size for frame in get_plates() if frame.vectorized}):
-        return program()
+        program()
+        return
     shape = torch.Size(sizes.get(dim, 1) for dim in range(min(sizes), 0))
     known: dict[str, Tensor] = {}
     while True:
@@ -34,7 +35,7 @@ def for_each_particle(program: Callable[[], None]) -> None:
                 value = pyro.sample(first["name"], stacked, obs=first["value"], infer=first["infer"])
             known[first["name"]] = stacked.by_particle(value)
         if not particles[0].is_waiting:
-            return None
+            return
 
 
 class _Particle(Messenger):
