@@ -8,7 +8,7 @@ from tqdm.auto import tqdm
 
 
 def bar(verbose: bool | str, *arguments: Any, **options: Any) -> Any:
-    """None if it is not to be shown. `"auto"` shows it on a terminal or in a notebook."""
+    """A tqdm bar, or `None` if none is to be shown. `"auto"` shows one on a terminal or in a notebook."""
     if verbose == "auto":
         verbose = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     elif not isinstance(verbose, int | np.integer | np.bool_):

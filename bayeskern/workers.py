@@ -1,7 +1,7 @@
 """The processes that share one fit. They all run the same program on the same draws, and split the rows.
 
-Whatever steers that program must be the same in all of them, or they would wait for each other for ever. So
-losses are summed or `agreed`, and time is rank 0's, as of the last message.
+Every value that the program branches on must be the same in all of them, or they would wait for each other
+for ever. So losses are summed or `agreed`, and the clock is rank 0's, as of the last message.
 """
 
 import atexit
@@ -41,7 +41,7 @@ class Team:
         return slice(count * self.rank // self.size, count * (self.rank + 1) // self.size)
 
     def deal(self, batch: int, splits: bool = True) -> slice:
-        """This process's rows of the next batch, which are never none."""
+        """This process's rows of the next batch. There is always at least one."""
         return slice(None)
 
     def noise_like(self, rows: Tensor) -> Tensor:
@@ -100,7 +100,7 @@ class Workers(Team):
             tensor.copy_(place.view_as(tensor))
 
     def _shares_a_gpu(self, device: torch.device) -> bool:
-        """NCCL refuses processes that do, so theirs is a message between CPUs."""
+        """Whether any two processes do. NCCL refuses them, so their messages go through the CPU."""
         if self._gpus is None:
             self._gpus = set(self.gathered(str(torch.cuda.get_device_properties(device).uuid)))
         return len(self._gpus) < self.size

@@ -15,9 +15,10 @@ from bayeskern.engines.process import Process
 
 
 class AveragedPosterior(Posterior):
-    """The first model stands for all, and holds the others as its `rivals`.
+    """The first model represents the average, and holds the others as its `rivals`.
 
-    Their kernels have the same number of terms. Draws count alike, so each model has `counts` of them.
+    Their kernels have the same number of terms. All draws have equal weight, so a model's weight is its entry
+    of `counts`: the number of draws that it supplies.
     """
 
     def __init__(self, models: list[Model], counts: list[int], x: Tensor, y: Targets) -> None:

@@ -1,4 +1,4 @@
-"""Whether a fit averages over its left-out values, or takes point estimates of them."""
+"""The choice between a posterior and point estimates, for the values that the user left out."""
 
 from typing import NamedTuple
 
@@ -17,13 +17,15 @@ from bayeskern.training.lbfgs import lbfgs
 from bayeskern.training.run import Run
 from bayeskern.workers import team
 
-FEWEST_STEPS = 100  # in fewer, L-BFGS may find point estimates, but SVI finds no posterior
-FEWEST_ROWS_FOR_EACH, MOST_ROWS_FOR_EACH = 8, 16  # point estimates of p values need about p rows for each
-PROBE_STEPS, PROBE_TIME, PROBE_ROWS_FOR_EACH = 60, 0.2, 2  # the second is a share of `max_time`
-NO_NOISE, NO_ERROR = 1e-4, 1e-3  # of the target's variance
-GRID_ROWS, GRID_COLUMNS = 150, 2  # a short series or a small map
-CLOSE = 0.5  # of the usual distance between neighbours
-UNSEEN_NOISE = 0.3  # of the leave-one-out squared error; so little could as well be several times more
+FEWEST_STEPS = 100  # with fewer, L-BFGS may find point estimates, but SVI finds no posterior
+# Point estimates of p values need about p rows for each value, within these limits.
+FEWEST_ROWS_FOR_EACH, MOST_ROWS_FOR_EACH = 8, 16
+PROBE_STEPS, PROBE_TIME = 60, 0.2  # the limits of a quick point estimate; the time is a share of `max_time`
+PROBE_ROWS_FOR_EACH = 2  # with fewer rows for each value, no point estimate is tried
+NO_NOISE, NO_ERROR = 1e-4, 1e-3  # shares of the target's variance that count as none
+GRID_ROWS, GRID_COLUMNS = 150, 2  # the limits of a short series or a small map
+CLOSE = 0.5  # on a grid, no two rows are closer than this share of the usual distance between neighbours
+UNSEEN_NOISE = 0.3  # a fitted noise below this share of the leave-one-out squared error is not trusted
 
 
 class Probe(NamedTuple):
@@ -34,7 +36,7 @@ class Probe(NamedTuple):
 
 
 def weak_priors_of(model: Model, task: Task, run: Run) -> WeakPriors | None:
-    """By the number of rows. A warm start goes on with the last fit's, until the rows are no longer few."""
+    """Weak priors if the rows are few for the left-out values. A warm start keeps the last fit's."""
     if task.weak_priors and task.last and model._has_sites and not task.last._has_sites:
         task.weak_priors.narrow_mean(model)
     if not run.max_steps:
@@ -51,10 +53,11 @@ def weak_priors_of(model: Model, task: Task, run: Run) -> WeakPriors | None:
 
 
 def reconsidered(model: Model, x: Tensor, y: Targets, run: Run) -> WeakPriors | None:
-    """For an exact GP, a quick point estimate tells more than the number of rows does.
+    """An exact GP's weak priors, decided again after a quick point estimate.
 
-    If it finds no noise and makes no errors, as in a computer experiment, a posterior would only blur it. If
-    it finds little noise beside its errors, as on a grid where no two rows are close, it cannot be trusted.
+    If that finds no noise and makes no errors, as in a computer experiment, a posterior would only blur it.
+    If it finds little noise beside its errors, as on a grid where no two rows are close, it cannot be
+    trusted, and a posterior is needed.
     """
     may_be_exact = model.weak_priors and len(x) >= PROBE_ROWS_FOR_EACH * _count_left_out(model)
     may_hide_noise = run.max_steps >= FEWEST_STEPS and _guesses_noise_on_a_grid(model, x)
@@ -70,6 +73,7 @@ def reconsidered(model: Model, x: Tensor, y: Targets, run: Run) -> WeakPriors | 
 
 
 def _guesses_noise_on_a_grid(model: Model, x: Tensor) -> bool:
+    """Whether the noise is left out, and a small table has no close pairs of rows that would reveal it."""
     use = dict(model.kernel._column_use(range(x.shape[1])))
     is_small = 1 < len(x) <= GRID_ROWS and 0 < len(use) <= GRID_COLUMNS and not any(use.values())
     if not (is_small and any(map(is_left_out, model.likelihood.modules()))):
@@ -80,7 +84,7 @@ def _guesses_noise_on_a_grid(model: Model, x: Tensor) -> bool:
 
 
 def _probe(model: Model, x: Tensor, y: Targets, run: Run) -> Probe | None:
-    """It leaves the model as it was."""
+    """Fit point estimates briefly, and put the model back as it was."""
     if y.columns.shape[1] > 1 or not (variance := float(y.values.var())) > 0:
         return None
     start, point = snapshot(model.state()), shallow_copy(model)

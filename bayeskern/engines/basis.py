@@ -1,4 +1,4 @@
-"""The M variables u through which a shallow GP meets its data.
+"""The M inducing variables u of a shallow GP: its values at some points, or the weights of features.
 
 Every covariance is linear in the kernel weights, so each is given term by term and can be mixed for any draw.
 """
@@ -18,8 +18,9 @@ from bayeskern.linalg.geometry import divisor, spread, varies
 from bayeskern.linalg.terms import Mixture
 from bayeskern.parameters import Parameter, fixed
 
-FEWEST_CANDIDATES, MOST_CANDIDATES = 4, 20  # rows for each inducing point to be chosen from
-SEEDING_VALUES = 2**20  # in all of them, since k-means++ reads them again for each point
+FEWEST_CANDIDATES, MOST_CANDIDATES = 4, 20  # candidate rows for each inducing point
+SEEDING_VALUES = 2**20  # cells in all the candidates, which k-means++ reads again for each point
+POINT_UNIT = 0.5  # a typical move of an inducing point, in its column's deviations
 
 
 class Basis(nn.Module):
@@ -43,7 +44,7 @@ class Basis(nn.Module):
         return Kuu, Kfu, variance
 
     def prepared(self) -> Callable[[Tensor], Any]:
-        """`Kfu_and_variance`, once the parameters are final and if x needs no gradient."""
+        """A faster `Kfu_and_variance`, for final parameters and rows that need no gradient."""
         return self.Kfu_and_variance
 
 
@@ -86,12 +87,12 @@ class Points(Basis):
         seed = int(sampler.generator.integers(2**31))
         _, chosen = kmeans_plusplus(((read - read.mean(0)) / spread(read)).numpy(), count, random_state=seed)
         points = Parameter.of(candidates[chosen], "inducing points", constraint="real")
-        points.start_at(0.0, unit=0.5 * movable * varies(x) * spread(x))
+        points.start_at(0.0, unit=POINT_UNIT * movable * varies(x) * spread(x))
         return cls(kernel, points, x)
 
     def cover(self, x: Tensor) -> None:
         """Let the points move within the range of these rows too."""
-        if not self.points.is_fixed:  # or those held at the old edge would jump
+        if not self.points.is_fixed:  # restart them, or those clamped at the old edge would jump
             unit = self.points.unit
             self.points = Parameter.of(self.positions, "inducing points", constraint="real")
             self.points.start_at(0.0, unit=unit)
@@ -131,7 +132,7 @@ class Points(Basis):
 class RandomWeights(Basis):
     """f = Σ √μₖ φₖ·wₖ with standard normal w, and uₖ = √(μₖdₖ) wₖ, dₖ being the starting mean diagonal."""
 
-    tolerance = 1e-2  # lengthscales and w can only move together, so the loss creeps on to no purpose
+    tolerance = 1e-2  # lengthscales and w must move together, so the loss long falls too slowly to matter
 
     def __init__(self, kernel: Sum, x: Tensor, count: int, sampler: Sampler) -> None:
         super().__init__()

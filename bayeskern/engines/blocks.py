@@ -18,19 +18,19 @@ from bayeskern.engines.builtin import Auto
 from bayeskern.engines.engine import Engine
 from bayeskern.engines.exact import ExactGP, Marginal
 from bayeskern.engines.model import Model
-from bayeskern.engines.observed import torch_seeded_generator
 from bayeskern.engines.task import Task
 from bayeskern.kernels.adaptive import Local
 from bayeskern.linalg.small_marginal import log_normal
 from bayeskern.training.descent import BLOCK as STEPS
 from bayeskern.training.descent import descend
+from bayeskern.training.isolation import torch_seeded_generator
 from bayeskern.training.run import Run
 from bayeskern.training.svi import SVI
 from bayeskern.workers import team
 
-BLOCK_ROWS = 384  # about; a table with up to half as many more is one block
+BLOCK_ROWS = 384  # roughly; a table with up to 1.5 times as many rows is one block
 DISTANT_SHARE = 0.2  # of a block's rows
-POOL_VALUES = 2**22  # the cells of the rows among which blocks are sought, for some steps
+POOL_VALUES = 2**22  # cells in the sample of rows from which the blocks of the next `STEPS` steps are cut
 
 
 def is_plain_regression(task: Task) -> bool:
@@ -38,7 +38,7 @@ def is_plain_regression(task: Task) -> bool:
 
 
 def suits_blocks(task: Task, engine: Engine) -> bool:
-    """Whether the user has left the training of a plain regression to us."""
+    """Whether this is a plain regression, and the user has set nothing about how it is trained."""
     if not is_plain_regression(task) or task.batch_size or engine.guide or engine.optimizer or engine.loss:
         return False
     return not task.asks_for_points if isinstance(engine, Auto) else engine.contends(task)
@@ -65,7 +65,7 @@ class Blocks(Engine):
 
 
 class BlockGP(ExactGP):
-    """Blocks count as independent. Their matrices are small, so a step may keep each term's."""
+    """The likelihood is the product of the blocks' exact ones, scaled up to the whole table."""
 
     def generate(self, x: Tensor, y: Targets, rows: int) -> None:
         count = block_count(len(x))
@@ -75,14 +75,15 @@ class BlockGP(ExactGP):
                 pyro.sample(f"y{block}", Marginal(self, *own), obs=own[1].values)
 
     def log_density(self, x: Tensor, noise: Tensor, residual: Tensor) -> Tensor:
+        """Unlike `log_marginal`, it never reads from the device: a failed factorisation gives NaN."""
         return log_normal(list(self.kernel._terms(x, x)), noise, residual)
 
 
 class NearbyRows(Iterator[tuple[Tensor, Targets]]):
-    """Endless blocks. Planes cut the rows into equal cells, so that each row counts as often as any other.
+    """An endless stream of blocks. Random planes cut the rows into equal cells, so all count equally often.
 
-    It has the attributes of `Minibatches` that a checkpoint keeps, but needs none: it starts afresh after
-    each run of steps at which a checkpoint can be written.
+    `shifts` and `places` are what a checkpoint keeps of `Minibatches`. Here they stay empty, since blocks are
+    drawn afresh wherever a checkpoint can be written.
     """
 
     def __init__(self, X: Tensor, y: Targets, coordinates: Callable[[Tensor], Tensor]) -> None:
@@ -107,7 +108,7 @@ class NearbyRows(Iterator[tuple[Tensor, Targets]]):
         while len(blocks) < STEPS:
             order = torch.randperm(len(u), device=u.device)
             shuffled, distant = u[order], int(DISTANT_SHARE * len(u))
-            shuffled[:distant] = shuffled[:distant].roll(1, 0)  # each of these lands in another's place
+            shuffled[:distant] = shuffled[:distant].roll(1, 0)  # so these join distant cells
             wanted = set(torch.randperm(count)[: STEPS - len(blocks)].tolist())
             blocks += _cells(pool[order], shuffled, range(count), wanted)
         return [blocks[number] for number in torch.randperm(STEPS).tolist()]
@@ -132,7 +133,7 @@ def _cells(rows: Tensor, u: Tensor, numbers: range, wanted: set[int]) -> list[Te
 
 
 def local_coordinates(kernel: Any, x: Tensor) -> Tensor:
-    """Those of the `Local` term, or else of the first that has a local pattern."""
+    """The search coordinates of the `Local` term, or else of the first term that has any."""
     terms = sorted(kernel.parts, key=lambda term: not any(isinstance(m, Local) for m in term.modules()))
     patterns = (u for term in terms for u in term.search_coordinates(x) or [])
     return next(patterns, x[:, :1] * 0)

@@ -17,22 +17,22 @@ from bayeskern.engines.engine import Engine, Variational
 from bayeskern.engines.exact import Exact
 from bayeskern.engines.leave_one_out import LeaveOneOut
 from bayeskern.engines.model import Model
-from bayeskern.engines.restarts import better_start
 from bayeskern.engines.sparse import SparseGP
 from bayeskern.engines.task import Task
+from bayeskern.engines.warm_start import better_start
 from bayeskern.glossary import documented
 from bayeskern.training.lbfgs import lbfgs
 from bayeskern.training.run import Run
 
 KERNEL_ROWS = 4000  # with more, learned features hold more detail than inducing points do
-WIDE = 50  # columns
+WIDE = 50  # columns, from which a small table is classified by `LeaveOneOut`
 
 
 @documented
 class Auto(Variational):
     """`Exact` for Gaussian noise on a small table, `Sparse` for any other, and `Features` for a deep GP.
 
-    On a large table, `Sparse` first meets each engine that `contends`, such as `Vecchia`, in a short trial.
+    On a large table, a short trial compares `Sparse` with each engine that `contends`, such as `Vecchia`.
     Bayesian MKL on your own kernels classifies a small, wide table by `LeaveOneOut`, unless you set
     `n_inducing` or `batch_size`.
 
@@ -98,7 +98,7 @@ class Features(Engine):
     """
 
     models, streams = ("shallow", "deep"), True
-    last_layer = "auto"  # for one that was saved without it
+    last_layer = "auto"  # for files that lack this setting
 
     def __init__(
         self,
@@ -139,9 +139,9 @@ class Features(Engine):
         return _on_basis(task, basis)
 
     def optimise(self, model: Any, x: Tensor, y: Targets, run: Run) -> None:
-        """Lengthscales and feature weights can only move together, so alternate steps creep.
+        """Use L-BFGS where the best feature weights have a closed form: with Gaussian noise and one batch.
 
-        With Gaussian noise and one batch, the best weights have a closed form at each point of L-BFGS.
+        Lengthscales and feature weights can only move together, so alternating steps would converge slowly.
         """
         is_conjugate = type(model) is SparseGP and model.likelihood.is_conjugate(y)
         is_one_batch = len(x) <= (run.batch_size or model.batch_size)
@@ -155,7 +155,7 @@ class Features(Engine):
 
 
 def _has_wide_views(task: Task) -> bool:
-    """With few columns, the marginal likelihood is the steadier guide to a classifier's kernel."""
+    """Whether a classifier has few rows and many columns. Otherwise the marginal likelihood does better."""
     is_small = task.rows <= task.leave_one_out_rows and task.batch_size is None and not task.asks_for_points
     if not (is_small and task.likelihood.n_classes):
         return False

@@ -1,8 +1,9 @@
-"""Last corrections of a fitted model, chosen so that rows are best predicted from the others.
+"""Corrections of a fitted model, chosen so that each row is best predicted from the others.
 
-Where classes nearly separate, a GP classifier is right more often than its probabilities say. And real noise
-often varies with the target's level. Learning that along with the kernel would neglect the noisy rows' mean.
-Boosted trees join here too: as a term of the kernel, they would win far more weight than they deserve.
+Where classes nearly separate, a GP classifier is right more often than its probabilities say, so its mean
+gets a gain. Real noise often varies with the target's level; it is fitted afterwards, because learning it
+along with the kernel would neglect the mean at noisy rows. Boosted trees are blended in here too, because as
+a term of the kernel they would win far more weight than they deserve.
 """
 
 import math
@@ -21,18 +22,20 @@ from bayeskern.engines.trends import Trends
 from bayeskern.likelihoods.base import Likelihood, Moments
 from bayeskern.likelihoods.mixture import log_density
 
-GAIN_DEVIATION = 0.5  # the prior's, for the logarithm
-FADING = 0.1  # deviations of the dates beyond their range, at which the trees have lost half of their say
-BLEND_DEVIATION = 1.0  # the prior's, for the factors on a classifier's mean and on its trees
+GAIN_DEVIATION = 0.5  # of the prior on the logarithm of the gain
+LOG_GAIN_BOUNDS = (-1, 1.5)
+FADING = 0.1  # the trees' weight halves this far beyond the range of the dates, in their deviations
+BLEND_DEVIATION = 1.0  # of the prior on the factors on a classifier's mean and on its trees
+FIRST_FACTORS = (1.0, 0.2)  # where the search for those two starts
 
 
 class Calibration(NamedTuple):
     """A `gain` on the latent mean, an `excess` white variance in f, and a `curve` for the noise.
 
-    `trends` and `remoteness` add variance far from the training rows. `trees` join the mean with their
-    `tree_weight`, and then f's own variance takes the factor `spread`. If the mean `retreats`, the odds
-    of the trees' share grow with a row's squared distance from the training range. Beyond the range of
-    the dates at the position that it `fades_along`, the kernels take over instead.
+    `trends` and `remoteness` add variance far from the training rows. `trees` are added to the mean with
+    their `tree_weight`, and the variance of f is then multiplied by `spread`. With `retreats`, the mean moves
+    towards the trees' outside the training range, at odds that grow with the squared distance. `fades_along`
+    is the position of a column of dates, beyond whose range the kernels take over instead.
     """
 
     gain: float = 1.0
@@ -47,11 +50,11 @@ class Calibration(NamedTuple):
     fades_along: int | None = None
 
     def mean(self, mean: Tensor) -> Tensor:
-        """Of f or any part of it, without the trees."""
+        """The corrected mean of f or of any part of it, without the trees."""
         return mean if self.gain == 1 else self.gain * mean
 
     def blended(self, mean: Tensor, x: Tensor, left_out: bool = False) -> Tensor:
-        """Of the whole of f at `x`. If those rows are `left_out`, only trees that did not see them count."""
+        """The corrected mean of f at `x`. With `left_out`, training rows get out-of-fold trees."""
         if self.trees is None:
             return self.mean(mean)
         trees = (self.trees.left_out if left_out else self.trees)(x)
@@ -79,7 +82,7 @@ class Calibration(NamedTuple):
         return matrix + torch.diag(torch.full_like(matrix[0, 0], self.excess)) if self.excess else matrix
 
     def known(self, mean: Tensor, known: dict[str, Tensor], x: Tensor | None = None) -> dict[str, Tensor]:
-        """What the user knows about new rows comes first."""
+        """What is `known` about new rows, with the curve's noise variance unless the user gave one."""
         return known if self.curve is None else {"noise_variance": self.curve.at(mean, x)} | known
 
     def _kept(self, x: Tensor) -> Tensor | float:
@@ -89,6 +92,7 @@ class Calibration(NamedTuple):
         return self._faded(self.gain / (1 + self.tree_weight * self.trees.squared_excess(x)), 1.0, x)
 
     def _faded(self, with_trees: Tensor, without: Tensor | float, x: Tensor) -> Tensor:
+        """A value that moves from `with_trees` to `without` beyond the range of the dates."""
         if self.trees is None or self.fades_along is None:
             return with_trees
         squared_excess = self.trees.squared_excess(x, slice(self.fades_along, self.fades_along + 1))
@@ -103,7 +107,7 @@ def best_gain(likelihood: Likelihood, y: Targets, held_out: Moments) -> float:
         fit = log_density(likelihood, math.exp(log_gain) * mean, variance, y).sum()
         return (log_gain / GAIN_DEVIATION) ** 2 / 2 - float(fit)
 
-    return math.exp(minimize_scalar(loss, bounds=(-1, 1.5), options={"xatol": 1e-8}).x)
+    return math.exp(minimize_scalar(loss, bounds=LOG_GAIN_BOUNDS, options={"xatol": 1e-8}).x)
 
 
 def best_tree_share(y: Targets, target: Tensor, mean: Tensor, trees: Tensor) -> float:
@@ -124,5 +128,7 @@ def best_gain_and_tree_weight(
         fit = log_density(likelihood, factors[0] * mean + factors[1] * trees, variance, y).sum()
         return ((factors[0] - 1) ** 2 + factors[1] ** 2) / (2 * BLEND_DEVIATION**2) - float(fit)
 
-    best = minimize(loss, np.array([1.0, 0.2]), bounds=[(0, None)] * 2, options={"eps": 1e-6, "ftol": 1e-7}).x
+    best = minimize(
+        loss, np.array(FIRST_FACTORS), bounds=[(0, None)] * 2, options={"eps": 1e-6, "ftol": 1e-7}
+    ).x
     return float(best[0]), float(best[1])

@@ -10,13 +10,13 @@ from bayeskern.engines.posterior import Posterior
 from bayeskern.engines.task import Task
 from bayeskern.training.run import Run
 
-READ_VALUES = 2**22  # the cells of the table that all the draws' kernels read
-FEWEST_PAIRS = 4  # of draws of the weights alone; draws of many more parameters average themselves
+READ_VALUES = 2**22  # cells of the table that the kernels of all the draws may read together
+FEWEST_PAIRS = 4  # of draws, if only the weights are drawn; with many parameters, one pair evens out
 FEWEST_HELD_OUT, MOST_HELD_OUT = 512, 8192  # rows
-# As measured, in steps of training in float64:
+# Measured costs, in steps of training in float64:
 FIXED_COST = 1.0  # the fitted attributes and the checks
-DRAW_COST = 0.3  # a draw's factorisation
-HELD_OUT_COST = 0.5  # its predictions of a batch of left-out rows, for the default model's correction
+DRAW_COST = 0.3  # one draw's factorisation
+HELD_OUT_COST = 0.5  # one draw's leave-one-out predictions of a batch, for the default model's calibration
 
 
 @torch.no_grad()
@@ -41,12 +41,12 @@ def held_out_rows(posterior: Posterior, run: Run) -> int:
 
 
 def _correction_cost(model: Model, draws: int) -> float:
-    """Only the default model has one. A sparse regressor's needs just the central draw."""
+    """Only the default model is calibrated. A sparse regressor needs just the central draw for it."""
     is_default = model.weight_posterior and model.weight_posterior.hierarchy
     needs_each = model.batch_size is None or model.likelihood.n_classes
     return HELD_OUT_COST * (draws if needs_each else 1) if is_default else 0.0
 
 
 def _in_steps(cost: float, model: Model) -> float:
-    """Closing work is all in float64."""
+    """A cost in this model's own steps, which are twice as fast in float32. Closing work is in float64."""
     return cost * torch.float64.itemsize / getattr(model, "dtype", torch.float64).itemsize

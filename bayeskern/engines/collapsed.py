@@ -1,7 +1,7 @@
-"""The deep GP for small tables: its last layer is an exact or sparse GP, which follows each draw of the rest.
+"""The deep GP for small tables. Its last layer is an exact or sparse GP, given each draw of the others.
 
-A factorised posterior over the last layer's weights cannot follow the draws. Their spread then acts as noise,
-and with few rows the bound would rather give up the signal than pay for narrowing it.
+A factorised posterior over the last layer's weights cannot adapt to those draws. Their spread then acts as
+noise, and with few rows the ELBO is higher if the model gives up the signal than if it narrows them.
 """
 
 from dataclasses import replace
@@ -14,7 +14,7 @@ from bayeskern.data.targets import Targets
 from bayeskern.engines.by_rows import ByRows
 from bayeskern.engines.engine import Engine, Variational
 from bayeskern.engines.exact import Exact, ExactGP
-from bayeskern.engines.hidden import HiddenLayers, whole_kernel
+from bayeskern.engines.hidden import HiddenLayers, fields_of, whole_kernel
 from bayeskern.engines.model import Model
 from bayeskern.engines.process import Process
 from bayeskern.engines.sparse import SparseGP
@@ -24,13 +24,13 @@ from bayeskern.training.run import Run
 from bayeskern.training.schedule import Schedule
 
 EXACT_ROWS = 1200  # a fit takes some hundreds of factorisations
-# One draw of the hidden layers serves all the rows, so the loss is noisy, and its last nats gain nothing.
+# One draw of the hidden layers serves all the rows, so the loss is noisy and the tolerance wide.
 SCHEDULE = Schedule(rate=0.15, window=40, tolerance=0.1, least_gain=15.0, plateaus=3, betas=(0.8, 0.95))
 SPARSE_TOLERANCE = 0.02  # inducing points need longer to settle
 
 
 class AfterHiddenLayers(Model):
-    """For a shallow model whose kernel's terms are `AfterLayers`."""
+    """Makes a deep GP of a shallow model whose kernel's terms are `AfterLayers`."""
 
     is_deep = _follows_draws = True
 
@@ -56,17 +56,18 @@ class AfterHiddenLayers(Model):
         return super()._processes(draws, x, y)
 
     def _networks(self) -> set[nn.Module]:
-        """The bound pays for the hidden weights, so they need no early stopping."""
-        return super()._networks() - set(self.hierarchy.fields.values())
+        """The ELBO's divergence penalises the hidden weights, so they need no early stopping."""
+        return super()._networks() - set(fields_of(self.hierarchy).values())
 
 
 class SparseDeepGP(AfterHiddenLayers, SparseGP):
     schedule = replace(SCHEDULE, tolerance=SPARSE_TOLERANCE)
 
     def finish(self, x: Tensor, y: Targets, run: Run) -> None:
-        """The closing passes see the hidden layers' means alone, where f may be far from any draw's.
+        """Skip the closing passes for a trained regressor whose noise is not Gaussian.
 
-        A regressor's sites depend on that f, unless its noise is Gaussian; those of training saw the draws.
+        They see only the hidden layers' means, where f may be far from that of any draw, and such a
+        regressor's sites depend on f. The sites from training have seen the draws.
         """
         if not run.steps or self.likelihood.n_classes or self.likelihood.is_conjugate(y):
             super().finish(x, y, run)
@@ -89,7 +90,7 @@ class ExactLastLayer(Exact):
         return task.last or (ExactDeepGP if task.layers.widths else ExactLayerGP)(_with_whole_kernel(task))
 
     def train(self, model: Any, x: Tensor, y: Targets, run: Run) -> None:
-        """A loss with draws of the hidden layers in it allows no quick point estimate."""
+        """Hidden layers make the loss random, so a deep model skips the quick point estimate of `Exact`."""
         (Engine.train if model.is_deep else Exact.train)(self, model, x, y, run)
         model.table = x, y
 

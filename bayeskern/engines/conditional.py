@@ -83,7 +83,7 @@ def _root_of_explained(root: Tensor) -> Tensor:
     identity = torch.diag(torch.ones_like(root[0, 0]))
     explained = (identity - root @ root.mT).flip(-2, -1)
     lower = ridged_cholesky(explained + ROUNDING * identity, ridge=0)
-    if lower.isnan().any():  # it is indefinite by more than that, which needs a way ten times as slow
+    if lower.isnan().any():  # rounding has made it indefinite; this way is ten times as slow
         lower = torch.linalg.qr(symmetric_root(explained).mT, mode="r").R.mT
     return lower.flip(-2, -1)
 

@@ -13,9 +13,9 @@ from bayeskern.binding import shallow_copy
 from bayeskern.data.table import Column
 from bayeskern.data.targets import Targets
 from bayeskern.engines.exact import MAX_ROWS
-from bayeskern.engines.new_rows import Factors, Fit, Update, best_factors
+from bayeskern.engines.new_rows import Fit, RowSites, Update, best_sites
 from bayeskern.engines.posterior import Posterior
-from bayeskern.engines.process import stacked
+from bayeskern.engines.process import concatenated, stacked
 from bayeskern.engines.shallow import AllRowsModel, ShallowProcess
 from bayeskern.kernels.encoded import including
 from bayeskern.likelihoods import Additive
@@ -23,13 +23,14 @@ from bayeskern.likelihoods.base import Likelihood, Moments
 
 MOST_ROWS = 2000  # every prediction needs a covariance matrix over them
 FEWEST_POINTS = 128  # that are predicted together
-LEAST_VARIANCE = 1e-14  # of a typical change in f squared; quadrature has no slope at none
-NEGLIGIBLE = 0.01  # of the noise
-NOISE, LEAST_NOISE = "noise_variance", 1e-10  # of the target's variance
+LEAST_VARIANCE = 1e-14  # times a typical change in f squared; at zero, quadrature has no gradient
+NEGLIGIBLE = 0.01  # a share of the noise variance
+LEAST_NOISE = 1e-10  # a share of the target's variance
+NOISE = "noise_variance"
 
 
 def conditioned(posterior: Posterior, x: Tensor, y: Targets, columns: Sequence[Column]) -> Posterior:
-    """`columns` are those of the new table, with any objects in it."""
+    """The posterior given these rows too. `columns` are those of the new table, with any objects in it."""
     if y.weights is not None:
         if not (counts := y.weights.any(1)).any():
             return posterior
@@ -69,7 +70,7 @@ class ConditionedPosterior(Posterior):
                 "Fit it to all the rows, which warm_start=True makes quicker."
             )
         twin = cls(before, new_x, new_y)
-        twin.factors  # noqa: B018 (any error belongs to this call, and not to a later prediction)
+        twin.sites  # noqa: B018 (any error belongs to this call, and not to a later prediction)
         return twin
 
     @property
@@ -87,8 +88,8 @@ class ConditionedPosterior(Posterior):
     @cached_property
     @torch.inference_mode(False)
     @torch.no_grad()
-    def factors(self) -> list[Factors]:
-        """For each of `likelihoods`. They are fitted once, to a GP with the moments of the whole mixture."""
+    def sites(self) -> list[RowSites]:
+        """Those of each of `likelihoods`. They are fitted once, to a GP with the whole mixture's moments."""
         means, total = [], self.new_x.new_zeros(())
         for mean, covariance in _groups(self.before.for_rows(self.new_x), self.new_x):
             means.append(mean)
@@ -111,13 +112,13 @@ class ConditionedPosterior(Posterior):
             return total
 
         usual = fit(self.model.likelihood)
-        shared, moments = best_factors(usual, centre, (total + deviations @ deviations.mT) / len(means))
+        shared, moments = best_sites(usual, centre, (total + deviations @ deviations.mT) / len(means))
         if len(self.likelihoods) == 1:
             return [shared]
-        # A draw has a noise of its own. Its factors differ from the shared ones as that makes them.
-        shift, precision = (a - b for a, b in zip(shared, Factors.matching(usual, *moments), strict=True))
-        own = (Factors.matching(fit(likelihood), *moments) for likelihood, _ in self.likelihoods)
-        return [Factors(each.shift + shift, (each.precision + precision).clamp_min(0)) for each in own]
+        # Each draw has its own noise, so the shared sites are moved by the difference that this makes.
+        shift, precision = (a - b for a, b in zip(shared, RowSites.matching(usual, *moments), strict=True))
+        own = (RowSites.matching(fit(likelihood), *moments) for likelihood, _ in self.likelihoods)
+        return [RowSites(each.shift + shift, (each.precision + precision).clamp_min(0)) for each in own]
 
     def including(self, columns: Sequence[Column]) -> Posterior:
         return self._after(self.before.including(columns))
@@ -131,13 +132,12 @@ class ConditionedPosterior(Posterior):
         return torch.cat(list(by_chunk), 1)
 
     def marginals(self, x: Tensor) -> Moments:
-        def of_draw(mean: Tensor, update: Update, cross: Tensor, covariance: Tensor) -> Moments:
-            variance = covariance.diagonal(dim1=1, dim2=2) - update.explained(cross).square().sum(1)
+        def of_draw(mean: Tensor, update: Update, Kuf: Tensor, covariance: Tensor) -> Moments:
+            variance = covariance.diagonal(dim1=1, dim2=2) - update.explained(Kuf).square().sum(1)
             return mean, _by_row(variance.clamp_min(0), mean)
 
         by_chunk = (stacked(of_draw(*draw) for draw in self._updates(some)) for some in self._chunks(x))
-        means, variances = zip(*by_chunk, strict=True)
-        return torch.cat(means, 1), torch.cat(variances, 1)
+        return concatenated(by_chunk, 1)
 
     def joint(self, x: Tensor) -> Iterator[Moments]:
         for mean, covariance in self._joint_of_groups(x):
@@ -160,7 +160,7 @@ class ConditionedPosterior(Posterior):
         return [(terms[0][0] + means - self.before.means(x), variances)]
 
     def _with_noise(self, x: Tensor, y: Targets, mean: Tensor) -> Targets:
-        """The noise that a prediction at this `mean` would have, but never none."""
+        """The targets with the noise that a prediction at this `mean` would have, raised above zero."""
         likelihood = self.model.likelihood
         known = self.calibration.known(mean, likelihood._on_own_scale(y.known, mean), x)
         if isinstance(likelihood, Additive) and not (noise := likelihood.noise(known.get(NOISE))).all():
@@ -169,8 +169,8 @@ class ConditionedPosterior(Posterior):
         return replace(y, known=known)
 
     def _joint_of_groups(self, x: Tensor) -> Iterator[Moments]:
-        for mean, update, cross, covariance in self._updates(x):
-            explained = update.explained(cross)
+        for mean, update, Kuf, covariance in self._updates(x):
+            explained = update.explained(Kuf)
             yield mean, covariance - explained.mT @ explained
 
     def _updates(self, x: Tensor) -> Iterator[tuple[Tensor, Update, Tensor, Tensor]]:
@@ -178,30 +178,31 @@ class ConditionedPosterior(Posterior):
 
         All come from one matrix, so they agree even if an engine's approximation depends on the points.
         """
-        size = self.factors[0].shift.shape[1]
+        size = self.sites[0].shift.shape[1]
         new, rest = slice(size), slice(size, None)
-        shared = zip(self.factors, self.likelihoods, strict=True)
-        by_draw = (factors for factors, (_, draws) in shared for _ in range(draws.start, draws.stop))
-        for factors, (mean, matrix) in zip(
+        shared = zip(self.sites, self.likelihoods, strict=True)
+        by_draw = (sites for sites, (_, draws) in shared for _ in range(draws.start, draws.stop))
+        for sites, (mean, matrix) in zip(
             by_draw, _groups(self.before, torch.cat([self.new_x, x])), strict=True
         ):
-            update = Update(factors, mean[:, new].detach(), matrix[:, new, new].detach())
-            cross = matrix[:, new, rest]
-            yield _by_row(mean[:, rest] + update.shift(cross), x), update, cross, matrix[:, rest, rest]
+            update = Update(sites, mean[:, new].detach(), matrix[:, new, new].detach())
+            Kuf = matrix[:, new, rest]
+            yield _by_row(mean[:, rest] + update.shift(Kuf), x), update, Kuf, matrix[:, rest, rest]
 
     def _chunks(self, x: Tensor) -> tuple[Tensor, ...]:
         return x.split(max(len(self.new_x), FEWEST_POINTS))
 
     def _after(self, before: Posterior) -> Posterior:
+        """The same new rows and sites, on top of another posterior."""
         if before is self.before:
             return self
         twin = ConditionedPosterior(before, self.new_x, self.new_y)
-        vars(twin)["factors"] = self.factors
+        vars(twin)["sites"] = self.sites
         return twin
 
 
 def _without_ceiling(likelihood: Likelihood) -> Likelihood:
-    """A closed form may be bent far above the training targets, where new ones can lie. Quadrature is not."""
+    """The likelihood by quadrature. A closed form may be capped far above the training targets."""
     if isinstance(likelihood, Additive) or likelihood.is_linear or likelihood.n_classes:
         return likelihood
     twin = shallow_copy(likelihood)
@@ -240,13 +241,13 @@ def _can_join_its_rows(posterior: Posterior, x: Tensor, y: Targets) -> bool:
     curve = posterior.calibration.curve
     if posterior.calibration.trees is not None or (curve is not None and curve.factors):
         return False
-    # The doubt that is added far from the training rows would stay, however many rows were seen there.
-    doubt = posterior.calibration.variance(x.new_zeros(len(x), 1), x)
-    return bool(doubt.max() <= NEGLIGIBLE * posterior.model.likelihood._latent_noise())
+    # The variance that is added far from the training rows would stay, however many rows were seen there.
+    added = posterior.calibration.variance(x.new_zeros(len(x), 1), x)
+    return bool(added.max() <= NEGLIGIBLE * posterior.model.likelihood._latent_noise())
 
 
 def _knowing(posterior: Posterior, columns: Sequence[Column]) -> Posterior:
-    """A posterior whose model keeps these objects for good."""
+    """A posterior whose model keeps the encodings of these objects permanently."""
     if (model := including(posterior.model, columns)) is posterior.model:
         return posterior
     twin = copy.copy(posterior.including(columns))

@@ -4,7 +4,7 @@ Later layers see the previous layer's outputs beside the standardised inputs. Fr
 feature maps divide standard normal ones by the lengthscales.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -16,11 +16,11 @@ from torch import Tensor, nn
 from bayeskern.binding import bind
 from bayeskern.data.table import SAMPLE_ROWS
 from bayeskern.data.targets import Targets
-from bayeskern.engines.hidden import frequencies_in, frequency_posterior, started_layers
+from bayeskern.engines.hidden import fields_of, frequencies_in, frequency_posterior, initialised_layers
 from bayeskern.engines.layers import sampled
 from bayeskern.engines.mean_field import MeanField, ProductMoments
 from bayeskern.engines.model import Model
-from bayeskern.engines.process import Process
+from bayeskern.engines.process import Process, concatenated
 from bayeskern.engines.task import Task
 from bayeskern.engines.vicinity import COPIES, vicinity
 from bayeskern.kernels.features import FeatureMap
@@ -30,10 +30,11 @@ from bayeskern.linalg.tiles import blocks, row_count
 from bayeskern.training.schedule import Schedule
 from bayeskern.workers import team
 
-DRAWN_VALUES, FEWEST_DRAWS = 2**24, 8  # the weights and frequencies of all the draws that predict
+DRAWN_VALUES, FEWEST_DRAWS = 2**24, 8  # the first counts weights and frequencies, in all the draws
 DRAW_TEMPORARIES = 4  # matrices of features, which should stay in cache together
 BATCH, TOLERANCE = 1024, 2e-3
-NOISY_BATCH, NOISY_TOLERANCE = 256, 0.05  # with noise on the rows, which are then wide
+NOISY_BATCH, NOISY_TOLERANCE = 256, 0.05  # when noise is added to the rows of a wide table
+LATENTS_FOR_EACH_NAT = 200  # a window that gains less than one nat for so many is a plateau
 
 
 class DeepGP(Model):
@@ -46,7 +47,7 @@ class DeepGP(Model):
         if self.vicinity is not None:  # starting values suit the rows as the layers will see them
             x = task.x + self.vicinity * torch.randn_like(task.x)
             task = replace(task, x=x, layers=task.layers.standardised_on(x))
-        layers, means, inputs = started_layers(task)
+        layers, means, inputs = initialised_layers(task)
         kernel = task.layers.kernel(len(layers), inputs, task.variance)
         layers.append(kernel.feature_map(inputs, task.n_features, task.sampler))
         means.append(inputs.new_zeros(sum(layers[-1].widths), task.outputs))
@@ -62,13 +63,13 @@ class DeepGP(Model):
 
     @property
     def _latent_size(self) -> int:
-        return sum(len(field.loc) for field in (self.weights, self.frequencies) if field is not None)
+        return sum(len(field.loc) for field in fields_of(self).values())
 
     @property
     def schedule(self) -> Schedule:  # type: ignore[override]
-        """The divergence creeps down for long after predictions settle, the more so the larger it is."""
+        """The divergence falls slowly for long after predictions settle, the more so in a larger model."""
         tolerance = TOLERANCE * self.likelihood.slack if self.vicinity is None else NOISY_TOLERANCE * COPIES
-        least_gain = self._latent_size / 200
+        least_gain = self._latent_size / LATENTS_FOR_EACH_NAT
         return Schedule(rate=0.03, window=250, tolerance=tolerance, least_gain=least_gain, warm_up=500)
 
     @property
@@ -110,9 +111,8 @@ class DeepGP(Model):
         return torch.threshold(torch.cat(entries), NEGLIGIBLE, NEGLIGIBLE).sqrt()
 
     def approximate(self, given: Callable[[], Self]) -> None:
-        if self.frequencies is not None:
-            self.frequencies.guide("frequencies")
-        self.weights.guide("weights")
+        for name, field in fields_of(self).items():
+            field.guide(name)
 
     def layers_at(self, frequencies: Tensor | None, dtype: torch.dtype) -> list[Any]:
         """The feature maps with these frequencies, or with those drawn from the prior."""
@@ -126,6 +126,10 @@ class DeepGP(Model):
         if values := self.draw.values:
             frequencies = values["frequencies"][None] if "frequencies" in values else None
             return DeepProcess(self, values["weights"][None], frequencies, values["weights"])
+        return DeepProcess(self, *self._draws(), self.weights.loc, self.weights.scale)
+
+    def _draws(self) -> tuple[Tensor, Tensor | None]:
+        """Rows of weights, and of any frequencies, from the guide: in opposite pairs, from a fixed seed."""
         is_random = len(self.layers) > 1 or (self.frequencies is not None and self.frequencies.noise is None)
         count = self.most_draws // 2 * 2 if is_random else 1
         fields = [field for field in (self.weights, self.frequencies) if field is not None]
@@ -133,11 +137,11 @@ class DeepGP(Model):
         normal = partial(torch.randn, generator=generator, dtype=torch.float64, device="cpu")
         by_pair = [[normal(len(field.loc)) for field in fields] for _ in range(0, count, 2)]
         halves = (torch.stack(noises).to(self.weights.loc.device) for noises in zip(*by_pair, strict=True))
-        weights, *rest = (
+        weights, *frequencies = (
             field.at(torch.stack([half, -half], 1).flatten(0, 1)[:count]).expand(count, -1)
             for field, half in zip(fields, halves, strict=True)
         )
-        return DeepProcess(self, weights, next(iter(rest), None), self.weights.loc, self.weights.scale)
+        return weights, frequencies[0] if frequencies else None
 
     def size(self, rows: int) -> int:
         return 1  # a draw holds no square matrix
@@ -161,7 +165,7 @@ class DeepProcess(Process):
         self.loc, self.variance = split(loc.double())[-1], split((0 * loc + scale).double().square())[-1]
 
     def marginals(self, x: Tensor) -> Moments:
-        return _joined(_moments(phi, self.loc, self.variance) for phi in self._last_features(x))
+        return concatenated(_moments(phi, self.loc, self.variance) for phi in self._last_features(x))
 
     def components(self, x: Tensor) -> list[Moments]:
         widths = self.layers[-1].widths
@@ -169,7 +173,7 @@ class DeepProcess(Process):
         by_group = [
             list(map(_moments, phi.split(widths, -1), locs, variances)) for phi in self._last_features(x)
         ]
-        return [_joined(term) for term in zip(*by_group, strict=True)]
+        return [concatenated(term) for term in zip(*by_group, strict=True)]
 
     def joint(self, x: Tensor) -> Iterator[Moments]:
         by_draw = chain.from_iterable(self._last_features(x))
@@ -196,8 +200,3 @@ class DeepProcess(Process):
 
 def _moments(phi: Tensor, loc: Tensor, variance: Tensor) -> Moments:
     return phi @ loc, phi.square() @ variance
-
-
-def _joined(moments: Iterable[Moments]) -> Moments:
-    means, variances = zip(*moments, strict=True)
-    return torch.cat(means), torch.cat(variances)

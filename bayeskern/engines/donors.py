@@ -14,18 +14,19 @@ import torch
 from torch import Tensor
 
 from bayeskern.data.table import SAMPLE_ROWS, Column, spread_positions
+from bayeskern.engines.lookup import places_in
 from bayeskern.linalg.geometry import spread
 
-MOST_ROWS, FEWEST_ROWS, MOST_VALUES = 512, 64, 2**18  # that are kept
-FEWEST_USABLE = 8  # donors that have the very cells that a row lacks
-FEWEST_OF_A_CATEGORY = 4  # donors, from which it has an effect of its own
-RIDGE = 0.01  # on the columns' correlations, beside what their number calls for
-TYPICAL_OF = 9  # plausible values
+MOST_ROWS, FEWEST_ROWS, MOST_VALUES = 512, 64, 2**18  # limits on the donors that are kept, and their cells
+FEWEST_USABLE = 8  # donors to choose from, if fewer have all the cells that a row lacks
+FEWEST_OF_A_CATEGORY = 4  # with so many donors, a category has its own effect in the regression
+RIDGE = 0.01  # for each row; the penalty also grows with the number of columns
+TYPICAL_OF = 9  # the plausible values whose median fills a cell
 
 
 @dataclass(frozen=True)
 class Donors:
-    """Training `rows` in random order. A NaN in them is never given away; `lacked` marks the filled cells.
+    """Training `rows` in random order. `lacked` marks their filled cells, and a NaN is never donated.
 
     `categories` holds the sorted codes of each column in which the model can read no other code. `excess` is
     the variance of f at a row with missing cells that their plausible values do not account for.
@@ -49,8 +50,7 @@ class Donors:
         """Which cells are missing, or hold a new category."""
         unknown = x.isnan()
         for position, codes in self.categories.items():
-            cells = x[:, position].detach().contiguous()
-            unknown[:, position] = codes[torch.searchsorted(codes, cells).clamp_max(len(codes) - 1)] != cells
+            unknown[:, position] = ~places_in(codes, x[:, position].detach().contiguous())[1]
         return unknown
 
     def completions(self, x: Tensor, count: int) -> Tensor:
@@ -93,7 +93,7 @@ class Donors:
         return self.rows.nanmedian(0).values
 
     def _matched(self, regression: "_Regression", x: Tensor, columns: Tensor, count: int) -> Tensor:
-        """For rows that all lack these `columns`: (rows, count, columns)."""
+        """Plausible values for rows that all lack these `columns`: (rows, count, columns)."""
         is_number = ~self.is_code[columns]
         numbers = columns[is_number]
         expected, theirs = regression.predict(x, numbers)
@@ -120,7 +120,7 @@ class Donors:
 
     @cached_property
     def _with_categories(self) -> "_Regression":
-        """Only for rows whose categories it knows, since its errors leave out the spread between them."""
+        """The regression for rows of common categories. Its errors lack the spread between categories."""
         common = {}
         for position in self.is_code.nonzero()[:, 0].tolist():
             codes, counts = self.rows[:, position].nan_to_num(torch.inf).unique(return_counts=True)
@@ -178,7 +178,7 @@ class _Regression:
 
 
 def kept_positions(rows: int, columns: int) -> Tensor:
-    """Of a table's donors: all over it, in random order, and always the same."""
+    """The positions of a table's donors: spread over it, and shuffled from a fixed seed."""
     count = min(max(MOST_VALUES // columns, FEWEST_ROWS), MOST_ROWS)
     positions = spread_positions(rows, SAMPLE_ROWS, np.random.default_rng(0))
     return torch.from_numpy(np.random.default_rng(0).permutation(positions)[:count])

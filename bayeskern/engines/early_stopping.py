@@ -1,6 +1,6 @@
 """Guards for models that can memorise their rows: those with a neural network, and deep GPs on wide tables.
 
-The marginal likelihood does not pay for a network's weights. With enough of them it sorts the training rows
+The marginal likelihood does not penalise a network's weights. With enough of them it sorts the training rows
 by their targets, and then finds no noise (Ober et al. 2021). So rows that the network never sees decide when
 to stop, and how much variance the model has missed.
 """
@@ -25,11 +25,14 @@ from bayeskern.workers import team
 FOLDS = 5
 MAX_HELD_OUT = 1024
 ENOUGH_ERRORS = 256  # to know their deviation within 5 %
-LEAST_SECONDS = 1e-3  # a limit of zero would be none
-FEWEST_ROWS, ROWS_FOR_EACH_COLUMN, HARMLESS_COLUMNS = 50, 200, 4  # between which a deep GP holds rows out
-HELD_OUT_SHARE, FEWEST_HELD_OUT = 0.1, 12  # the share is also that of the steps on all the rows
-CLOSING_RATE = 0.2  # of the first learning rate
+LEAST_SECONDS = 1e-3  # a limit of zero would mean no limit
+# A deep GP holds rows out if it has at least the fewest, but under so many for each further column.
+FEWEST_ROWS, ROWS_FOR_EACH_COLUMN, HARMLESS_COLUMNS = 50, 200, 4
+HELD_OUT_SHARE, FEWEST_HELD_OUT = 0.1, 12  # the same share of the steps is then taken on all the rows
+CLOSING_RATE = 0.2  # of those steps, as a share of the first learning rate
 LANDING_COST = 4 / 3  # a fit slows down before its limit, so it needs more steps to go as far
+EXCESS_GRID = (-6, 3, 145)  # the powers of ten between which an excess variance is sought, and their number
+FEWEST_DISTINCT = FOLDS**2  # with fewer distinct rows, new rows will be copies too
 
 
 def train_with_early_stopping(engine: Engine, model: Model, x: Tensor, y: Targets, run: Run) -> None:
@@ -57,7 +60,7 @@ def train_with_early_stopping(engine: Engine, model: Model, x: Tensor, y: Target
 
 
 def needs_held_out_rows(model: Model, rows: int, columns: int) -> bool:
-    """A deep GP learns directions among the columns, and with many of them it finds some in the noise."""
+    """Whether a deep GP has so many columns for its rows that it will find directions in the noise."""
     is_wide = FEWEST_ROWS <= rows < ROWS_FOR_EACH_COLUMN * (columns - HARMLESS_COLUMNS)
     return is_wide and not model._follows_draws
 
@@ -79,7 +82,7 @@ def train_with_held_out_rows(engine: Engine, model: Model, x: Tensor, y: Targets
 
 
 def _best_excess(model: Model, losses: list[Callable[[float], float]]) -> float:
-    candidates = [0.0, *(model.likelihood._unit**2 * torch.logspace(-6, 3, 145)).tolist()]
+    candidates = [0.0, *(model.likelihood._unit**2 * torch.logspace(*EXCESS_GRID)).tolist()]
     return min(candidates, key=lambda excess: sum(loss(excess) for loss in losses))
 
 
@@ -99,11 +102,11 @@ class _Fold:
 
 
 def shuffled(x: Tensor, y: Targets) -> Tensor:
-    """Copies of a row stay together, or the model would have seen the held-out ones."""
+    """A random order in which copies of a row stay together, so that held-out rows are really unseen."""
     distinct, groups = torch.column_stack([x, y.columns, *y.known.values()]).unique(
         dim=0, return_inverse=True
     )
-    if len(distinct) < FOLDS**2:  # then copies are what new rows will be too
+    if len(distinct) < FEWEST_DISTINCT:
         return torch.randperm(len(x), device=x.device)
     return torch.randperm(len(distinct), device=x.device)[groups].argsort(stable=True)
 

@@ -57,7 +57,7 @@ class Engine(BaseEstimator):
     guide: Any = None
     optimizer: Any = None
     loss: Any = None
-    _takes_lacking_views: ClassVar[bool] = False  # whether its model heeds `Targets.lacks`
+    _takes_lacking_views: ClassVar[bool] = False  # whether its model takes account of `Targets.lacks`
 
     @property
     def name(self) -> str:
@@ -114,12 +114,15 @@ class Engine(BaseEstimator):
         """Warn of anything in the finished fit's `report` that the user should know."""
 
     def _may_use_lbfgs(self, model: Model, run: Run) -> bool:
-        """Whether no parameter is drawn, and no setting asks for the steps of SVI."""
-        is_drawn = model.weight_posterior or model.hierarchy
-        return not (is_drawn or run.is_guarded or self.guide or self.optimizer or self.loss)
+        """Whether the loss is free of random draws, and nothing asks for SVI."""
+        return not (model.weight_posterior or model.hierarchy or self._needs_svi(run))
+
+    def _needs_svi(self, run: Run) -> bool:
+        """Whether early stopping, or one of the user's Pyro objects, asks for the steps of SVI."""
+        return bool(run.is_guarded or self.guide or self.optimizer or self.loss)
 
     def _schedule(self, model: Model, run: Run) -> Schedule:
-        """A slower optimiser gains less in each window, and must not be taken to have converged for that."""
+        """A slower optimiser gains less in each window, so it gets longer windows and lower tolerances."""
         schedule = run.schedule or model.schedule
         if self.optimizer is None:
             return schedule
@@ -151,5 +154,7 @@ class Engine(BaseEstimator):
 
 
 class Variational(Engine):
+    """An engine whose only settings are Pyro's `guide`, `optimizer` and `loss`."""
+
     def __init__(self, *, guide: Any = None, optimizer: Any = None, loss: Any = None) -> None:
         self.guide, self.optimizer, self.loss = guide, optimizer, loss

@@ -19,6 +19,7 @@ from bayeskern.engines.shallow import AllRowsModel
 from bayeskern.engines.task import Task
 from bayeskern.glossary import documented
 from bayeskern.likelihoods.base import Moments
+from bayeskern.likelihoods.quadrature import TINY
 from bayeskern.linalg.factors import inverse_, solve_lower
 from bayeskern.linalg.marginal import log_marginal, noisy_cholesky
 from bayeskern.training.isolation import seeded
@@ -28,9 +29,9 @@ from bayeskern.training.schedule import Schedule
 
 MAX_ROWS = 20_000  # three matrices of this size take 10 GB
 MAX_LEAVE_ONE_OUT_ROWS = 8192
-GAP_NOISE = 1e8  # times the variance of the targets; such a row tells nothing
+GAP_NOISE = 1e8  # the noise of a missing target, times the targets' variance, so that it tells nothing
 STEADY = Schedule(rate=0.1, window=50, tolerance=1e-3)
-# A posterior from few rows is wide, so its last nat is not worth waiting for.
+# A posterior from few rows is wide, so the fit may stop about one nat short of the optimum.
 FEW_ROWS = Schedule(rate=0.2, window=25, tolerance=0.01, least_gain=1.0, plateaus=3, betas=(0.8, 0.95))
 
 
@@ -79,7 +80,7 @@ class ExactGP(AllRowsModel):
         if y.weights is None:
             return log_slopes.sum() - self.log_stretch(len(y))
         own, effective = self.likelihood.noise(**y.known), self._noise(y)
-        log_own, log_effective = ((math.tau * noise.clamp_min(1e-300)).log() for noise in (own, effective))
+        log_own, log_effective = ((math.tau * noise.clamp_min(TINY)).log() for noise in (own, effective))
         weighted = y.weights * (log_own - 2 * log_slopes)
         return (self._of_latent_functions(log_effective, y).sum() - weighted.sum()) / 2
 
@@ -116,7 +117,7 @@ class ExactGP(AllRowsModel):
         return (noise / y.weights.where(is_given, 1.0)).where(is_given, GAP_NOISE * self.likelihood._unit**2)
 
     def _of_latent_functions(self, by_column: Tensor, y: Any) -> Tensor:
-        """A stacked row has only one target."""
+        """The columns that have a latent function. A row of a stacked table has only its own target's."""
         return (
             by_column.gather(1, y.weights.argmax(1, keepdim=True))
             if self.likelihood._is_stacked
@@ -124,7 +125,7 @@ class ExactGP(AllRowsModel):
         )
 
     def _with_term_alone(self, term: int) -> Self:
-        """It need not even evaluate the others."""
+        """The other terms are dropped, so that they are not even evaluated."""
         twin = super()._with_term_alone(term)
         twin.kernel = twin.kernel.summands[term]
         return twin
@@ -159,9 +160,9 @@ class Marginal(TorchDistribution):
     def sample(self, sample_shape: Any = ()) -> Tensor:
         gp, x, columns = self.gp, self.x, []
         zeros = gp.likelihood.untransformed(x.new_zeros(self.event_shape))
-        for noise, less_mean in gp.columns(x, replace(self.y, values=zeros)):
+        for noise, minus_mean in gp.columns(x, replace(self.y, values=zeros)):
             factor, _ = noisy_cholesky(gp.kernel, x, noise)
-            columns.append(x.new_empty(*sample_shape, len(x)).normal_() @ factor.mT - less_mean)
+            columns.append(x.new_empty(*sample_shape, len(x)).normal_() @ factor.mT - minus_mean)
         f = torch.stack(columns, -1)
         return gp.likelihood.untransformed(gp.likelihood._latent(f, f)[0]).squeeze(-1)
 
@@ -189,14 +190,14 @@ class Exact(Variational):
         return ExactGP(task)
 
     def train(self, model: Model, x: Tensor, y: Targets, run: Run) -> None:
-        if not (model.weight_posterior or run.is_guarded or self.guide or self.optimizer or self.loss):
+        if not (model.weight_posterior or self._needs_svi(run)):
             model.weak_priors = reconsidered(model, x, y, run)
         super().train(model, x, y, run)
 
     def optimise(self, model: Model, x: Tensor, y: Targets, run: Run) -> None:
         if self._may_use_lbfgs(model, run):
             return lbfgs(model, x, y, run)
-        # Nothing else is random in a GP with weak priors, so the same rows always give the same model.
+        # The draws under weak priors are all that is random here, so a fixed seed makes the fit repeatable.
         is_repeatable = model.weak_priors and not model.weight_posterior
         with seeded(0, x.device) if is_repeatable else nullcontext():
             return super().optimise(model, x, y, run)

@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor, nn
 
+from bayeskern.engines.lookup import places_in, row_keys
 from bayeskern.kernels.sharing import shared
 from bayeskern.linalg.tiles import in_groups
 
-MIXER, SHIFT = -0x61C8864680B583EB, 29  # of the hash: 2⁶⁴ over the golden ratio, as a signed integer
-FARTHEST = 1e12
-VALUES_FOR_EACH_TREE = 8  # that a row needs on its way down
+FARTHEST = 1e12  # a cap on squared distances, which keeps odds finite
+VALUES_FOR_EACH_TREE = 8  # the temporaries that one row needs in one tree
 
 
 class Nodes(nn.Module):
@@ -60,7 +60,7 @@ class Encoding(nn.Module):
         inputs = [x[:, [at for at in range(x.shape[1]) if at not in self.categories]]]
         tables = (table.split(self.counts) for table in (self.codes, self.effects))
         for position, codes, effects in zip(self.categories, *tables, strict=True) if self.counts else ():
-            places, is_known = found(codes, x[:, position].contiguous())
+            places, is_known = places_in(codes, x[:, position].contiguous())
             inputs.append(effects[places] * is_known[:, None])
         return torch.cat(inputs, 1)
 
@@ -89,23 +89,9 @@ class Forest(nn.Module):
         return ((x - x.clamp(low, high)) / deviation).square().sum(1, keepdim=True).clamp_max(FARTHEST)
 
     def left_out(self, x: Tensor) -> Tensor:
-        """At each row, by trees that have not seen it."""
-        places, is_known = found(self.keys, row_keys(x))
+        """The out-of-fold prediction of a training row, and the usual one of any other."""
+        places, is_known = places_in(self.keys, row_keys(x))
         values = self.held_out[places]
         if len(new := (~is_known).nonzero()[:, 0]):
             values[new] = self(x[new])
         return values
-
-
-def row_keys(x: Tensor) -> Tensor:
-    """A hash of each row's bits."""
-    bits = (x + 0.0).contiguous().view(torch.int64)  # the sum turns −0 into 0
-    for salt in (torch.arange(x.shape[1], device=x.device), 0):
-        bits = ((bits ^ (bits >> SHIFT)) + salt) * MIXER
-    return (bits ^ (bits >> SHIFT)).sum(1)
-
-
-def found(ordered: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-    """A place in `ordered` for each value, and whether the value is there."""
-    places = torch.searchsorted(ordered, values).clamp_max(len(ordered) - 1)
-    return places, ordered[places] == values

@@ -1,4 +1,4 @@
-"""A plugin's model may read the targets itself, and would then ignore weights and censoring in silence."""
+"""A check that a plugin's model does not silently ignore the rows' weights or censoring."""
 
 from dataclasses import replace
 
@@ -13,6 +13,7 @@ from bayeskern.training.elbo import ELBO
 from bayeskern.training.isolation import seeded
 
 PROBE_ROWS = 16
+REWEIGHTING = 1e3
 
 
 @torch.no_grad()
@@ -24,7 +25,7 @@ def require_heed(engine: Engine, model: Model, task: Task) -> None:
         with seeded(0, x.device):
             return float(ELBO().differentiable_loss(model.model, model.guide, x, targets))
 
-    if y.weights is not None and loss(y) == loss(replace(y, weights=1e3 * y.weights)):
+    if y.weights is not None and loss(y) == loss(replace(y, weights=REWEIGHTING * y.weights)):
         ignored = "weights, and gaps in y"
     elif y.censored is not None and loss(y) == loss(replace(y, censored=1 - y.censored.abs())):
         ignored = "censored rows"

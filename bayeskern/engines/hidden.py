@@ -21,11 +21,11 @@ from bayeskern.kernels.sampler import Sampler
 from bayeskern.kernels.sum import Sum
 
 STARTING_ROWS = 4096  # whose features are in memory at once
-FAINTNESS = 0.15  # of the first weights beside the prior's, so that the fit starts near the shallow model
-FIRST_DEVIATION = 0.3
+FAINTNESS = 0.15  # a factor on the starting weights, so that the fit starts near the shallow model
+FIRST_DEVIATION = 0.3  # of the posterior, where the prior's is 1
 
 
-def started_layers(task: Task) -> tuple[list[Any], list[Tensor], Tensor]:
+def initialised_layers(task: Task) -> tuple[list[Any], list[Tensor], Tensor]:
     """Each hidden layer's feature map and a draw of its weights, and the inputs that they give the last."""
     layers, weights, generator = [], [], task.sampler.generator
     inputs, passed = task.x, task.layers.passed_on(task.x)
@@ -52,6 +52,12 @@ def frequency_posterior(layers: nn.Module, treatment: str, **settings: float) ->
     return MeanField(drawn, noise, **settings)
 
 
+def fields_of(holder: Any) -> dict[str, MeanField]:
+    """The posteriors of a deep GP's frequencies, if they have one, and weights, by their sites' names."""
+    named = {"frequencies": holder.frequencies, "weights": holder.weights}
+    return {name: q for name, q in named.items() if q is not None}
+
+
 class HiddenLayers(nn.Module):
     """x → [h(x), x], at the means of θ or at a draw that is bound in their place.
 
@@ -73,26 +79,20 @@ class HiddenLayers(nn.Module):
             inputs = torch.cat([layer.forward(inputs) @ matrix, passed], 1)
         return inputs
 
-    @property
-    def fields(self) -> dict[str, MeanField]:
-        """By the names of their sample sites."""
-        named = {"frequencies": self.frequencies, "weights": self.weights}
-        return {name: q for name, q in named.items() if q is not None}
-
     def model(self, model: Any, sample: Callable[[str, Any], Tensor]) -> list[tuple[Tensor, Tensor]]:
-        return [(q.loc, sample(name, StandardNormal(q.loc))) for name, q in self.fields.items()]
+        return [(q.loc, sample(name, StandardNormal(q.loc))) for name, q in fields_of(self).items()]
 
     def guide(self, model: Any) -> dict[str, Tensor]:
-        return {name: q.guide(name) for name, q in self.fields.items()}
+        return {name: q.guide(name) for name, q in fields_of(self).items()}
 
     def centre_on(self, samples: dict[str, Tensor], model: Any) -> None:
-        for name, q in self.fields.items():
+        for name, q in fields_of(self).items():
             q.loc.copy_(samples[name].mean(0))
 
     def draws(self, model: Any, count: int) -> list[list[tuple[Tensor, Tensor]]]:
-        """An even number, in opposite pairs, and always the same."""
+        """An even `count` of draws, in opposite pairs and from a fixed seed."""
         sampler, by_field = Sampler("iid", 1), []
-        for q in self.fields.values():
+        for q in fields_of(self).values():
             half = sampler.normal(count // 2, len(q.loc)).to(q.loc.device)
             by_field.append([(q.loc, q.at(noise)) for noise in torch.cat([half, -half])])
         return [list(bindings) for bindings in zip(*by_field, strict=True)]
@@ -117,7 +117,7 @@ class AfterLayers(Transformed):
 
 def whole_kernel(task: Task) -> Sum:
     """The last layer's kernel after any hidden layers, with starting values."""
-    layers, weights, inputs = started_layers(task)
+    layers, weights, inputs = initialised_layers(task)
     last = task.layers.kernel(len(layers), inputs, task.variance)
     if not layers:
         return last

@@ -18,18 +18,19 @@ from bayeskern.kernels.sampler import Sampler
 from bayeskern.parameters import Parameter
 
 Bindings = list[tuple[Parameter, Parameter]]
-FIRST_DEVIATION = 0.1
+FIRST_DEVIATION = 0.1  # of the posterior of each raw value
+CENTRE_DEVIATION = 2.0  # of the prior of a group's centre
 
 
 class Hierarchy(nn.Module):
-    """Over all that a kernel learns. The posterior's means are the parameters' own `raw`.
+    """The prior and guide of all that a kernel learns. The posterior's means are the parameters' `raw`.
 
     Its methods take a model, or the task of one. `Bindings` say what takes the place of each parameter.
     """
 
     site = "kernel_parameters"
     spread_prior = 0.25, 0.5  # of a log-normal whose mode is 1
-    evens_out_draws = False  # so few would else give each value a deviation that is off by a quarter
+    evens_out_draws = False  # whether each value's few draws are rescaled to have exactly its deviation
     groups: Tensor
     is_shifted: Tensor
 
@@ -38,17 +39,19 @@ class Hierarchy(nn.Module):
         members = self.members(model)
         sizes = torch.tensor([parameter.start.numel() for parameter in members])
         self.register_buffer("groups", torch.repeat_interleave(sizes))
-        # A signed parameter has no reason to lean one way.
+        # Only a positive parameter's centre is learned; a signed one has no reason to lean one way.
         self.register_buffer("is_shifted", torch.tensor([p.constraint != "real" for p in members]))
         self.centres = Parameter.of(
-            Parameter([0.0] * len(members), prior=dist.Normal(0.0, 2.0)), "centres", constraint="real"
+            Parameter([0.0] * len(members), prior=dist.Normal(0.0, CENTRE_DEVIATION)),
+            "centres",
+            constraint="real",
         )
         self.spreads = Parameter([1.0] * len(members), prior=dist.LogNormal(*self.spread_prior))
         self.log_scale = nn.Parameter(torch.full(self.groups.shape, math.log(FIRST_DEVIATION)).double())
 
     @staticmethod
     def members(model: Any) -> list[Any]:
-        """One that has a prior of its own stays a point estimate."""
+        """The learned parameters, but for those with a prior of their own, which stay point estimates."""
         learned = (
             part for part in model.kernel.modules() if isinstance(part, Parameter) and not part.is_fixed
         )
@@ -69,7 +72,7 @@ class Hierarchy(nn.Module):
         torch.nn.utils.vector_to_parameters(samples[self.site].mean(0), [p.raw for p in self.members(model)])
 
     def draws(self, model: Any, count: int) -> list[Bindings]:
-        """An even number, in opposite pairs, and always the same."""
+        """An even `count` of draws, in opposite pairs and from a fixed seed."""
         half = self._noise(count // 2).to(self.log_scale)
         values = self._means(model) + self.log_scale.exp() * torch.cat([half, -half])
         return [self._bindings(model, raw) for raw in values]

@@ -17,6 +17,8 @@ from bayeskern.kernels.sum import Sum
 from bayeskern.linalg.geometry import spread
 from bayeskern.workers import team
 
+LEAST_VARIANCE = 1e-12  # a root has no gradient at zero
+
 
 class Layers:
     """A deep GP's kernels, without their starting values: a later layer's depend on the earlier layers.
@@ -26,10 +28,8 @@ class Layers:
 
     def __init__(self, first: Sum, later: Sequence[Sum], widths: list[int], x: Tensor) -> None:
         """Without `later` kernels, each layer has a copy of the first."""
-        self.widths, self.widest = (
-            widths,
-            limits.require_room("hidden", max(widths, default=1), limits.MAX_WIDTH),
-        )
+        self.widths = widths
+        self.widest = limits.require_room("hidden", max(widths, default=1), limits.MAX_WIDTH)
         self.passed_on, self._are_copies = PassedInputs(first, x), not later
         if later and len(later) != len(widths):
             raise ValueError(
@@ -49,7 +49,7 @@ class Layers:
         return twin
 
     def kernel(self, depth: int, inputs: Tensor, variance: float) -> Sum:
-        """This layer's, started on these inputs."""
+        """The kernel of the layer at this `depth`, initialised on its `inputs`."""
         try:
             return self._kernels[depth].to(inputs.device)._initialised_at(inputs, variance)
         except RuntimeError as error:
@@ -74,7 +74,7 @@ def sampled(mean: Tensor, variance: Tensor) -> Tensor:
     mean, variance : tensors of shape (rows, outputs)
         The variance may be zero, as when every ReLU of a row is off.
     """
-    return mean.addcmul((variance + 1e-12).sqrt(), team().noise_like(mean))
+    return mean.addcmul((variance + LEAST_VARIANCE).sqrt(), team().noise_like(mean))
 
 
 class PassedInputs(nn.Module):

@@ -3,8 +3,8 @@
 A noisy value of f stands in for each label. All the classes share its noise, so one factorisation serves them
 all, and leaving a row out has the closed form of regression.
 
-The marginal likelihood favours the few kernels that describe the training labels most briefly. A view that
-tells the class once more then loses its weight, though its errors would have cancelled the others'.
+The marginal likelihood would favour the fewest kernels that explain the training labels. A second view of the
+same signal would then lose its weight, though averaging over both would have cancelled their errors.
 """
 
 from dataclasses import replace
@@ -43,7 +43,7 @@ LEAST_PRECISION = 1e-3  # of a label's stand-in, if its likelihood is not log-co
 class LeaveOneOutGP(ByRows, AllRowsModel):
     """`gain` multiplies the mean of f, which least squares keeps within the range of the stand-ins."""
 
-    schedule = replace(FEW_ROWS, least_gain=2.0)  # the last nats only tidy the posterior of idle columns
+    schedule = replace(FEW_ROWS, least_gain=2.0)  # later gains only concern irrelevant columns
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
@@ -75,7 +75,7 @@ class LeaveOneOutGP(ByRows, AllRowsModel):
         return mean, variance.clamp_min(torch.finfo(x.dtype).eps).expand_as(mean)
 
     def _stand_ins(self, y: Targets) -> Moments:
-        """Their values and noise variances: one step of Newton's method from the classes' frequencies.
+        """The labels as values of f, with noise variances: one Newton step from the classes' frequencies.
 
         Further steps would let each depend on the other labels, so that no row could really be left out.
         """

@@ -20,5 +20,5 @@ def basis_size(name: str, size: int, outputs: int = 1) -> int:
 
 
 def usual_basis_size(size: int, outputs: int) -> int:
-    """With many classes or targets, a default gives way to what memory and time allow."""
+    """The default `size`, lowered if so many classes or targets would need too much memory and time."""
     return min(size, max(math.isqrt(USUAL_VALUES // outputs), 1))

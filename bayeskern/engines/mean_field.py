@@ -54,7 +54,7 @@ class MeanField(nn.Module):
         return self.loc.double() + self.scale.double() * (noise if self.noise is None else self.noise)
 
     def split(self, vector: Tensor) -> list[Tensor]:
-        """Along its last dimension."""
+        """The matrices in a vector, or in the last dimension of a batch of them."""
         blocks = vector.split([shape.numel() for shape in self.shapes], -1)
         return [
             block.view(vector.shape[:-1] + shape) for block, shape in zip(blocks, self.shapes, strict=True)

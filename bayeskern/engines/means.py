@@ -23,7 +23,7 @@ class ConstantMean(nn.Module):
 
 
 class ModuleMean(nn.Module):
-    """The module speaks in the user's units."""
+    """A user's module as the mean. It takes and gives values in the user's units."""
 
     scales: Tensor | None
     _users_code = ("module",)

@@ -10,7 +10,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 
-from bayeskern.binding import bind, shallow_copy, without_caches
+from bayeskern.binding import OptionalSubmodule, bind, shallow_copy, without_caches
 from bayeskern.data.targets import Targets
 from bayeskern.engines.hierarchy import Hierarchy
 from bayeskern.engines.observed import Observed, as_targets
@@ -27,8 +27,9 @@ from bayeskern.training.run import Run
 from bayeskern.training.schedule import Schedule
 
 NETWORK_RATE = 0.1  # relative to that of our own parameters, which are all on a unit scale
-HARMLESS_WEIGHTS = 20  # no more than a kernel's own lengthscales
-ROWS_FOR_EACH_WEIGHT = 10  # from which a network needs no early stopping
+WIDE_LAYER_RATE = 0.5  # the same, over the root of a layer's inputs, whose changes add up
+HARMLESS_WEIGHTS = 20  # a network this small overfits no more than lengthscales do
+ROWS_FOR_EACH_WEIGHT = 10  # with at least so many, a network needs no early stopping
 
 
 class Draw(NamedTuple):
@@ -80,18 +81,15 @@ class Model(Portable, nn.Module):
     batch_size: int | None = 1024
     most_draws, is_deep = 64, False
     draw = Draw()
-    _most_pairs = 2**10  # of draws; a fit lowers it if the table is very wide
+    weak_priors: Any = OptionalSubmodule()
+    _most_pairs = 2**10  # of opposite draws; a very wide table gets fewer, and zero means the centre alone
 
     def __init__(self, task: Any) -> None:
         super().__init__()
         self.kernel, self.likelihood, self.mean = task.kernel, task.likelihood, task.mean
         self.weight_posterior = task.weight_posterior
-        self.weak_priors: Any = None
+        self.weak_priors = None
         self.samples: dict[str, Tensor] = {}
-
-    def __getattr__(self, name: str) -> Any:
-        """A file may be older than `weak_priors`, and a class default would hide the submodule."""
-        return self._modules.get(name) if name == "weak_priors" else super().__getattr__(name)
 
     @property
     def hierarchy(self) -> Any:
@@ -180,14 +178,12 @@ class Model(Portable, nn.Module):
         if weights is None and self.weight_posterior is None:
             return self
         twin, weights = shallow_copy(self), self.weight_draws(1)[0] if weights is None else weights
-        twin.kernel, twin.weight_posterior = (
-            self.kernel._with_weights(map(Parameter._bound_to, weights)),
-            None,
-        )
+        twin.kernel = self.kernel._with_weights(map(Parameter._bound_to, weights))
+        twin.weight_posterior = None
         return twin
 
     def _given(self, sample: Callable[[str, Any], Tensor]) -> Self:
-        """Bound to its priors' sites, whose values come from `sample(name, distribution)`."""
+        """A copy whose parameters and weights have the values that `sample(name, prior)` gives."""
         bound = with_values(self, {p: sample(name, p.prior.over(p.start)) for name, p in self._prior_sites})
         for hierarchy in bound._hierarchies:
             bound = bind(bound, hierarchy.model(bound, sample))
@@ -209,17 +205,19 @@ class Model(Portable, nn.Module):
         return values
 
     def _at(self, values: Mapping[str, Tensor]) -> Self:
+        """A copy at these `values` of the latent sites."""
         twin = shallow_copy(self._given(lambda name, _: values[name]))
         twin.draw, twin.samples = Draw(values=values), {}
         return twin
 
     def _at_samples(self, most: int) -> list[Self]:
+        """Copies at up to `most` of the kept samples, evenly spaced."""
         total = len(next(iter(self.samples.values())))
         picks = torch.linspace(0, total - 1, min(total, most)).round().long().tolist()
         return [self._at({name: draws[pick] for name, draws in self.samples.items()}) for pick in picks]
 
     def _processes(self, draws: list[Self], x: Tensor, y: Targets) -> list[tuple[Self, Process]]:
-        """Of these bound copies. Those that share a process must share their likelihood and mean."""
+        """Each bound copy with its process. Copies that share one must share their likelihood and mean."""
         return [(model, model.process(x, y)) for model in draws]
 
     def _with_term_alone(self, term: int) -> Self:
@@ -230,8 +228,12 @@ class Model(Portable, nn.Module):
         twin.kernel = self.kernel._with_weights(own if k == term else fixed(0.0) for k in range(len(weights)))
         return twin.to(own.start.device)
 
+    def _predict_without_draws(self) -> None:
+        """Predict from the centre of the parameters' posterior alone."""
+        self._most_pairs = 0
+
     def _prepare_trial(self, x: Tensor, y: Targets) -> None:
-        """Suit the guide to the present parameters, before their loss is compared with others'."""
+        """Fit the guide to the present parameters, before their loss is compared with that of others."""
 
     @cached_property
     def _prior_sites(self) -> list[tuple[str, Any]]:
@@ -247,7 +249,7 @@ class Model(Portable, nn.Module):
 
     @property
     def _first_kernel(self) -> Any:
-        """The one that reads the table."""
+        """The kernel that reads the table, which in a deep GP is the first layer's."""
         return self.kernel
 
     @property
@@ -265,13 +267,12 @@ class Model(Portable, nn.Module):
         return {module for root in roots for module in root.modules() if not isinstance(module, Parameter)}
 
     def _relative_rates(self) -> dict[float, list[nn.Parameter]]:
-        """What Adam learns, by its factor on the schedule's rate."""
+        """The parameters that Adam learns, grouped by their factor on the schedule's learning rate."""
         groups: dict[float, dict[nn.Parameter, None]] = defaultdict(dict)
         networks = self._networks()
         for module in self.modules():
             for name, parameter in module.named_parameters(recurse=False):
-                # A wide layer's weights are small, and their changes add up.
-                small = min(NETWORK_RATE, 0.5 / parameter.shape[1:].numel() ** 0.5)
+                small = min(NETWORK_RATE, WIDE_LAYER_RATE / parameter.shape[1:].numel() ** 0.5)
                 rate = getattr(module, "rates", {}).get(name, small if module in networks else 1.0)
                 if rate and parameter.requires_grad:
                     groups[rate][parameter] = None

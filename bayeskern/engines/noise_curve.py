@@ -9,16 +9,18 @@ from scipy.optimize import minimize
 from scipy.special import chdtrc
 from torch import Tensor
 
-from bayeskern.engines.forest import found
+from bayeskern.engines.lookup import places_in
 from bayeskern.kernels.groups import common_categories
 from bayeskern.likelihoods.base import Moments
 
-LEVEL_DEVIATION, SLOPE_DEVIATION = 2.0, 1.0  # the priors', of the log noise and its change from knot to knot
-SPREAD_DEVIATION = 0.5  # and of the logarithm of a factor on f's variance
+# Prior deviations: of the log noise, of its change from knot to knot, and of the log factor on f's variance.
+LEVEL_DEVIATION, SLOPE_DEVIATION, SPREAD_DEVIATION = 2.0, 1.0, 0.5
 ROWS_FOR_EACH_KNOT, MAX_KNOTS = 50, 7
+END_QUANTILES = (0.02, 0.98)  # of the predicted means, at which the first and last knots lie
+LATENT_SHARE = 0.1  # of f's variance that joins the unit, since a rough kernel may have absorbed all noise
 MOST_COLUMNS, MOST_TRIED_COLUMNS = 4, 256
 FALSE_ALARMS = 0.02  # the chance that a column is taken, if the noise depends on none
-LARGEST_LOG = 15
+LARGEST_LOG = 15  # a bound on every fitted logarithm
 
 
 class NoiseFactor(NamedTuple):
@@ -35,7 +37,7 @@ class NoiseFactor(NamedTuple):
     def basis(self, x: Tensor) -> Tensor:
         cells, knots = x[:, self.position].double().contiguous(), self.knots.to(x.device)
         if self.is_category:
-            places, is_known = found(knots, cells.detach())
+            places, is_known = places_in(knots, cells.detach())
         else:
             is_known, cells = ~cells.isnan(), cells.nan_to_num()
             places = ((cells[:, None] - knots[:-1]) / knots.diff()).clamp(0, 1).sum(1)
@@ -64,14 +66,14 @@ class NoiseCurve(NamedTuple):
 def best_noise_curve(
     noise: float, y: Tensor, held_out: Moments, columns: Any = (), x: Any = None, scales_f: bool = False
 ) -> tuple[NoiseCurve, float]:
-    """For one target column, whose fit has found this `noise`. The moments are (draws, rows, 1).
+    """The curve of one target column, whose fit has found this `noise`. The moments are (draws, rows, 1).
 
     `columns` says of each column of `x` whether it holds categories. The second result is the best factor on
     f's variance, which stays 1 unless it `scales_f`.
     """
     mean, variance = (moment[..., 0] for moment in held_out)
-    low, high = mean.quantile(mean.new_tensor([0.02, 0.98])).tolist()
-    unit = noise + 0.1 * float(variance.mean())  # a rough kernel may have taken the place of all noise
+    low, high = mean.quantile(mean.new_tensor(END_QUANTILES)).tolist()
+    unit = noise + LATENT_SHARE * float(variance.mean())
     most = min(max(len(y) // ROWS_FOR_EACH_KNOT, 1), MAX_KNOTS)
     knots = most if high - low > unit**0.5 else 1
     hats, errors, variances = (
@@ -84,10 +86,10 @@ def best_noise_curve(
     bases = [each.basis(x).numpy(force=True) for each in candidates]
     chosen: list[int] = []
     while len(chosen) < min(MOST_COLUMNS, len(bases)):
-        chances = [1.0 if at in chosen else fit.chance(basis) for at, basis in enumerate(bases)]
-        if min(chances) > FALSE_ALARMS / len(bases):
+        p_values = [1.0 if at in chosen else fit.p_value(basis) for at, basis in enumerate(bases)]
+        if min(p_values) > FALSE_ALARMS / len(bases):
             break
-        chosen.append(best := int(np.argmin(chances)))
+        chosen.append(best := int(np.argmin(p_values)))
         fit.add(bases[best], _prior_precision(candidates[best]))
     log_noises, *log_factors = map(mean.new_tensor, fit.parts())
     factors = tuple(
@@ -128,8 +130,8 @@ class _Fit:
     def parts(self) -> list[np.ndarray]:
         return np.split(self.h, np.cumsum([basis.shape[1] for basis in self.bases])[:-1])[1:]
 
-    def chance(self, basis: np.ndarray) -> float:
-        """That the basis would explain so much of the errors' sizes by luck (Glejser's test, on roots)."""
+    def p_value(self, basis: np.ndarray) -> float:
+        """Of Glejser's test, on roots, that the errors' sizes do not depend on this `basis`."""
         sizes = (self.errors / (math.exp(self.h[0]) * self.variances + self.noises())) ** 0.25
         sizes = sizes - sizes.mean()
         slopes, _, rank, _ = np.linalg.lstsq(basis, sizes)
@@ -139,14 +141,14 @@ class _Fit:
 
 def _candidates(x: Tensor, columns: Any, knots: int) -> list[NoiseFactor]:
     levels = (torch.arange(knots).to(x) + 0.25) / (knots - 0.5)
-    found = []
+    candidates = []
     for position, is_category in enumerate(columns if len(columns) <= MOST_TRIED_COLUMNS else ()):
         cells = x[:, position]
         own = common_categories(cells) if is_category else cells.quantile(levels)
         own = own if is_category or own[0] < own[-1] else torch.stack(cells.aminmax())
         if len(own := own.unique()) > (not is_category):
-            found.append(NoiseFactor(position, own, is_category, own[:0]))
-    return found
+            candidates.append(NoiseFactor(position, own, is_category, own[:0]))
+    return candidates
 
 
 def _prior_precision(factor: NoiseFactor) -> np.ndarray:
@@ -157,7 +159,7 @@ def _prior_precision(factor: NoiseFactor) -> np.ndarray:
 
 
 def _with_values(factor: NoiseFactor, log_factors: Tensor, basis: np.ndarray) -> NoiseFactor:
-    """Unless some rows told of the last factor, it is the mean of the rows'."""
+    """With its fitted values. If no row was missing or of another category, that factor is their mean."""
     if not basis[:, -1].any():
         log_factors[-1] = math.log(np.exp(basis @ log_factors.numpy(force=True)).mean())
     return factor._replace(log_factors=log_factors)
@@ -169,6 +171,7 @@ def _smoothness(knots: int) -> np.ndarray:
 
 
 def _hats(values: Tensor, low: float, high: float, knots: int) -> Tensor:
+    """The weights of linear interpolation between even knots from `low` to `high`."""
     return _tents(((values - low) / ((high - low) or 1.0)).clamp(0, 1) * (knots - 1), knots)
 
 

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from pyro.distributions import TorchDistribution, constraints
 from torch import Tensor
 
 from bayeskern.data.targets import Targets
 from bayeskern.likelihoods import Likelihood
+from bayeskern.training.isolation import torch_seeded_generator
 
 
 class Observed(TorchDistribution):
@@ -39,17 +39,13 @@ class Observed(TorchDistribution):
         return y.long() if self.likelihood.n_classes else y
 
 
-def torch_seeded_generator() -> np.random.Generator:
-    return np.random.default_rng(int(torch.randint(2**62, ())))
-
-
 def as_targets(likelihood: Likelihood, X: Tensor, y: Any) -> Targets:
-    """A program's second argument. `to_tensors` pairs targets with known noise, in a third dimension."""
+    """A program's second argument as `Targets`. `to_tensors` puts known noise in a third dimension of `y`."""
     if isinstance(y, Targets):
         return y
     if likelihood._is_stacked:
-        own = X[:, -1:] == torch.arange(likelihood._columns, device=X.device)
-        return Targets(y, weights=own.double())
+        is_own_column = X[:, -1:] == torch.arange(likelihood._columns, device=X.device)
+        return Targets(y, weights=is_own_column.double())
     if y is not None and y.ndim == 3:
         return Targets(y[..., 0].squeeze(1), {"noise_variance": y[..., 1]})
     rows = next(map(len, likelihood._known.values()), len(X))

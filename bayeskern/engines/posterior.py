@@ -16,10 +16,10 @@ from bayeskern.engines.calibration import Calibration
 from bayeskern.engines.donors import Donors
 from bayeskern.engines.draws import bound_draws
 from bayeskern.engines.model import Model
-from bayeskern.engines.process import Process
-from bayeskern.engines.unknown_cells import COMPLETIONS, UnknownCells
+from bayeskern.engines.process import Process, concatenated, stacked
+from bayeskern.engines.unknown_cells import COMPLETIONS, UnknownCells, code_offsets
+from bayeskern.kernels.devices import device_of
 from bayeskern.kernels.encoded import including
-from bayeskern.kernels.reading import device_of
 from bayeskern.kernels.sharing import sharing
 from bayeskern.likelihoods.base import Likelihood, Moments
 from bayeskern.parameters import Parameter
@@ -43,7 +43,7 @@ class Posterior:
     @torch.inference_mode(False)
     @torch.no_grad()
     def parts(self) -> list[tuple[Model, Process]]:
-        """Large, and so rebuilt from the model instead of being saved."""
+        """Each draw's model and process. They are large, so they are rebuilt instead of being saved."""
         draws = [shallow_copy(model) for model in bound_draws(self.model, len(self.x))]
         for number, model in enumerate(draws):
             model.draw = model.draw._replace(number=number, out_of=len(draws))
@@ -51,7 +51,7 @@ class Posterior:
 
     @cached_property
     def likelihoods(self) -> list[tuple[Likelihood, slice]]:
-        """Each with the draws that share it. There are several only if its own parameters were sampled."""
+        """Each likelihood with the draws that share it. There are several if its parameters are drawn."""
         groups, start = [], 0
         for likelihood, parts in groupby(self.parts, lambda part: part[0].likelihood):
             groups.append((likelihood, slice(start, start := start + sum(f.draws for _, f in parts))))
@@ -63,7 +63,7 @@ class Posterior:
 
     @property
     def as_fitted(self) -> "Posterior":
-        """Without any rows that Bayes' rule has added, so that it can tell the kernel's terms apart."""
+        """The posterior without the rows that Bayes' rule has added, which can tell the terms apart."""
         return self
 
     @property
@@ -98,7 +98,7 @@ class Posterior:
         if donors is None or likelihood.is_linear or likelihood.n_classes:
             return self
         has_unknown = any(donors.unknown(some.to(donors.rows)).any() for _, some in blocks(x.detach()))
-        return _ByCompletion(self) if has_unknown else self
+        return ByCompletion(self) if has_unknown else self
 
     def means(self, x: Tensor) -> Tensor:
         """Of shape (draws, rows, outputs). Here and below, rows may hold NaN and new categories."""
@@ -113,7 +113,7 @@ class Posterior:
         )
 
     def components(self, x: Tensor) -> list[Moments]:
-        """The same for each term of the kernel and then for any trees, without the prior mean."""
+        """The marginals of each term of the kernel and then of any trees, without the prior mean."""
         cells = self._unknown_cells(x)
         return self._components(x) if cells is None else cells.averaged(self._components, is_whole=False)
 
@@ -162,7 +162,7 @@ class Posterior:
         return without_caches(self)
 
 
-class _ByCompletion(Posterior):
+class ByCompletion(Posterior):
     """A draw for each plausible value of the unknown cells.
 
     One normal distribution in their place would do for f, but under a log link its tail would inflate y.
@@ -179,29 +179,24 @@ class _ByCompletion(Posterior):
 
     def marginals(self, x: Tensor) -> Moments:
         """A complete row is predicted only once."""
-        partial = self.donors.unknown(x).any(1)
-        (others,), (complete,) = partial.nonzero(as_tuple=True), (~partial).nonzero(as_tuple=True)
-        by_completion = (
-            [self._marginals(rows) for rows in self._completions(x[others])] if len(others) else []
-        )
-        parts = (
-            [[torch.stack(moment, 1) for moment in zip(*by_completion, strict=True)]] if len(others) else []
-        )
+        has_unknown = self.donors.unknown(x).any(1)
+        partial, complete = has_unknown.nonzero()[:, 0], (~has_unknown).nonzero()[:, 0]
+        groups = []  # of rows, each with moments of shape (draws, completions, rows, outputs)
+        if len(partial):
+            groups.append(stacked(map(self._marginals, self._completions(x[partial])), 1))
         if len(complete):
-            parts.append([m[:, None].expand(-1, COMPLETIONS, -1, -1) for m in self._marginals(x[complete])])
-        order = torch.cat([others, complete]).argsort()
-        means, variances = (
-            torch.cat(moment, 2)[:, :, order].flatten(0, 1) for moment in zip(*parts, strict=True)
-        )
-        return means, variances
+            groups.append(stacked([self._marginals(x[complete])] * COMPLETIONS, 1))
+        means, variances = concatenated(groups, 2)
+        order = torch.cat([partial, complete]).argsort()
+        return means[:, :, order].flatten(0, 1), variances[:, :, order].flatten(0, 1)
 
     def joint(self, x: Tensor) -> Iterator[Moments]:
         return chain.from_iterable(zip(*map(self._joint, self._completions(x)), strict=True))
 
     def _completions(self, x: Tensor) -> tuple[Tensor, ...]:
-        """A new category's code turns their order, so that different ones do not move together."""
-        turns = (x.detach().where(self.donors.unknown(x), 0.0).nan_to_num() % COMPLETIONS).sum(1).long()
-        order = (turns[:, None] + torch.arange(COMPLETIONS, device=x.device)) % COMPLETIONS
+        """Each row's are rotated by its offset, so that different new categories do not move together."""
+        offsets = code_offsets(x, self.donors.unknown(x))
+        order = (offsets[:, None] + torch.arange(COMPLETIONS, device=x.device)) % COMPLETIONS
         return self.donors.completions(x, COMPLETIONS).take_along_dim(order[..., None], 1).unbind(1)
 
 

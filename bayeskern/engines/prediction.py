@@ -12,15 +12,16 @@ from torch.distributions import Distribution, MultivariateNormal, OneHotCategori
 
 from bayeskern.data.schema import without_nan
 from bayeskern.data.table import float_copy
-from bayeskern.engines.observed import torch_seeded_generator
 from bayeskern.engines.posterior import Posterior
 from bayeskern.likelihoods import Gaussian, Likelihood
 from bayeskern.likelihoods.base import Moments, normal
 from bayeskern.likelihoods.mixture import Mixture, class_logits
+from bayeskern.likelihoods.quadrature import TINY
 from bayeskern.linalg.factors import differentiable_root, symmetric_root
+from bayeskern.training.isolation import torch_seeded_generator
 
 CHUNK = 1024  # rows
-GPU_WIDTH, GPU_CHUNKS = 2**16, 16  # a GPU takes several chunks at once, up to this width in all
+GPU_WIDTH, GPU_CHUNKS = 2**16, 16  # a GPU takes up to so many chunks at once, while their total width fits
 MAX_JOINT_ROWS = 10_000
 BATCH_ROWS = 256  # small batches share one covariance matrix of about this side
 COVARIANCE_SAMPLES = 8192  # for a likelihood that has no closed form
@@ -57,7 +58,7 @@ class Prediction(TorchDistribution):
         return self.each_row(lambda y: [y.variance])[0]
 
     def cdf(self, value: Any) -> Tensor:
-        """Of each row alone."""
+        """Each row's own marginal cdf."""
         return self._entrywise("cdf", value)
 
     def icdf(self, value: Any) -> Tensor:
@@ -202,7 +203,7 @@ class Prediction(TorchDistribution):
         return self._by_batches(self.posterior.joint, 1)
 
     def _independent_groups(self) -> Iterator[tuple[Likelihood, Tensor, Tensor]]:
-        """The same, with a covariance matrix for each output, or else one for them all."""
+        """As `_joint`, but correlated outputs make one group, with one covariance matrix over them all."""
         if not self.likelihood._is_stacked:
             return self._joint()
         posterior: Any = self.posterior
@@ -211,6 +212,7 @@ class Prediction(TorchDistribution):
         )
 
     def _by_batches(self, joint: Any, values_in_row: int) -> Iterator[tuple[Likelihood, Tensor, Tensor]]:
+        """Small batches share one call of `joint`, and each takes its block on the diagonal."""
         rows, side = self.event_shape[0], self.event_shape[0] * values_in_row
         if side > MAX_JOINT_ROWS:
             raise ValueError(
@@ -229,17 +231,17 @@ class Prediction(TorchDistribution):
 
     def _sampled_covariance(self) -> Tensor:
         """The correlations of joint samples without noise, at the exact variances."""
-        quiet = type(self)(
+        noiseless = type(self)(
             self.posterior, self._by_batch(self.rows), False, self.known, self.posterior.device
         )
-        samples = quiet.samples(COVARIANCE_SAMPLES, np.random.default_rng(0), differentiable_root)
-        scaled = (samples - samples.mean(0)) / samples.std(0, correction=0).clamp_min(1e-300)
-        scaled = scaled * quiet.stddev.view(samples.shape[1:])
+        samples = noiseless.samples(COVARIANCE_SAMPLES, np.random.default_rng(0), differentiable_root)
+        scaled = (samples - samples.mean(0)) / samples.std(0, correction=0).clamp_min(TINY)
+        scaled = scaled * noiseless.stddev.view(samples.shape[1:])
         deviations = scaled.unflatten(1, (-1, self.event_shape[0])).permute(1, 3, 2, 0)
         return self._with_own_variances(deviations @ deviations.mT / COVARIANCE_SAMPLES)
 
     def _with_own_variances(self, covariance: Tensor) -> Tensor:
-        """The noise adds to the diagonal alone."""
+        """With each row's exact variance on the diagonal, which is the only place where noise adds any."""
         covariance = ((covariance + covariance.mT) / 2).to(self.device)
         variances = self.variance.reshape(-1, self.event_shape[0], self._columns).mT
         covariance = covariance.diagonal_scatter(variances, 0, -2, -1)

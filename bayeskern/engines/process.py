@@ -56,6 +56,13 @@ class Process(nn.Module):
         return {}
 
 
-def stacked(moments: Iterable[Moments]) -> Moments:
+def stacked(moments: Iterable[Moments], dim: int = 0) -> Moments:
+    """The means, and the variances, stacked along a new dimension."""
     means, variances = zip(*moments, strict=True)
-    return torch.stack(means), torch.stack(variances)
+    return torch.stack(means, dim), torch.stack(variances, dim)
+
+
+def concatenated(moments: Iterable[Moments], dim: int = 0) -> Moments:
+    """The means, and the variances, joined along a dimension that they have."""
+    means, variances = zip(*moments, strict=True)
+    return torch.cat(means, dim), torch.cat(variances, dim)

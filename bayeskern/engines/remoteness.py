@@ -1,7 +1,8 @@
 """The variance that learned features lack, far from the training rows.
 
-A kernel can bend anywhere, but training draws all of a few features to where the rows are. So beyond them f
-gets a further term: a shallow GP that is fitted to the model's mean, given its values at some of the rows.
+A kernel has variance everywhere, but training moves a finite set of features to where the rows are. So far
+from them f gets a further term: a shallow GP that is fitted to the model's mean, and conditioned on its
+values at some of the rows, the landmarks.
 """
 
 import copy
@@ -39,7 +40,7 @@ class Remoteness(NamedTuple):
 
     @classmethod
     def of(cls, kernel: Any, mean: Callable[[Tensor], Tensor], x: Tensor, device: Any) -> "Remoteness":
-        """Of a `mean` (rows, outputs) that was fitted to the rows `x`, and of a copy of the `kernel`."""
+        """From a `mean` (rows, outputs) that was fitted to the rows `x`. The `kernel` is copied."""
         landmarks, rows = (float_copy(thinned(x, count), device) for count in (LANDMARKS, MEASURED_ROWS))
         f, size = mean(landmarks), divisor(kernel.diag(landmarks).mean())
         units, nugget = f.var(0, correction=0) / size, NUGGET * size

@@ -10,7 +10,7 @@ from torch import Tensor
 from bayeskern.engines.hierarchy import Hierarchy
 from bayeskern.parameters import Parameter
 
-FIRST_DEVIATION = 0.4  # of a prior's; a short series leaves most values nearly as uncertain as they were
+FIRST_DEVIATION = 0.4  # where the prior's is 1; a short series leaves most values nearly that uncertain
 
 
 class SeriesPriors(Hierarchy):

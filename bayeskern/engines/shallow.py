@@ -52,7 +52,7 @@ class AllRowsModel(ShallowModel):
 
     def __init__(self, task: Any) -> None:
         super().__init__(task)
-        earlier = task.last if isinstance(task, Task) else task  # another model may stand in for the task
+        earlier = task.last if isinstance(task, Task) else task  # `task` may also be a model to share with
         if hasattr(earlier, "lacking_variances"):
             self.lacking_variances: Parameter = earlier.lacking_variances
         elif isinstance(task, Task) and task.y.lacks is not None:

@@ -23,6 +23,9 @@ from bayeskern.linalg.factors import invert_lower, ridged, ridged_cholesky
 from bayeskern.linalg.triangles import factor_and_inverse, times_lower
 from bayeskern.workers import team
 
+LEAST_VARIANCE = 1e-12  # of f, times a typical change squared
+ROUNDING_MARGIN = 32  # in units of eps; without it, rounding could make the precision indefinite
+
 # Kfu and var f at some rows, and their log likelihood as a function of the means and variances of f.
 Batch = tuple[Tensor, Tensor, Callable[[Tensor, Tensor], Tensor]]
 
@@ -34,7 +37,7 @@ class Sites(nn.Module):
     is well scaled, even for float32. Any frame keeps it positive, so a stock optimiser may learn the frame.
     """
 
-    rates: ClassVar = {"shift": 0.0, "frame": 0.0}  # natural gradients learn them
+    rates: ClassVar = {"shift": 0.0, "frame": 0.0}  # Adam leaves them to natural gradients
     precision: Tensor
 
     def __init__(self, outputs: int, size: int, unit: float) -> None:
@@ -46,7 +49,7 @@ class Sites(nn.Module):
 
     def whitened(self, Kuu: Tensor, dtype: torch.dtype) -> Whitened:
         factor, inverse = factor_and_inverse(ridged(Kuu.detach()))
-        return Whitened.of(inverse, *self._of_v(factor, dtype), least_variance=1e-12 * self.unit**2)
+        return Whitened.of(inverse, *self._of_v(factor, dtype), least_variance=LEAST_VARIANCE * self.unit**2)
 
     def loc_and_root(self, factor: Tensor) -> Moments:
         """q(v) is N(loc, root rootᵀ), with a lower triangular root."""
@@ -58,9 +61,8 @@ class Sites(nn.Module):
 
     @torch.no_grad()
     def natural_step(self, q: Whitened, slope: Tensor, curvature: Tensor, rate: float) -> None:
-        """Khan & Lin (2017). At rate 1 with Gaussian noise it lands on the best q."""
-        # A margin for rounding, which could otherwise leave the precision with a negative direction.
-        curvature.diagonal(dim1=-2, dim2=-1).mul_(1 + 32 * torch.finfo(curvature.dtype).eps)
+        """One step of Khan & Lin (2017). At rate 1 with Gaussian noise it reaches the best q."""
+        curvature.diagonal(dim1=-2, dim2=-1).mul_(1 + ROUNDING_MARGIN * torch.finfo(curvature.dtype).eps)
         curvature = curvature.double()
         torch.lerp(q.shift, slope + (q.loc[:, None] @ curvature)[:, 0], rate, out=self.shift)
         self.precision.copy_(q.precision).lerp_(curvature, rate)
@@ -86,7 +88,7 @@ class Sites(nn.Module):
 
 
 class SitePosterior(TorchDistribution):
-    """q(v), where u = Lv. It asks for Kuu only to be sampled or scored; `marginals` gets the model's."""
+    """q(v), where u = Lv. It evaluates Kuu only to be sampled or scored; `marginals` is given the model's."""
 
     arg_constraints: ClassVar[dict[str, Any]] = {}
     support, has_rsample = constraints.independent(constraints.real, 2), True
@@ -104,12 +106,12 @@ class SitePosterior(TorchDistribution):
         return self._normal.log_prob(value).sum(-1)
 
     def collapse(self) -> Tensor:
-        """A stand-in for a draw, when the model integrates v out and the loss needs only the divergence."""
+        """A placeholder for a draw, when the model integrates v out and the loss needs only the KL."""
         self.is_collapsed = True
         return torch.zeros_like(self.sites.shift)
 
     def marginals(self, Kuu: Tensor, Kfu: Tensor, prior_variance: Tensor, dtype: torch.dtype) -> Moments:
-        """Of f, with v integrated out and products in `dtype`. Kernels and factorisations stay float64."""
+        """The moments of f, with v integrated out. Products are in `dtype`, and factorisations in float64."""
         with torch.set_grad_enabled(torch.is_grad_enabled() and not self.is_collapsed):
             self.whitened = q = self.sites.whitened(Kuu, dtype)
         # The natural gradient needs a backward pass even if the kernel is fixed.
@@ -156,13 +158,16 @@ def _divergence_from_standard(q: Any, p: Any) -> Tensor:
 
 
 def marginals(v: Tensor, Kuu: Tensor, Kfu: Tensor, prior_variance: Tensor, dtype: torch.dtype) -> Moments:
-    """Of f given v. A draw from a `SitePosterior` brings that distribution, and is integrated out."""
+    """The moments of f given v. A draw from a `SitePosterior` is integrated out under that distribution."""
     if (q := getattr(v, "drawn_from", None)) is not None:
         return q.marginals(Kuu, Kfu, prior_variance, dtype)
     return Conditional(ridged_cholesky(Kuu), v).moments(Kfu.double(), prior_variance)
 
 
 @torch.enable_grad()
-def slopes(function: Callable[[Tensor, Tensor], Tensor], mean: Tensor, variance: Tensor) -> Any:
+def slopes(
+    function: Callable[[Tensor, Tensor], Tensor], mean: Tensor, variance: Tensor, create_graph: bool = False
+) -> Any:
+    """The gradients of an expected log likelihood in the `mean` and the `variance` of f."""
     moments = mean.detach().requires_grad_(), variance.detach().requires_grad_()
-    return torch.autograd.grad(function(*moments), moments)
+    return torch.autograd.grad(function(*moments), moments, create_graph=create_graph)

@@ -18,6 +18,7 @@ from bayeskern.engines.sites import Batch, SitePosterior, Sites, StandardNormal,
 from bayeskern.engines.task import Task
 from bayeskern.kernels.sum import weighted_sum
 from bayeskern.likelihoods.base import Moments
+from bayeskern.likelihoods.quadrature import TINY
 from bayeskern.linalg.factors import RIDGE, ridged_cholesky, solve_lower
 from bayeskern.training.batches import standing_for_all
 from bayeskern.training.run import Run
@@ -28,6 +29,8 @@ START_TIME = 0.25  # the part of `max_time` within which the starting passes are
 CLOSING_ROWS = 20_000  # the closing passes see about so many rows in all
 CLOSING_TIME = 2 / 3  # their part of any time to spare; corrections and checks can use the rest
 UNTRAINED_PASSES, MOST_PASSES = 10, 30
+DAMPING = 0.5  # the rate of a pass's natural step, unless the noise is Gaussian
+LEAST_CAVITY_SHARE = 1e-6  # of f's precision at a row, that is left once the row's own factor is divided out
 
 
 class SparseGP(ShallowModel):
@@ -87,7 +90,7 @@ class SparseGP(ShallowModel):
         return self.basis.mixed(self.kernel.weights, x, dtype)
 
     def begin(self, x: Tensor, y: Targets, run: Run) -> None:
-        """Bring q(u) near the rows, and find how long a pass takes."""
+        """Fit q(u) roughly to some of the rows, and time that pass."""
         with run.interruptible():
             for done in range(1 if self.likelihood.is_conjugate(y) else START_PASSES):
                 if done and run.seconds + run.pass_seconds > START_TIME * run.max_time:
@@ -97,12 +100,12 @@ class SparseGP(ShallowModel):
                 run.pass_seconds = run.seconds - begun
 
     def finish(self, x: Tensor, y: Targets, run: Run) -> None:
-        """Free q(u) of the minibatches' noise."""
+        """Refit q(u) in passes over many rows, which removes the noise of the minibatches."""
         wanted, passes = self.closing_passes(len(x))
         passes = passes if run.steps else max(passes, UNTRAINED_PASSES)
         fewest = min(len(x), START_ROWS)  # with fewer, a pass would add more noise than it removes
-        in_time = run.seconds_to_spare / run.pass_seconds if run.pass_seconds else math.inf
-        affordable = fewest * max(CLOSING_TIME * in_time, min(in_time, 1))
+        spare_passes = run.seconds_to_spare / run.pass_seconds if run.pass_seconds else math.inf
+        affordable = fewest * max(CLOSING_TIME * spare_passes, min(spare_passes, 1))
         rows = int(min(wanted, affordable, SAMPLE_ROWS if run.is_interrupted else math.inf))
         if rows >= min(fewest, wanted):
             with run.interruptible():
@@ -116,7 +119,7 @@ class SparseGP(ShallowModel):
     def fit_sites(self, x: Tensor, y: Targets, rows: int, passes: int, afresh: bool = False) -> None:
         """Damped natural steps on so many `rows`. `afresh` says that q(u) may be far from them."""
         model, likelihood = self.at_weights(), self.likelihood
-        steps = [(likelihood._expected_log_prob, 0.5)] * passes
+        steps = [(likelihood._expected_log_prob, DAMPING)] * passes
         if likelihood.is_conjugate(y):
             steps = [(likelihood._expected_log_prob, 1.0)]
         elif afresh and likelihood.pseudo_observations(y[:1].columns, **y[:1].known) is not None:
@@ -154,8 +157,8 @@ class SparseGP(ShallowModel):
         beside_u = (prior_variance - projection.square().sum(1)).clamp_min(0)
         mean, variance = Kfu @ q.alpha, beside_u[:, None] + through_u
         fit = partial(_total, self.likelihood._expected_log_prob, y, self.mean(x), 1.0)
-        slope, curvature = slopes(fit, mean, variance.clamp_min(1e-300))
-        without = through_u / (1 + 2 * curvature.clamp_max(0) * through_u).clamp_min(1e-6)
+        slope, curvature = slopes(fit, mean, variance.clamp_min(TINY))
+        without = through_u / (1 + 2 * curvature.clamp_max(0) * through_u).clamp_min(LEAST_CAVITY_SHARE)
         return self.mean(x) + mean - slope * without, variance + without - through_u
 
     def _basis(self, x: Tensor) -> Basis:

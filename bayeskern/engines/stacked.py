@@ -18,8 +18,8 @@ from bayeskern.data.table import Column
 from bayeskern.data.targets import Targets
 from bayeskern.engines.layers import Layers, PassedInputs
 from bayeskern.engines.model import Model
-from bayeskern.engines.posterior import Posterior, _ByCompletion
-from bayeskern.engines.process import Process
+from bayeskern.engines.posterior import ByCompletion, Posterior
+from bayeskern.engines.process import Process, concatenated
 from bayeskern.engines.shallow import AllRowsModel
 from bayeskern.kernels.coregional import Coregional
 from bayeskern.kernels.inputs import On
@@ -31,7 +31,7 @@ from bayeskern.linalg.geometry import inverse_root, root
 
 
 def stacked_rows(x: Tensor, y: Targets) -> tuple[Tensor, Targets]:
-    """A gap is an absent row."""
+    """The long table, with a row for each target that is not missing."""
     weights = torch.ones(len(x), y.values.shape[1]).to(y.values) if y.weights is None else y.weights
     rows, outputs = weights.nonzero().unbind(1)
     is_own = outputs[:, None] == torch.arange(weights.shape[1], device=outputs.device)
@@ -43,6 +43,11 @@ def stacked_rows(x: Tensor, y: Targets) -> tuple[Tensor, Targets]:
 def rows_for(model: Model, x: Tensor, y: Targets) -> tuple[Tensor, Targets]:
     """A table as this model reads it."""
     return stacked_rows(x, y) if model.likelihood._is_stacked else (x, y)
+
+
+def column_use(model: Model, width: int) -> set[tuple[int, bool]]:
+    """Each column that the kernel reads in a table of this `width`, and whether it reads it as codes."""
+    return set(model.kernel._column_use(range(width + model.likelihood._is_stacked)))
 
 
 def posterior_for(model: Model, x: Tensor, y: Targets) -> Posterior:
@@ -72,7 +77,7 @@ def on_table(kernel: Sum) -> Sum:
 
 
 def factors_of(term: Any) -> list[Any]:
-    """A hidden layer's terms have no B."""
+    """A term's kernel on the table, and then its B, unless it belongs to a hidden layer."""
     return [
         factor.kernel for factor in (term.kernel.parts if isinstance(term.kernel, Product) else [term.kernel])
     ]
@@ -129,11 +134,11 @@ class Unstacked(Process):
         return torch.cat([self.process.means(rows) for rows in self._of_each_output(x)], -1)
 
     def marginals(self, x: Tensor) -> Moments:
-        return _side_by_side([self.process.marginals(rows) for rows in self._of_each_output(x)])
+        return concatenated(map(self.process.marginals, self._of_each_output(x)), -1)
 
     def components(self, x: Tensor) -> list[Moments]:
         by_output = [self.process.components(rows) for rows in self._of_each_output(x)]
-        return [_side_by_side(term) for term in zip(*by_output, strict=True)]
+        return [concatenated(term, -1) for term in zip(*by_output, strict=True)]
 
     def joint(self, x: Tensor) -> Iterator[Moments]:
         for draw in zip(*map(self.process.joint, self._of_each_output(x)), strict=True):
@@ -152,7 +157,7 @@ class Unstacked(Process):
 
 
 class CorrelatedPosterior(Posterior):
-    """Its model is of the long table, and all else of the user's. `joint` is of each output alone."""
+    """Its model reads the long table, and its methods the user's. `joint` is of each output alone."""
 
     @cached_property
     @torch.inference_mode(False)
@@ -186,25 +191,20 @@ class CorrelatedPosterior(Posterior):
 
     def _across_outputs(self, x: Tensor) -> Iterator[Moments]:
         outputs = self.model.likelihood._columns
-        doubt = self.calibration.covariance(x.new_zeros(outputs, len(x), len(x)), x)
-        doubt = doubt.movedim(0, 2).diag_embed().transpose(1, 2).reshape(len(x) * outputs, -1)
+        added = self.calibration.covariance(x.new_zeros(outputs, len(x), len(x)), x)
+        added = added.movedim(0, 2).diag_embed().transpose(1, 2).reshape(len(x) * outputs, -1)
         parts: list[Any] = self.parts
         for model, process in parts:
             for mean, covariance in process.across_outputs(x):
-                yield mean + model.mean(x), covariance + doubt
+                yield mean + model.mean(x), covariance + added
 
 
-class _CorrelatedByCompletion(_ByCompletion, CorrelatedPosterior):
+class _CorrelatedByCompletion(ByCompletion, CorrelatedPosterior):
     pass
 
 
 def _of_table(model: Model) -> Model:
-    """With a mean, and a shallow model's kernel, that read the user's table."""
+    """A copy whose mean, and kernel if it is shallow, read the user's table."""
     twin = shallow_copy(model)
     twin.mean, twin.kernel = model.mean.mean, model.kernel if model.is_deep else on_table(model.kernel)
     return twin
-
-
-def _side_by_side(moments: Any) -> Moments:
-    means, variances = zip(*moments, strict=True)
-    return torch.cat(means, -1), torch.cat(variances, -1)

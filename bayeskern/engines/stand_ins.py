@@ -7,12 +7,14 @@ import torch
 from torch import Tensor
 
 from bayeskern.data.targets import Targets
+from bayeskern.engines.sites import slopes
 from bayeskern.likelihoods import Likelihood
+from bayeskern.likelihoods.quadrature import TINY
 
 LEAST_PRECISION, LEAST_EXACT_PRECISION = 1e-6, 1e-30  # over the square of a typical change in f
 USUAL_REACH = 3.0  # typical changes; a target beyond them starts as an outlier
-BEYOND_BOUND = 0.5  # typical changes, where a censored target starts; from its bound, f would only creep
-SHARP_FALL = 3.0  # a factor on the precision, beyond which a step is not damped
+BEYOND_BOUND = 0.5  # typical changes past its bound at which a censored target starts, to converge faster
+SHARP_FALL = 3.0  # a step that divides the precision by more than this is not damped
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class StandIns:
 
     @classmethod
     def of(cls, likelihood: Likelihood, y: Targets) -> "StandIns":
-        """Those that each row's own targets suggest."""
+        """The stand-ins that each row's own targets suggest, without regard to other rows."""
         mean = likelihood._baseline[: likelihood._outputs].expand(len(y), -1)
         with torch.no_grad():
             variance = torch.full_like(mean, likelihood._latent_noise())
@@ -51,17 +53,17 @@ class StandIns:
             return _matched(likelihood, likelihood._expected_log_prob, y, mean, variance)
         # Heavy tails say little far from y, so the match is made at y.
         targets = y.columns / likelihood._in_units(mean.new_ones(()))
-        trusting = _matched(likelihood, likelihood._expected_log_prob, y, targets, variance)
-        doubt = ((targets - mean).abs() - USUAL_REACH * likelihood._unit).clamp_min(0).square()
+        at_targets = _matched(likelihood, likelihood._expected_log_prob, y, targets, variance)
+        outlying = ((targets - mean).abs() - USUAL_REACH * likelihood._unit).clamp_min(0).square()
         beyond = 0.0 if y.censored is None else BEYOND_BOUND * likelihood._unit * y.censored.double()
-        return cls(trusting.values + beyond, trusting.noise + doubt + 2 * beyond**2)
+        return cls(at_targets.values + beyond, at_targets.noise + outlying + 2 * beyond**2)
 
     def improved(
         self, likelihood: Likelihood, y: Targets, mean: Tensor, variance: Tensor, rate: float = 1.0
     ) -> "StandIns":
         """After a natural-gradient step at this `rate`, from the `mean` and `variance` that they give f."""
         aim = _matched(likelihood, likelihood._expected_log_prob, y, mean, variance)
-        # Damping would leave a share of the trust in a target that has turned out to be wild.
+        # Damping would keep part of the precision of a target that has turned out to be an outlier.
         rates = torch.full_like(aim.noise, rate).masked_fill(aim.noise > SHARP_FALL * self.noise, 1.0)
         noise = 1 / torch.lerp(1 / self.noise, 1 / aim.noise, rates)
         return StandIns(noise * torch.lerp(self.values / self.noise, aim.values / aim.noise, rates), noise)
@@ -75,11 +77,8 @@ def _matched(
 ) -> StandIns:
     """The normal factor whose expected logarithm has the slopes of `log_prob` at these moments."""
     keeps_gradient = are_exact and torch.is_grad_enabled()
-    with torch.enable_grad():
-        moments = [part.detach().clone().requires_grad_() for part in (mean, variance.clamp_min(1e-300))]
-        slope, by_variance = torch.autograd.grad(
-            log_prob(y, *moments).sum(), moments, create_graph=keeps_gradient
-        )
+    moments = mean.detach().clone(), variance.detach().clamp_min(TINY)
+    slope, by_variance = slopes(lambda *f: log_prob(y, *f).sum(), *moments, create_graph=keeps_gradient)
     least = (LEAST_EXACT_PRECISION if are_exact else LEAST_PRECISION) / likelihood._unit**2
     noise = 1 / (2 * by_variance.abs()).clamp_min(least)  # a heavy tail's curvature has the wrong sign
     return StandIns(mean.detach() + noise * slope, noise, are_exact)

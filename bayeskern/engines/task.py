@@ -109,7 +109,7 @@ class Task:
     def inducing_points(self, kernel: Any, count: int | None = None) -> Points:
         """`count` rows that cover the table as `kernel` reads it; by default `n_inducing`."""
         count = count or self.n_inducing
-        if len(self.x) ** 2 * self.outputs > limits.MAX_VALUES:  # or the rows themselves are few enough
+        if len(self.x) ** 2 * self.outputs > limits.MAX_VALUES:  # a small table limits the points anyway
             limits.basis_size("n_inducing", count, self.outputs)
         return Points.inducing(kernel, self.x, count, self.sampler)
 
@@ -134,7 +134,7 @@ class Task:
             )
 
     def _suiting_outputs(self) -> "Task":
-        """A copy with cheaper usual settings if there are many outputs, each with its square matrices."""
+        """A copy with cheaper defaults if there are many outputs, since each has its own square matrices."""
         names = ["n_inducing"] if self.layers else ["n_inducing", "n_features"]
         sizes: dict[str, Any] = {n: limits.usual_basis_size(getattr(self, n), self.outputs) for n in names}
         has_many_classes = self.likelihood.n_classes > FLOAT64_CLASSES

@@ -1,8 +1,8 @@
-"""The doubt, far outside the training range, about whether a trend goes on.
+"""The variance, far outside the training range, that comes from not knowing whether a trend goes on.
 
-The default model's warps flatten out there, so that one wild value cannot dominate its mean. But the line
-may as well continue, and what it would have added is a deviation of f. So is what trees hold back, since they
-stay level from the end of the range.
+The default model's warps flatten out there, so that one wild value cannot dominate its mean. But the trend
+may as well continue, so what it would have added counts as a deviation of f. So does what the trees take from
+the mean, since they stay level beyond the range.
 """
 
 from collections.abc import Callable
@@ -12,16 +12,16 @@ import torch
 from torch import Tensor
 
 from bayeskern.data.table import blocks, float_copy, thinned
-from bayeskern.kernels.adaptive import REACH
+from bayeskern.kernels.column_warps import REACH
 from bayeskern.linalg.geometry import spread
 
-MOST_ROWS, FEWEST_ROWS, MOST_VALUES = 128, 8, 2**14  # at which the slopes are measured
+MOST_ROWS, FEWEST_ROWS, MOST_VALUES = 128, 8, 2**14  # limits on the sample at which slopes are measured
 
 
 class Trends(NamedTuple):
     """Each column's range and deviation, and f's mean `slopes` (2, columns, outputs) in either half of it.
 
-    Unless the line `goes_on`, the doubt flattens as the warps do, and only what the trees hold back counts.
+    Unless the trend `goes_on`, it flattens as the warps do, and only what the trees take away counts.
     """
 
     low: Tensor
@@ -33,7 +33,7 @@ class Trends(NamedTuple):
     @classmethod
     @torch.inference_mode(False)
     def of(cls, mean: Callable[[Tensor], Tensor], x: Tensor) -> "Trends":
-        """Of a `mean` (rows, outputs) that was fitted to the rows `x`."""
+        """From a `mean` (rows, outputs) that was fitted to the rows `x`."""
         ends = torch.cat([torch.stack(block.double().aminmax(dim=0)) for _, block in blocks(x)])
         some = float_copy(thinned(x, min(max(MOST_VALUES // x.shape[1], FEWEST_ROWS), MOST_ROWS)))
         with torch.enable_grad():
@@ -48,7 +48,7 @@ class Trends(NamedTuple):
     def deviations(self, x: Tensor, kept: Tensor | float) -> Tensor:
         """What each column adds to f if its trend goes on, (rows, columns, outputs). Near rows get little.
 
-        Each row's mean has `kept` a share of the kernels' own.
+        `kept` is the kernels' share of the mean at each row.
         """
         beyond = (x - x.clamp(self.low, self.high)) / (REACH * self.deviation)
         line = beyond if self.goes_on else beyond.asinh()

@@ -13,16 +13,20 @@ from bayeskern.engines.task import Task
 from bayeskern.linalg.geometry import divisor, varies
 
 FEWEST_COLUMNS = 64
-ASKED_ROWS, NEIGHBOUR_ROWS = 1024, 4096
-MOST_ERRORS = 0.15  # of the nearest neighbour's, beside those of guessing by the classes' sizes
-DEVIATIONS_APART = 12  # between a row and the nearest of another class
-COPIES = 100  # each row counts as so many noisy ones, or the prior would prune what the noise needs
+ASKED_ROWS, NEIGHBOUR_ROWS = (
+    1024,
+    4096,
+)  # the rows that are classified, and those that may be their neighbours
+MOST_ERRORS = 0.15  # the nearest neighbour's error rate, as a share of that of random guesses
+DEVIATIONS_APART = 12  # of the noise, between a typical row and the nearest of another class
+COPIES = 100  # each row counts as so many noisy ones, or the prior would prune weights that resist the noise
+SAME_ROW = 1e-4  # a distance below which two rows are copies
 
 
 def vicinity(task: Task) -> Tensor | None:
     """The noise's deviation in each column; or `None`, unless a row's nearest neighbour tells its class.
 
-    A column's unit is its range. Its deviation would make much of one that is nearly always the same.
+    Columns are scaled by their ranges, since deviations would magnify one that is nearly constant.
     """
     columns = task.layers.passed_on.positions
     x = thinned(task.x, NEIGHBOUR_ROWS)[:, columns]
@@ -31,7 +35,7 @@ def vicinity(task: Task) -> Tensor | None:
     labels, ranges = thinned(task.y.values, NEIGHBOUR_ROWS), varies(x) * (x.amax(0) - x.amin(0))
     scaled = varies(x) * (x - x[0]) / divisor(ranges)
     distances = torch.cdist(thinned(scaled, ASKED_ROWS), scaled)
-    distances.masked_fill_(distances < 1e-4, torch.inf)  # the row itself, and its copies
+    distances.masked_fill_(distances < SAME_ROW, torch.inf)  # the row itself, and its copies
     is_same = thinned(labels, ASKED_ROWS)[:, None] == labels
     to_own, to_other = (distances.masked_fill(mask, torch.inf).amin(1) for mask in (~is_same, is_same))
     if not (to_other <= to_own).double().mean() < MOST_ERRORS * (~is_same).double().mean():

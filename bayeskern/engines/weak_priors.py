@@ -2,7 +2,7 @@
 
 A lengthscale starts at its column's deviation times the root of the number of columns, so its prior scales
 with that number. The entries of one parameter are pooled around a common centre. Where rows are few, all
-these values have a posterior; elsewhere they are point estimates, and only the pooling still has a say.
+these values have a posterior; elsewhere they are point estimates, and only the pooling still applies.
 """
 
 from typing import Any
@@ -16,7 +16,7 @@ from bayeskern.parameters import Parameter
 
 # Deviations of logarithms, or of a signed value in its typical changes.
 LONE_SPREAD, POOLING_SPREAD = 2.5, 1.5
-NARROW = -4.0  # the logarithm of a deviation
+NARROW = -4.0  # the logarithm of the mean's posterior deviation, when a warm start turns sparse
 
 
 def left_out(model: Any) -> list[Any]:
@@ -28,13 +28,13 @@ def left_out(model: Any) -> list[Any]:
 
 
 def pooled(model: nn.Module) -> list[Any]:
-    """Those that have several positive entries, in any layer."""
+    """The left-out parameters that have several positive entries, in any layer."""
     parameters: Any = filter(is_left_out, model.modules())
     return [p for p in parameters if p.start.numel() > 1 and p.constraint != "real"]
 
 
 def log_pooling_prior(parameters: list[Any]) -> Tensor:
-    """For point estimates. Its spread is fixed, since the most probable one would be zero."""
+    """The pooling of point estimates. Its spread is fixed, since the most probable one would be zero."""
     deviations = torch.cat([(parameter.raw - parameter.raw.mean()).flatten() for parameter in parameters])
     return -deviations.square().sum() / (2 * POOLING_SPREAD**2)
 
@@ -53,14 +53,14 @@ class WeakPriors(Hierarchy):
         self.register_buffer("is_alone", (self.groups.bincount() == 1)[self.groups])
 
     def prior(self) -> Any:
-        """One value alone could not tell its group's centre and spread."""
+        """A scalar gets a fixed prior, since one value cannot tell its group's centre and spread."""
         pooled = super().prior()
         centres = pooled.loc.masked_fill(self.is_alone, 0.0)
         return dist.Normal(centres, pooled.scale.masked_fill(self.is_alone, LONE_SPREAD))
 
     @torch.no_grad()
     def narrow_mean(self, model: Any) -> None:
-        """An exact GP makes up for each draw of the mean. To a sparse one, their spread would be noise."""
+        """Narrow the mean's posterior. An exact GP adapts to each draw, but a sparse one sees noise."""
         count = sum(parameter.start.numel() for parameter in filter(is_left_out, model.mean.modules()))
         self.log_scale[len(self.log_scale) - count :].clamp_(max=NARROW)
 

@@ -22,9 +22,12 @@ from bayeskern.kernels.sum import Sum
 from bayeskern.linalg.geometry import divisor
 from bayeskern.priors import Prior
 
+DIAGONAL_ROWS = 4096  # over which the terms' mean diagonals are taken
+FIRST_DEVIATION = 0.3  # of the posterior of each unconstrained value
+
 
 class WeightPrior:
-    """Its sites' distributions, their values for unconstrained `u`, and v for those values."""
+    """A prior's sample sites: their distributions, their values at an unconstrained `u`, and v at those."""
 
     extra_dimensions = 0
 
@@ -130,23 +133,24 @@ class WeightPosterior(nn.Module):
         super().__init__()
         self.hierarchy = hierarchy
         self.prior, self.variance = checked_prior(prior, n_kernels), variance
-        self.register_buffer("rows", thinned(x, 4096).clone())
+        self.register_buffer("rows", thinned(x, DIAGONAL_ROWS).clone())
         size = n_kernels + self._prior.extra_dimensions
         self.loc = nn.Parameter(x.new_zeros(size))
-        self.log_scale = nn.Parameter(x.new_full((size,), math.log(0.3)))
+        self.log_scale = nn.Parameter(x.new_full((size,), math.log(FIRST_DEVIATION)))
         self.coupling = nn.Parameter(x.new_zeros(size, size))
 
     def hold_diagonals(self, kernel: Sum) -> None:
-        """For terms whose mean diagonals never change, so that no step need work them out."""
+        """Cache the terms' mean diagonals, if they never change, so that no step need work them out."""
         self.register_buffer("units", self.variance / divisor(kernel._mean_diagonals(self.rows)))
         self.rows = self.rows[:0].clone()
 
     def model(self, kernel: Sum, sample: Callable[[str, Any], Tensor]) -> Tensor:
+        """The kernel weights, where `sample(name, prior)` gives the value of each site."""
         distributions = self._prior.distributions(self.rows.new_ones(len(kernel.parts)))
         return self._weights(kernel, {name: sample(name, fn) for name, fn in distributions.items()})
 
     def guide(self) -> dict[str, Tensor]:
-        """The values of its sites."""
+        """Sample the guide's sites, and return their values."""
         q = dist.MultivariateNormal(self.loc, scale_tril=self._scale_tril())
         u = pyro.sample("unconstrained_weights", q, infer={"is_auxiliary": True})
         return {
@@ -155,7 +159,10 @@ class WeightPosterior(nn.Module):
         }
 
     def draws(self, kernel: Sum, count: int) -> Tensor:
-        """`count` weight vectors spread evenly over the posterior, always the same; one is its centre."""
+        """`count` weight vectors, spread evenly over the posterior. A single one is its centre.
+
+        Predictions use these in place of the guide's random draws, so that they are repeatable.
+        """
         half = Sampler("sobol", 0).normal(len(self.loc), max(1, count // 2)).T.to(self.loc.device)
         noise = torch.cat([half, -half]) / half.square().mean(0).sqrt() if count > 1 else 0 * half
         sites = self._prior.constrain(self.loc + noise @ self._scale_tril().T)

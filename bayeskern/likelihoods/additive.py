@@ -14,7 +14,9 @@ from bayeskern.likelihoods.base import Likelihood, Moments, normal, normal_like
 from bayeskern.linalg.geometry import varies
 from bayeskern.parameters import Parameter, fixed
 
-FLOOR = 1e-6  # of a column's variance; without one, the likelihood of noise-free data has no maximum
+FLOOR = 1e-6  # the least noise, as a share of y's variance; without it, noise-free data has no best fit
+NEAR_FLOOR = 1.5  # a noise within this factor of its floor has reached it
+FIRST_SHARE = 0.1  # the starting noise, as a share of y's variance
 MAD_TO_DEVIATION = 1.4826
 
 
@@ -47,7 +49,10 @@ class Additive(Likelihood):
         self.register_buffer("_typical", None)
 
     def noise(self, noise_variance: Tensor | None = None) -> Tensor:
-        """A known `noise_variance` takes the place of the typical one; if the fit knew none, of all noise."""
+        """The learned variance plus a row's known `noise_variance`, or else the training rows' mean one.
+
+        If the fit was given no known variances, a given one replaces the learned variance instead.
+        """
         noises, typical = self._noises, self._buffers["_typical"]
         learned = noises[0].value if len(noises) == 1 else torch.stack([noise.value for noise in noises])
         if typical is None:
@@ -66,7 +71,7 @@ class Additive(Likelihood):
             given = Parameter.of(fixed(y.new_zeros(())), "noise_variance", constraint="nonnegative")
         noises = _one_for_each(given, len(units))
         for noise, unit in zip(noises, units.tolist(), strict=True):
-            noise.start_at(0.1 * unit**2)
+            noise.start_at(FIRST_SHARE * unit**2)
             noise.floor = min(FLOOR * unit**2, float(noise.start) / 2)
         self.noise_variance = noises[0] if len(noises) == 1 else nn.ModuleList(noises)
         return tame.mean(0), units
@@ -107,7 +112,7 @@ class Additive(Likelihood):
         return float((self.noise() * (self._unit / self._units).square()).mean())
 
     def _floor_reached(self) -> float:
-        floors = [n.floor for n in self._noises if not n.is_fixed and n.value < 1.5 * n.floor]
+        floors = [n.floor for n in self._noises if not n.is_fixed and n.value < NEAR_FLOOR * n.floor]
         return max(floors, default=0.0) if self._typical is None else 0.0
 
 

@@ -25,7 +25,7 @@ HERMITE_NODES, SOBOL_NODES = 20, 32  # in training, for one latent function and 
 START_ROWS = 2048
 WIDE_PRIOR = 10.0  # typical changes of f, within which one row's own best value is sought
 
-OTHERS = {  # that take what a likelihood does not
+OTHER_CURES = {  # for something known about the rows that a likelihood does not take
     "noise_variance": "",
     "exposure": ", or use one for counts, such as likelihood='poisson'",
     "trials": ", or use likelihood='binomial'",
@@ -178,7 +178,7 @@ class Likelihood(Configurable):
         """Fitted values that the estimator shows, each under its name and an underscore."""
         return {}
 
-    # What models ask. Their f has the shape (..., rows, outputs), and is measured in `_scales`.
+    # The rest is for models. Their f has the shape (..., rows, outputs), and is measured in `_scales`.
 
     @property
     def _outputs(self) -> int:
@@ -194,7 +194,7 @@ class Likelihood(Configurable):
         self.check(y.columns, **y.known)
         self._columns, self._known = y.columns.shape[1], y.known
         if y.censored is not None and not self.is_conjugate(Targets(y.values)):
-            self.is_log_concave = False  # which may hold of its bound, and yet not of its tails
+            self.is_log_concave = False  # the tails need not be, even if the bound on the density is
         y = y[y._repeats]._with_gaps_filled()
         centres, units = (part.flatten() for part in self.initialize(y.columns, **y.known))
         if self._outputs == 1:
@@ -208,7 +208,7 @@ class Likelihood(Configurable):
         if unknown := known.keys() - inspect.signature(self.distribution).parameters.keys():
             name = min(unknown)
             raise ValueError(
-                f"The likelihood {type(self).__name__} has no {name}. Leave it out{OTHERS[name]}."
+                f"The likelihood {type(self).__name__} has no {name}. Leave it out{OTHER_CURES[name]}."
             )
 
     def _follow(self, fresh: Self) -> None:
@@ -272,6 +272,7 @@ class Likelihood(Configurable):
         return normal_nodes(HERMITE_NODES if self.n_latent == 1 else SOBOL_NODES, self.n_latent, device)
 
     def _stacked(self, f: Tensor) -> Tensor:
+        """`f` with a last dimension of latent functions, even if there is only one."""
         return f[..., None] if self.n_latent == 1 else f
 
     def _given(self, known: dict[str, Tensor]) -> Any:
@@ -281,17 +282,17 @@ class Likelihood(Configurable):
     def _log_density(self, y: Tensor, known: dict[str, Tensor]) -> starting.LogDensity:
         return lambda f: self._given(known)(f).log_prob(y.double())
 
-    # Only additive noise has more to say about these.
+    # Only likelihoods with additive noise override these.
 
     def _require_noise(self) -> None:
-        """Refuse rows without any, which only exact inference can fit."""
+        """Refuse rows whose noise is zero, which only exact inference can fit."""
 
     def _on_own_scale(self, known: dict[str, Tensor], mean: Tensor) -> dict[str, Tensor]:
         """What the user knows about new rows, at which f has this `mean`, as the public methods take it."""
         return known
 
     def _absorb(self, excess: float) -> float:
-        """What is left of an excess latent variance, once a learned noise has taken it up."""
+        """Add an excess latent variance to any learned noise, and return the part that is left."""
         return excess
 
     def _latent_noise(self) -> float:
@@ -304,7 +305,7 @@ class Likelihood(Configurable):
 
 
 def normal(mean: Tensor, variance: Tensor) -> Distribution:
-    """Unvalidated, because the caller names a row with NaN."""
+    """A normal distribution that is not validated, so that the caller can name a row with NaN."""
     return dist.Normal(mean, variance.clamp_min(torch.finfo(variance.dtype).tiny).sqrt(), validate_args=False)
 
 

@@ -17,9 +17,9 @@ from bayeskern.parameters import Parameter
 BELOW, ABOVE = 0.1, 1.25  # times the least and the greatest target; between these, g is a power
 FIRST_POWER, POWER_UNIT = 0.5, 0.2  # the second is a typical change
 NEAR_ZERO = 1e-7  # a power that gives the logarithm, and can still be divided by
-MOST_BEND = math.log(2.0)  # of the factor by which a learned g may be flatter than the powers 0 and 1 are
+MOST_BEND = math.log(2.0)  # a learned g may be at most twice as flat as a power between 0 and 1
 MOMENT_NODES = 24
-LINK_STEPS = 4  # g is so close to the link that each gains a digit or more
+LINK_STEPS = 4  # of the iteration that inverts E[y | f], each of which gains a digit or more
 
 
 class PowerTransform(NamedTuple):
@@ -174,7 +174,7 @@ class BoxCox(Gaussian):
                 "BoxCox takes a power of positive targets, and y has none. Use likelihood='gaussian', or "
                 "change the sign of y."
             )
-        # A steep g at many zeros would earn a density without bound, so there its curve ends sooner.
+        # A g that is steep at many zeros would give them an unbounded density, so its curve ends sooner.
         low = y.where(is_positive, math.inf).amin(0) * torch.where(is_positive.all(0), BELOW, 1.0)
         self.landmarks = torch.stack([y.clamp_min(low).log().mean(0).exp(), low, ABOVE * y.amax(0)])
         first = y.new_full(y.shape[1:] if y.shape[1] > 1 else (), FIRST_POWER)
@@ -217,7 +217,7 @@ class BoxCox(Gaussian):
         return g.tempered() if self.is_tempered else g
 
     def _follow(self, fresh: "BoxCox") -> None:
-        """The rest of the model was fitted on this scale, so it stays."""
+        """A warm start keeps the transform's landmarks, since the model was fitted on that scale."""
         landmarks = self.landmarks
         super()._follow(fresh)
         self.landmarks = landmarks

@@ -19,6 +19,7 @@ from bayeskern.likelihoods.quadrature import NODES_FOR_EACH_DIMENSION, few_nodes
 MAX_CLASSES = 250  # each has its own square matrices over the inducing points
 MOST_TRAINING_NODES = 64
 CACHED_VALUES, ACCELERATOR_VALUES = 2**17, 2**25  # that a CPU, and a GPU, works on at once
+FEWEST_BLOCKS = 32  # into which a prediction's nodes are split, for the draws to take in turn
 SCORING_VALUES = 2**23  # nodes × rows × classes, in a score that a fit works out many times
 
 
@@ -92,7 +93,7 @@ class Softmax(Likelihood):
         nodes = few_nodes(self._prediction_nodes, self.n_latent, mean.device)
         mean, deviation = (part.movedim(-1, 1).contiguous() for part in (mean, variance.sqrt()))
         total = mean.new_zeros(mean.shape[1:])
-        for position, block in enumerate(nodes.tensor_split(max(len(mean), 32))):
+        for position, block in enumerate(nodes.tensor_split(max(len(mean), FEWEST_BLOCKS))):
             draw = position % len(mean)
             for z in _few_at_a_time(block, total):
                 total = total + torch.addcmul(mean[draw], deviation[draw], z).softmax(1).sum(0)
@@ -103,7 +104,7 @@ class Softmax(Likelihood):
         return (f + gumbel).argmax(-1)
 
     def _for_scoring(self, draws: int, rows: int) -> Self:
-        """A twin with fewer nodes if the rows are many, since their errors cancel in a sum over the rows."""
+        """A copy with fewer nodes if the rows are many, since their errors cancel in a sum over the rows."""
         twin, affordable = shallow_copy(self), SCORING_VALUES // (rows * self.n_latent)
         twin._prediction_nodes = min(1 << (max(affordable, SOBOL_NODES, draws) - 1).bit_length(), FINE_NODES)
         return twin

@@ -11,13 +11,14 @@ from torch import Tensor
 from torch.distributions import Distribution, constraints
 from torch.special import ndtr
 
-from bayeskern.likelihoods.quadrature import even_nodes, in_blocks, normal_nodes, peak
+from bayeskern.likelihoods.quadrature import TINY, even_nodes, in_blocks, normal_nodes, peak
 from bayeskern.training.isolation import unvalidated
 
-MOMENT_NODES, FINE_NODES = 40, 1024
-REACH = 16.0  # deviations of f, within which the peak of a density is sought
+MOMENT_NODES, SOBOL_MOMENT_NODES = 40, 256  # for one latent function, and for several
+FINE_NODES, FEWEST_NODES = 1024, 16  # for probabilities: in all the draws, and in each
+REACH, PEAK_ROUNDS = 16.0, 7  # the deviations of f within which a density's peak is sought, and the rounds
 FINEST, SINH_NODES = 1e-5, 241  # the nodes around that peak are at FINEST × sinh(t), for even t
-SMOOTH_NODES, STEEP = 10, 0.25  # Gauss-Hermite's suffice for a cdf that changes less between neighbours
+SMOOTH_NODES, STEEP = 10, 0.25  # so many nodes suffice if the cdf changes less than this between any two
 LEGENDRE, CDF_REACH = np.polynomial.legendre.leggauss(48), 6.0  # a steep cdf's nodes, in deviations of f
 FLAT, ZOOMS = 1e-7, 5  # a change in a cdf that counts as none, and how often its nodes may close in
 
@@ -31,7 +32,7 @@ class Compound(TorchDistribution):
     arg_constraints: ClassVar[dict[str, Any]] = {}
 
     def __init__(self, given: Callable[[Tensor], Distribution], loc: Tensor, f_variance: Tensor) -> None:
-        self.given, self.loc, self.scale = given, loc, f_variance.clamp_min(1e-300).sqrt()
+        self.given, self.loc, self.scale = given, loc, f_variance.clamp_min(TINY).sqrt()
         super().__init__(loc.shape[:-1], validate_args=False)
 
     @property
@@ -59,9 +60,11 @@ class Compound(TorchDistribution):
 
     @unvalidated()
     def cdf(self, value: Tensor) -> Tensor:
-        """On the whole line a cdf is cheap, and even nodes keep the intervals of saved models as they are."""
+        """On the whole line a cdf is cheap, so it takes many even nodes. Otherwise they adapt to the cdf."""
         if self.loc.shape[-1] > 1 or self.support is constraints.real:
-            return self.evenly(max(FINE_NODES // len(self.loc), 16)).cdf(value.unsqueeze(-4)).mean(-4)
+            return (
+                self.evenly(max(FINE_NODES // len(self.loc), FEWEST_NODES)).cdf(value.unsqueeze(-4)).mean(-4)
+            )
         nodes, weights = normal_nodes(SMOOTH_NODES, 1, self.loc.device)
         cdf = self._at(nodes.view(-1, *[1] * max(value.ndim, len(self.batch_shape)), 1)).cdf(value)
         total, is_steep = torch.tensordot(weights, cdf, 1), cdf.diff(dim=0).abs().amax(0) > STEEP
@@ -97,7 +100,9 @@ class Compound(TorchDistribution):
         def integrand(z: Tensor) -> Tensor:
             return self._at(z[..., None]).log_prob(value) - (z.square() + math.log(math.tau)) / 2
 
-        centre = peak(integrand, self.loc.new_full(shape, -REACH), self.loc.new_full(shape, REACH), rounds=7)
+        centre = peak(
+            integrand, self.loc.new_full(shape, -REACH), self.loc.new_full(shape, REACH), PEAK_ROUNDS
+        )
         end = math.asinh(REACH / FINEST)
         t = torch.linspace(-end, end, SINH_NODES, dtype=torch.float64, device=centre.device).view(spread_out)
         total = _log_sum(lambda t: integrand(centre + FINEST * t.sinh()) + t.cosh().log(), t, shape)
@@ -109,7 +114,9 @@ class Compound(TorchDistribution):
     @unvalidated()
     def _expected(self, statistic: Callable[[Distribution], Tensor]) -> Tensor:
         dimension = self.loc.shape[-1]
-        nodes, weights = normal_nodes(MOMENT_NODES if dimension == 1 else 256, dimension, self.loc.device)
+        nodes, weights = normal_nodes(
+            MOMENT_NODES if dimension == 1 else SOBOL_MOMENT_NODES, dimension, self.loc.device
+        )
         try:
             values = in_blocks(lambda z: statistic(self._at(z)), nodes[:, None, None, None], self.loc.numel())
         except NotImplementedError:

@@ -14,17 +14,23 @@ from torch.distributions import Distribution
 from bayeskern.data.targets import Targets
 from bayeskern.likelihoods.classes import Softmax
 from bayeskern.likelihoods.compound import Compound
+from bayeskern.likelihoods.quadrature import TINY
 from bayeskern.likelihoods.tails import log_tail
+from bayeskern.linalg.geometry import NEGLIGIBLE
 from bayeskern.training.isolation import seeded, unvalidated
 
 MAX_STEPS = 80  # of widening a bracket, and of halving it
+WIDENING = 4  # a factor on the reach of a bracket that misses its quantile
+COUNT_ROUNDING = 1e-14  # relative; huge counts that differ by less cannot be told apart
 TOLERANCE = 1e-6  # of the probability inside a bracket; an interpolation then doubles the digits
 SAMPLES = 8192  # for the quantiles of a distribution without a cdf
 
 
 class Mixture(TorchDistribution):
-    """Each part has the batch shape (draws, rows, columns). Several columns are one event, as they share each
-    draw; `cdf` and `icdf` are those of each column alone."""
+    """An equal mixture of the draws in `parts`, each of which has the batch shape (draws, rows, columns).
+
+    Several columns are one event, as they share each draw; `cdf` and `icdf` are those of each column alone.
+    """
 
     arg_constraints: ClassVar[dict[str, Any]] = {}
 
@@ -45,9 +51,9 @@ class Mixture(TorchDistribution):
     @property
     def variance(self) -> Tensor:
         variance = self._each("variance").mean(0)
-        return (variance + self._each("mean").var(0, correction=0) if self._draws > 1 else variance).squeeze(
-            -1
-        )
+        if self._draws > 1:
+            variance = variance + self._each("mean").var(0, correction=0)
+        return variance.squeeze(-1)
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
         samples = torch.cat([part.sample(sample_shape) for part in self.parts], -3)
@@ -64,7 +70,7 @@ class Mixture(TorchDistribution):
         return densities.sum(-1).logsumexp(-2) - math.log(self._draws)
 
     def log_prob_of(self, y: Targets) -> Tensor:
-        """Of what is known about each row's targets: a censored one is in a tail, and a gap is anywhere."""
+        """The log probability of each row. A censored target counts by its tail, and a missing one not."""
         values = self._in_columns(y.values)
         densities = self._each("log_prob", values)
         for side in (1, -1):
@@ -95,11 +101,11 @@ class Mixture(TorchDistribution):
             shortfall = p - self._cdf(quantile)  # its gradient, over the density, is the quantile's
             if shortfall.requires_grad:
                 density = self._each("log_prob", quantile).exp().mean(-3).detach()
-                quantile = quantile + (shortfall - shortfall.detach()) / density.clamp_min(1e-300)
+                quantile = quantile + (shortfall - shortfall.detach()) / density.clamp_min(TINY)
         return quantile.squeeze(-1)
 
     def simplified(self) -> Distribution:
-        """Torch's own class, where there is one."""
+        """The same distribution as one of torch's own classes, where there is one."""
         first = self.parts[0]
         if len(self.parts) == 1 < self._draws and type(first) is dist.Normal:
             return NormalMixture(self)
@@ -131,7 +137,7 @@ class Mixture(TorchDistribution):
         least = getattr(support, "lower_bound", -math.inf) - support.is_discrete
         most = getattr(support, "upper_bound", math.inf)
         centre, reach = self._in_columns(self.mean.nan_to_num(0, 0, 0)), torch.ones_like(p)
-        reach = reach * self._in_columns(self.stddev.nan_to_num(1, 1).clamp_min(1e-150))
+        reach = reach * self._in_columns(self.stddev.nan_to_num(1, 1).clamp_min(NEGLIGIBLE))
         for _ in range(MAX_STEPS):
             low, high = (centre - reach).clamp(min=least), (centre + reach).clamp(max=most)
             if support.is_discrete:
@@ -139,7 +145,7 @@ class Mixture(TorchDistribution):
             misses = ((self._cdf(low) >= p) & (low > least)) | ((self._cdf(high) < p) & (high < most))
             if not misses.any():
                 break
-            reach = reach.where(~misses, 4 * reach)
+            reach = reach.where(~misses, WIDENING * reach)
         return low, high
 
     @torch.no_grad()
@@ -150,7 +156,7 @@ class Mixture(TorchDistribution):
             middle, is_open = (low + high) / 2, above - below > TOLERANCE
             if is_discrete:  # a midpoint on a logarithmic scale reaches any count
                 middle = ((low.asinh() + high.asinh()) / 2).sinh().floor().clamp(low + 1, high - 1)
-                is_open = high - low > 1 + 1e-14 * high
+                is_open = high - low > 1 + COUNT_ROUNDING * high
             if not is_open.any():
                 break
             reached = self._cdf(middle)
@@ -196,13 +202,12 @@ def class_logits(groups: list[tuple[Any, Tensor, Tensor]]) -> Tensor:
 
 
 def log_density(likelihood: Any, means: Tensor, variances: Tensor, y: Targets) -> Tensor:
-    """Of each row's targets and times its weight, from the latent moments (draws, rows, outputs)."""
+    """Each row's log density times its weight, from the latent moments (draws, rows, outputs)."""
     if isinstance(likelihood, Softmax):
         likelihood = likelihood._for_scoring(*means.shape[:2])
     if likelihood.n_classes:
         densities = class_logits([(likelihood, means, variances)]).gather(1, y.columns)[:, 0]
     else:
-        densities = Mixture(
-            [likelihood.marginal(*likelihood._latent(means, variances), **y.known)]
-        ).log_prob_of(y)
+        marginal = likelihood.marginal(*likelihood._latent(means, variances), **y.known)
+        densities = Mixture([marginal]).log_prob_of(y)
     return densities if y.weights is None else y.weights.amax(1) * densities

@@ -8,8 +8,9 @@ import torch
 from scipy import special, stats
 from torch import Tensor
 
+TINY = 1e-300  # a floor for variances and densities, which keeps their roots and logarithms finite
 BLOCK = 2**20  # values that are evaluated at once
-NODES_FOR_EACH_DIMENSION = 4  # the fewest that are made uncorrelated
+NODES_FOR_EACH_DIMENSION = 4  # with fewer, the nodes cannot be given an exact covariance
 ZOOM_POINTS = 17  # each round of a search narrows its range eightfold
 
 

@@ -9,11 +9,15 @@ from torch import Tensor
 from bayeskern.likelihoods.quadrature import peak
 from bayeskern.parameters import Parameter
 
-LogDensity = Callable[
-    [Tensor], Tensor
-]  # from f (..., rows, columns, latent functions) to (..., rows, columns)
-SIZES = torch.logspace(-12, 12, 97, dtype=torch.float64)
-SWEEPS = 3
+# From f (..., rows, columns, latent functions) to (..., rows, columns).
+LogDensity = Callable[[Tensor], Tensor]
+
+SIZES = torch.logspace(-12, 12, 97, dtype=torch.float64)  # the grid on which any magnitude is first sought
+SWEEPS = 3  # of coordinate ascent, over the latent functions and the parameters
+CONSTANT_ROUNDS, MODE_ROUNDS = 14, 8  # of the searches for a peak
+MODE_REACH = 100.0  # prior deviations, within which a row's mode is sought
+CURVATURE_STEP = 0.02  # prior deviations; wide enough for a density with a corner
+LEAST_GAIN = 1e-9  # nats, for which a parameter leaves its start
 
 
 def best_constant(log_density: LogDensity, y: Tensor, n_latent: int, unset: list[Parameter]) -> Tensor:
@@ -29,7 +33,7 @@ def best_constant(log_density: LogDensity, y: Tensor, n_latent: int, unset: list
                 return _total(log_density, torch.where(_only(latent, f), values[..., None], f))
 
             best = grid.gather(0, fit(grid).argmax(0, keepdim=True))[0]
-            near = peak(fit, best - best.abs(), best + best.abs(), rounds=14)
+            near = peak(fit, best - best.abs(), best + best.abs(), CONSTANT_ROUNDS)
             f[:, latent] = near.where(fit(near[None])[0] > fit(best[None])[0], best)
         for parameter in unset:
 
@@ -37,7 +41,7 @@ def best_constant(log_density: LogDensity, y: Tensor, n_latent: int, unset: list
                 parameter._move_to(value)
                 return float(_total(log_density, f).sum())
 
-            if fit_at(start := parameter.start) + 1e-9 < max(map(fit_at, sizes)):
+            if fit_at(start := parameter.start) + LEAST_GAIN < max(map(fit_at, sizes)):
                 start = max(sizes, key=fit_at)
             # A shape may fit best in a limit, where it has no gradient; so it stops a nat short of it.
             goal = fit_at(start) - 1
@@ -66,9 +70,9 @@ def row_modes(log_density: LogDensity, centre: Tensor, deviation: Tensor, rows: 
     def log_posterior(z: Tensor) -> Tensor:
         return log_density((centre + deviation * z)[..., None]) - z.square() / 2
 
-    reach = centre.new_full((rows, len(centre)), 100.0)
-    z = peak(log_posterior, -reach, reach, rounds=8)
-    step = 0.02  # wide enough for a density with a corner
+    reach = centre.new_full((rows, len(centre)), MODE_REACH)
+    z = peak(log_posterior, -reach, reach, MODE_ROUNDS)
+    step = CURVATURE_STEP
     curvature = (2 * log_posterior(z) - log_posterior(z + step) - log_posterior(z - step)) / step**2 - 1
     return centre + deviation * z, curvature.nan_to_num(0, 0, 0).clamp_min(0) / deviation**2
 

@@ -9,13 +9,13 @@ from torch import Tensor
 from torch.distributions import Gamma, Normal, biject_to
 from torch.special import log_ndtr
 
-from bayeskern.likelihoods.quadrature import in_blocks
+from bayeskern.likelihoods.quadrature import TINY, in_blocks
 
 FAR = 1e-10  # a smaller tail is lost in the rounding of a cdf
 STEP = 1e-6  # of y, over which the density's slope is measured
 MOST_COUNTS = 10_000  # whose probabilities are added up, in place of a cdf
 NODES, LAST_NODE = 49, 3.0  # of the exp-sinh rule, which integrates a density in place of a cdf
-WIDEST = 4.0  # a typical change in the logarithm or the logit of y
+WIDEST = 4.0  # the largest scale of the nodes, in the logarithm or the logit of y
 
 
 def log_tail(distribution: Any, y: Tensor, side: int) -> Tensor:
@@ -34,12 +34,12 @@ def log_tail(distribution: Any, y: Tensor, side: int) -> Tensor:
 
 
 def _far(distribution: Any, y: Tensor, side: int) -> Tensor:
-    """So far out, the density falls off about geometrically, at the rate that it has at y."""
+    """A tail below `FAR`, where the density falls off about geometrically at the rate that it has at y."""
     step = torch.ones_like(y) if distribution.support.is_discrete else STEP * y.abs().where(y != 0, 1.0)
     here = distribution.log_prob(y)
     with torch.no_grad():
         fall = (distribution.log_prob(y + side * step) - here).nan_to_num(-math.inf)
-        reach = (step.log() - (-fall.clamp_max(-1e-300).expm1()).log()).minimum(math.log(FAR) - here)
+        reach = (step.log() - (-fall.clamp_max(-TINY).expm1()).log()).minimum(math.log(FAR) - here)
     return (here + reach).nan_to_num(math.log(FAR), math.log(FAR), -1e300)
 
 
@@ -51,6 +51,7 @@ def _cdf(distribution: Any, y: Tensor) -> Tensor:
 
 
 def _summed(distribution: Any, y: Tensor) -> Tensor:
+    """The cdf of counts, as a sum of their probabilities."""
     least = int(torch.as_tensor(getattr(distribution.support, "lower_bound", 0)).min())
     if y.max() - least > MOST_COUNTS:
         raise ValueError(
@@ -67,7 +68,7 @@ def _summed(distribution: Any, y: Tensor) -> Tensor:
 
 
 def _integrated(distribution: Any, y: Tensor) -> Tensor:
-    """Over the side of y that does not hold the mean, after the support is stretched to the whole line."""
+    """The cdf, from an integral over the side of y without the mean, on a support mapped to the line."""
     t = torch.linspace(-LAST_NODE, LAST_NODE, NODES, dtype=y.dtype, device=y.device)
     stretch = biject_to(distribution.support)
     with torch.no_grad():

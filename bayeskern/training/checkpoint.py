@@ -13,11 +13,11 @@ from typing import Any
 
 from bayeskern import saving
 
-LEAST_PAUSE, PAUSE_RATIO = 1.0, 20  # seconds between writes, and that time over the last write's
+LEAST_PAUSE, PAUSE_RATIO = 1.0, 20  # between writes: the least seconds, and a multiple of the last's duration
 
 
 class Checkpoint:
-    """With no path it keeps nothing."""
+    """A file of entries, one for each costly piece of work. With no path it keeps nothing."""
 
     def __init__(self, path: Path | None = None, seed: int = 0) -> None:
         self.path, self._position, self._due = path, 0, time.monotonic() + LEAST_PAUSE
@@ -35,7 +35,7 @@ class Checkpoint:
         self.seed = self._content["seed"]
 
     def belongs_to(self, problem: dict[str, Any]) -> None:
-        """Each key describes its value to the user."""
+        """Refuse a file that another fit wrote. The keys of `problem` are the words that the error uses."""
         then = self._content.setdefault("problem", problem)
         if changed := [name for name, value in problem.items() if then.get(name) != value]:
             raise ValueError(

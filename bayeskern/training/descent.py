@@ -12,12 +12,13 @@ from bayeskern.training.run import Run
 from bayeskern.training.schedule import HeldOutMonitor, Monitor, Schedule
 from bayeskern.training.svi import SVI
 
-BLOCK = 25
+BLOCK = 25  # steps
+CHECK_SPACING = 8  # a network's held-out loss is checked each time its steps have grown by one in so many
 MAX_ROLLBACKS = 4
 
 
 def descend(new_svi: Callable[[], SVI], batches: Minibatches, schedule: Schedule, run: Run) -> None:
-    """`new_svi` is called again whenever steps are undone."""
+    """Take steps until the fit converges or meets a limit. `new_svi` is called again after a rollback."""
     begun = run.seconds
     descent, entry = _Descent(new_svi, batches, schedule, run), run.checkpoint.entry("svi")
     if entry:
@@ -37,9 +38,8 @@ class _Descent:
         self, new_svi: Callable[[], SVI], batches: Minibatches, schedule: Schedule, run: Run
     ) -> None:
         self.new_svi, self.batches, self.run, self.device = new_svi, batches, run, batches.X.device
-        self.monitor = (Monitor if run.held_out_loss is None else HeldOutMonitor)(
-            schedule, run, len(batches.X)
-        )
+        monitor = Monitor if run.held_out_loss is None else HeldOutMonitor
+        self.monitor = monitor(schedule, run, len(batches.X))
         self.svi, self.block = new_svi(), min(BLOCK, schedule.window)
         self.sound = snapshot(self.svi.state)  # at the start of the last block whose losses were all finite
         self.unread: list[Tensor] = []
@@ -47,7 +47,7 @@ class _Descent:
     def take_block(self) -> None:
         run, monitor, start = self.run, self.monitor, snapshot(self.svi.state)
         # A network can be at its best within a few steps.
-        size = self.block if run.held_out_loss is None else min(1 + run.steps // 8, self.block)
+        size = self.block if run.held_out_loss is None else min(1 + run.steps // CHECK_SPACING, self.block)
         while len(self.unread) < size and run.goes_on():
             run.steps += 1
             try:

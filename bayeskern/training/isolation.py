@@ -1,10 +1,11 @@
-"""Pyro's handler stack, parameter store and validation flags, and torch's generator, are all global."""
+"""Access to global state: Pyro's handlers, parameter store and validation, and torch's generator."""
 
 import functools
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+import numpy as np
 import pyro
 import torch
 from pyro import poutine
@@ -19,7 +20,7 @@ _lock = threading.RLock()
 
 @contextmanager
 def unvalidated() -> Iterator[None]:
-    """Let distributions take any arguments. Threads take turns."""
+    """Turn off the validation of distributions. The flag is global, so this holds a lock."""
     with _lock:
         validating = Distribution._validate_args
         try:
@@ -31,7 +32,7 @@ def unvalidated() -> Iterator[None]:
 
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Also draw from torch's generator at this seed, and put its state back afterwards."""
+    """Seed torch's generator, with validation off, and put its state back afterwards."""
     cuda = [device] if device.type == "cuda" else []
     with unvalidated(), torch.random.fork_rng(cuda):
         torch.default_generator.manual_seed(seed)
@@ -41,13 +42,18 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
+def torch_seeded_generator() -> np.random.Generator:
+    """A NumPy generator that follows torch's seed."""
+    return np.random.default_rng(int(torch.randint(2**62, ())))
+
+
 @contextmanager
 def plain_torch(device: torch.device) -> Iterator[None]:
     """Set aside a caller's autocast and default device. A fit chooses its own precision and device."""
     with ExitStack() as stack:
         for kind in filter(torch.is_autocast_enabled, {"cpu", device.type}):
             stack.enter_context(torch.autocast(kind, enabled=False))
-        if torch.get_default_device().type != "cpu":  # or else spare each operator the cost of a mode
+        if torch.get_default_device().type != "cpu":  # a needless device mode would slow every operator
             stack.enter_context(torch.device("cpu"))
         yield
 
@@ -70,7 +76,7 @@ def isolated(seed: int, device: torch.device) -> Iterator[None]:
 
 @effectful(type="expose")
 def expose(module: nn.Module) -> None:
-    """Put a module's parameters in Pyro's store. It is an effect, which a handler that holds them skips."""
+    """Put a module's parameters in Pyro's store. It is a Pyro effect, so that our own ELBO can skip it."""
     for name, parameter in module.named_parameters():
         if parameter.requires_grad:
             # The store keeps the tensor alive, so no other model can come to have this name.
@@ -85,8 +91,9 @@ def forget_store(module: nn.Module) -> None:
 
 @functools.cache
 def _keep_freed_memory() -> None:
-    """glibc returns free memory beyond twice the largest block freed so far, up to 32 MB (see mallopt(3)).
+    """Free one large block, so that glibc keeps freed memory instead of returning it (see mallopt(3)).
 
-    Until it has seen a large one, a step spends up to half its time on page faults.
+    Its threshold is twice the largest block freed so far, up to 32 MB. While that is low, a step spends up to
+    half its time on page faults.
     """
     torch.empty(31 * 2**20, dtype=torch.uint8)

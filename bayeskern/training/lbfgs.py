@@ -15,9 +15,12 @@ from bayeskern.training.objective import Objective
 from bayeskern.training.run import Run
 
 REACH = 20.0  # a positive value stays within a factor of e²⁰ of its start
+FLAT_GRADIENT = 1e-2  # nats for each row; a line search that fails below it has reached the optimum
+OPTIONS = {"ftol": 1e-8, "gtol": 1e-6, "maxcor": 30, "maxiter": 10**9, "maxfun": 10**9}  # `Run` sets limits
 
 
 def lbfgs(model: nn.Module, X: Tensor, y: Targets, run: Run, solve: Callable[[], None] | None = None) -> None:
+    """Minimise the loss on all the rows, and leave the model at the best point seen. See `Objective`."""
     evaluate = Objective(model, X, y, run, solve)
     parameters = evaluate.parameters
     if not run.goes_on():
@@ -25,7 +28,7 @@ def lbfgs(model: nn.Module, X: Tensor, y: Targets, run: Run, solve: Callable[[],
     if not parameters:
         run.stopped_by = "convergence"
         return
-    rows = len(X) if y.weights is None else float(y.weights.amax(1).sum())  # the same path as on repeats
+    rows = len(X) if y.weights is None else float(y.weights.amax(1).sum())  # weights act as repeated rows
     sizes = [parameter.numel() for parameter in parameters]
     best_loss, best = math.inf, evaluate.point()
 
@@ -51,7 +54,6 @@ def lbfgs(model: nn.Module, X: Tensor, y: Targets, run: Run, solve: Callable[[],
 
     bounded = {id(m.raw) for m in model.modules() if isinstance(m, Parameter) and m.constraint != "real"}
     reach = np.repeat([REACH if id(parameter) in bounded else np.inf for parameter in parameters], sizes)
-    options = {"ftol": 1e-8, "gtol": 1e-6, "maxcor": 30, "maxiter": 10**9, "maxfun": 10**9}
     with suppress(StopIteration), run.interruptible():
         result = minimize(
             objective,
@@ -60,9 +62,9 @@ def lbfgs(model: nn.Module, X: Tensor, y: Targets, run: Run, solve: Callable[[],
             method="L-BFGS-B",
             bounds=np.c_[-reach, reach],
             callback=count,
-            options=options,
+            options=OPTIONS,
         )
         # A line search also fails at an optimum, once rounding in the loss exceeds what is left to gain.
-        at_optimum = result.success or np.abs(result.jac).max() < 1e-2
+        at_optimum = result.success or np.abs(result.jac).max() < FLAT_GRADIENT
         run.stopped_by = "convergence" if at_optimum else "a failed line search"
     evaluate.assign(best)

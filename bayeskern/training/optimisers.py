@@ -12,7 +12,9 @@ from torch.optim.adam import adam
 from bayeskern import checks
 from bayeskern.training.schedule import Schedule
 
-LEAST_DECAY = 0.1
+LEAST_DECAY = 0.1  # a fit whose optimiser has cut its own rate by more does not count as converged
+EPS = 1e-4  # gradients are in nats; with less, Adam turns their rounding into steps that depend on the units
+USUAL_RATE = 1e-3  # Adam's
 
 
 class FusedAdam(PyroOptim):
@@ -22,8 +24,7 @@ class FusedAdam(PyroOptim):
     """
 
     def __init__(self, by_factor: dict[float, list[Tensor]], schedule: Schedule) -> None:
-        # Gradients are in nats. A smaller eps turns their rounding into steps, which depend on the units.
-        settings = {"beta1": schedule.betas[0], "beta2": schedule.betas[1], "eps": 1e-4, "weight_decay": 0.0}
+        settings = {"beta1": schedule.betas[0], "beta2": schedule.betas[1], "eps": EPS, "weight_decay": 0.0}
         super().__init__(torch.optim.Adam, settings | {"fused": True, "amsgrad": False, "maximize": False})
         self._by_rate = {
             factor * schedule.rate: [
@@ -59,13 +60,13 @@ class Damped(PyroOptim):
 
 
 def learning_rate(optimizer: PyroOptim) -> float:
-    """The one that it starts with; or Adam's usual one, if its settings do not tell."""
+    """The rate that it starts with; or Adam's usual one, if its settings do not tell."""
     settings = optimizer.pt_optim_args if isinstance(optimizer.pt_optim_args, dict) else {}
     default = inspect.signature(optimizer.pt_optim_constructor).parameters.get("lr")
-    return checks.number("The optimizer's lr", settings.get("lr", default.default if default else 1e-3))
+    return checks.number("The optimizer's lr", settings.get("lr", default.default if default else USUAL_RATE))
 
 
 def has_died_away(optimizer: PyroOptim | None, steps: int) -> bool:
-    """With a decay such as `ClippedAdam`'s, the loss levels off wherever the steps run out."""
+    """Whether a decay such as `ClippedAdam`'s has shrunk the steps, which levels the loss off anywhere."""
     settings = getattr(optimizer, "pt_optim_args", None)
     return isinstance(settings, dict) and settings.get("lrd", 1.0) ** steps < LEAST_DECAY

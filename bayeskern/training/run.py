@@ -6,33 +6,16 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from sklearn.utils import Bunch
 
 from bayeskern import progress
 from bayeskern.training.checkpoint import Checkpoint
+from bayeskern.training.report import FitReport
 from bayeskern.workers import team
 
 INTERRUPT, NO_REASON = "an interrupt", "an engine that gave no reason"
-SHOWN_DIGITS = {"objective": 6, "duality_gap": 3, "residual": 3, "iterations": 6, "r_hat": 3}
-SHOWN_DIGITS |= {"divergences": 6, "jitter": 3, "noise_floor": 3, "rollbacks": 3}
-OVERTIME, GRACE = 0.15, 1.0  # the part of `max_time`, and the seconds, that closing work plans to add to it
-SLOWEST_PASS = 0.25  # the part of `max_time` beyond which a closing pass is worth less than steps
-LEAST_TRAINING = 0.25  # the part of `max_time` that steps get, however slow the closing work
-
-
-class FitReport(Bunch):
-    """How a fit went, by attribute or by key."""
-
-    def __repr__(self) -> str:
-        state = "Converged" if self.converged else f"Not converged (stopped by {self.stopped_by})"
-        notes = [f"{self.inference} inference" if "inference" in self else self.strategy]
-        for key, digits in SHOWN_DIGITS.items():
-            if self.get(key):
-                notes.append(f"{key.replace('_', ' ')} {self[key]:.{digits}g}")
-        if self.get("signs"):
-            notes.append(f"signs of a poor fit: {', '.join(self.signs)}")
-        choice = f" It was chosen because {self.reason}." if "trial" in self else ""
-        return f"{state} after {self.steps} steps and {self.seconds:.1f} s; {', '.join(notes)}.{choice}"
+OVERTIME, GRACE = 0.15, 1.0  # work after training may exceed `max_time` by this share, plus these seconds
+SLOWEST_PASS = 0.25  # no time is set aside for a closing pass that takes over this share of `max_time`
+LEAST_TRAINING = 0.25  # the share of `max_time` that steps get, however slow the work after them
 
 
 class Run:
@@ -74,17 +57,17 @@ class Run:
         self.details: dict[str, Any] = {}
         self.schedule: Any = None  # in place of the model's own
         self.restarts = 0  # from random values
-        self._main = self._latest = self  # see `aside`
+        self._main = self._latest = self  # the run that this is a part of, and its own latest part
         self.max_steps, self.max_time = max_steps, max_time or math.inf
         self.steps = self.rollbacks = 0
         self.losses: list[float] = []
         self.stopped_by: str | None = None
         self.is_guarded = False
-        self.held_out_loss: Callable[[], float] | None = None  # for each row; if set, it decides when to stop
+        self.held_out_loss: Callable[[], float] | None = None  # a mean; if set, it decides when to stop
         self.closing_steps = 0.0  # the work that follows training takes about as long as so many steps
         self.pass_seconds = 0.0  # the time of the shortest closing pass, if the model has one
         self._last_check: tuple[int, float] | None = None  # the evaluations and the seconds until then
-        self._paces: list[float] = []  # the seconds of the two quickest steps
+        self._step_times: list[float] = []  # of the two quickest steps, in seconds
         self._start = team().now() + self.checkpoint.skipped
         self._bar = progress.bar(team().rank == 0 and verbose, desc="fit", unit=" steps")
 
@@ -96,8 +79,8 @@ class Run:
     def spent(self) -> float:
         """The fraction used of the tighter limit."""
         # Steps end early if there would be no time for one more of them, and for all that must follow.
-        # A lone step is a poor guide to that, since imports hold up the first.
-        to_come = 1 + min(self.closing_steps, math.inf if len(self._paces) > 1 else 1)
+        # Until two steps are timed, plan for little: the first is slowed down by imports.
+        to_come = 1 + min(self.closing_steps, math.inf if len(self._step_times) > 1 else 1)
         has_pass = self.pass_seconds < SLOWEST_PASS * self.max_time
         latest = self._end - to_come * self.step_seconds - has_pass * self.pass_seconds
         limit = min(max(latest, LEAST_TRAINING * self.max_time), self.max_time)
@@ -106,7 +89,7 @@ class Run:
     @property
     def step_seconds(self) -> float:
         """The time of the quickest step so far, or zero."""
-        return min(self._paces, default=0.0)
+        return min(self._step_times, default=0.0)
 
     @property
     def seconds_to_spare(self) -> float:
@@ -146,7 +129,7 @@ class Run:
             self._main._interrupt()
 
     def complete(self, work: Callable[..., Any], *arguments: Any) -> Any:
-        """Do what a usable model needs. After a first Ctrl-C it starts again."""
+        """Do work without which the model is unusable. If a first Ctrl-C stops it, it is done again."""
         with self.interruptible():
             return work(*arguments)
         return work(*arguments)
@@ -160,12 +143,10 @@ class Run:
 
     def _time_steps(self) -> None:
         evaluations, seconds = max(self.steps, len(self.losses)), self.seconds  # a line search makes several
-        (earlier, begun), self._last_check = (
-            self._last_check or (evaluations, seconds),
-            (evaluations, seconds),
-        )
+        earlier, begun = self._last_check or (evaluations, seconds)
+        self._last_check = evaluations, seconds
         if evaluations > earlier:
-            self._paces = sorted([*self._paces, (seconds - begun) / (evaluations - earlier)])[:2]
+            self._step_times = sorted([*self._step_times, (seconds - begun) / (evaluations - earlier)])[:2]
 
     def record(self, losses: list[float]) -> None:
         """Add `losses` to the report and to the progress bar."""

@@ -49,8 +49,9 @@ class Monitor:
     A fit that nears one of its limits slows down as well, so that it does not end on a noisy step.
     """
 
-    CUT, GROWTH = 0.3, 0.25
-    LANDING = 0.5  # the part of a limit over which the rate falls
+    CUT = 0.3  # the factor on the learning rate at each plateau, and at each rollback
+    GROWTH = 0.25  # a window's least length, as a share of all earlier steps
+    LANDING, LEAST_FACTOR = 0.5, 0.01  # over this last share of a limit, the rate falls to this factor
 
     def __init__(self, schedule: Schedule, run: Run, rows: int) -> None:
         self._schedule, self._run = schedule, run
@@ -91,13 +92,13 @@ class Monitor:
 
     @property
     def _landing(self) -> float:
-        return max(0.01, (1 - self._run.spent) / self.LANDING)
+        return max(self.LEAST_FACTOR, (1 - self._run.spent) / self.LANDING)
 
 
 class HeldOutMonitor(Monitor):
-    """Sees a plateau once the held-out loss has set no record for half as many steps as the last one took.
+    """Finds a plateau once the best held-out loss has stood for half as many steps as it took to reach.
 
-    That loss jumps about while a network learns, so successive windows would see one far too soon.
+    That loss jumps about while a network learns, so successive windows would find a plateau far too soon.
     """
 
     LEAST_PATIENCE = 50

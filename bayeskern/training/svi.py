@@ -91,7 +91,7 @@ class SVI(pyro.infer.SVI):
         else:
             workers.add_up([failures, X.new_zeros(self._message_length)])
         if failures:
-            # One that stopped halfway has drawn fewer numbers.
+            # A process that stopped halfway has drawn fewer random numbers, so all take rank 0's state.
             generators: Any = torch.cuda if X.is_cuda else torch
             place = [X.device] if X.is_cuda else []
             generators.set_rng_state(workers.agreed(generators.get_rng_state(*place)), *place)
@@ -100,7 +100,7 @@ class SVI(pyro.infer.SVI):
 
 
 def _gradient(parameter: Tensor) -> Tensor:
-    """Some shares may not reach a parameter that others do."""
+    """Its gradient, or zeros: one process's rows may not reach a parameter that another's do."""
     if parameter.grad is None:
         parameter.grad = torch.zeros_like(parameter)
     return parameter.grad

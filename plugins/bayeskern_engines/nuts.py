@@ -17,7 +17,7 @@ from bayeskern.engines import Model, Run, Targets, Task
 
 MAX_ROWS = 20_000  # every gradient reads them all
 PRIOR_WIDTH = 2.5  # in typical changes of a real value, or in the logarithm of a positive one
-START_STEPS, START_TIME = 1000, 0.25  # the limits of the fit that finds a start; the second is a share
+START_STEPS, START_TIME = 1000, 0.25  # the limits of the variational fit; the time is a share of `max_time`
 FULL_MASS_UP_TO = 30  # dimensions, whose correlations the warm-up can estimate
 FEWEST_SAMPLES = 8  # that split R-hat can judge
 MAX_R_HAT, MAX_DIVERGENT = 1.1, 0.05  # the second is a share of the samples
@@ -92,9 +92,8 @@ class NUTS(bk.Engine):
             return
         model.keep(samples := {name: torch.stack([draw[name] for draw in draws]) for name in start})
         # Among hundreds of inducing values, some would exceed any threshold by chance.
-        judged = [
-            v for name, v in samples.items() if name != getattr(model, "site", None)
-        ] or samples.values()
+        of_parameters = [values for name, values in samples.items() if name != getattr(model, "site", None)]
+        judged = of_parameters or samples.values()
         r_hat = max(float(split_gelman_rubin(values[None]).nan_to_num(math.inf).max()) for values in judged)
         run.details.update(r_hat=r_hat, divergences=divergences)
         has_mixed = r_hat < MAX_R_HAT and divergences <= MAX_DIVERGENT * len(draws)

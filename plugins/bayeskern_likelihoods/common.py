@@ -1,14 +1,17 @@
 """What several likelihoods share: the log link, starting values, and the refusal of a target."""
 
+import math
+
 import pyro.distributions as dist
 from torch import Tensor
 from torch.distributions import Distribution
 
 import bayeskern as bk
 
+TINY = 1e-300  # a floor for variances, which keeps their roots and logarithms finite
 NOISE_SHARE = 0.25  # of the targets' variance on the scale of f, at the start
 LEAST_VARIANCE = 1e-12  # on that scale, for a constant target
-CEILING = 8.0  # the logarithm of a ratio, of a residual to its usual size, that only an overshoot reaches
+CEILING = 8.0  # the logarithm of a residual over its usual size; only a step that overshoots reaches it
 
 
 class LogLink(bk.Likelihood):
@@ -17,7 +20,7 @@ class LogLink(bk.Likelihood):
     is_log_concave = True
 
     def response(self, mean: Tensor, variance: Tensor, **known: Tensor) -> Distribution:
-        deviation = variance.clamp_min(1e-300).sqrt()
+        deviation = variance.clamp_min(TINY).sqrt()
         return dist.LogNormal(mean + log_exposure(**known), deviation, validate_args=False)
 
     def joint_response(self, mean: Tensor, covariance: Tensor) -> tuple[Tensor, Tensor]:
@@ -33,6 +36,11 @@ def tempered_exp(x: Tensor, ceiling: Tensor | float = CEILING) -> Tensor:
     """Above the ceiling exp goes on as a parabola, so that one Newton step undoes any overshoot."""
     above = (x - ceiling).relu()
     return (x - above).exp() * (1 + above + above.square() / 2)
+
+
+def slack_at(precision: Tensor) -> float:
+    """A factor on the fit's tolerance. With precise rows, the loss falls for long after f has settled."""
+    return max(math.log10(1 + float(precision.mean())), 1.0) ** 3
 
 
 def variance_of(columns: Tensor) -> Tensor:

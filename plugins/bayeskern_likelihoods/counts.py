@@ -1,6 +1,5 @@
 """Counts, whose mean is exp f times any exposure."""
 
-import math
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,6 +13,7 @@ from bayeskern_likelihoods.common import (
     LogLink,
     log_exposure,
     refuse,
+    slack_at,
     start_each_column,
     tempered_exp,
 )
@@ -22,6 +22,7 @@ from bayeskern_likelihoods.given_f import NegativeBinomialCounts, PoissonCounts
 
 LARGEST_RATE = 1e18  # that NumPy can draw from; beyond it, the count is the rate to nine digits
 LEAST_DISPERSION = 1e-8  # below which the negative binomial's density would lose its digits
+HEADROOM = 3  # from the logarithm of the largest count to a Poisson's `ceiling`
 
 
 class Counts(LogLink):
@@ -69,9 +70,8 @@ class Poisson(Counts):
         return PoissonCounts((f + log_exposure(exposure)).exp(), validate_args=False)
 
     def initialize(self, y: Tensor, **known: Tensor) -> tuple[Tensor, Tensor]:
-        self.register_buffer("ceiling", y.amax(0).log1p() + 3)
-        # Large counts are so precise that the loss creeps on long after the rates have settled.
-        self.slack = max(math.log10(1 + float(y.mean())), 1.0) ** 3
+        self.register_buffer("ceiling", y.amax(0).log1p() + HEADROOM)
+        self.slack = slack_at(y)  # a count is about the precision of its own logarithm
         return super().initialize(y, **known)
 
     def expected_log_prob(self, y: Tensor, mean: Tensor, variance: Tensor, **known: Tensor) -> Tensor:

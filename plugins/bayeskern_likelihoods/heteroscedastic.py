@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 import bayeskern as bk
-from bayeskern_likelihoods.common import NOISE_SHARE, start_each_column, tempered_exp
+from bayeskern_likelihoods.common import NOISE_SHARE, TINY, start_each_column, tempered_exp
 from bayeskern_likelihoods.distributions import NormalPlusVaryingNoise
 
 # Where y is exactly constant, as solar power is at night, the noise would fall without end. So a value that
@@ -69,7 +69,7 @@ class Heteroscedastic(bk.Likelihood):
     def expected_log_prob(self, y: Tensor, mean: Tensor, variance: Tensor, **known: Tensor) -> Tensor:
         log_noise, its_variance = self._log_noise_moments(mean, variance)
         blur = self.blur * (y == self.commonest)
-        squared = ((y - mean[..., 0]).square() + variance[..., 0] + blur).clamp_min(1e-300)
+        squared = ((y - mean[..., 0]).square() + variance[..., 0] + blur).clamp_min(TINY)
         return (
             -(math.log(math.tau) + log_noise + tempered_exp(squared.log() - log_noise + its_variance / 2)) / 2
         )
@@ -80,7 +80,7 @@ class Heteroscedastic(bk.Likelihood):
         )
 
     def response(self, mean: Tensor, variance: Tensor, **known: Tensor) -> Distribution:
-        return dist.Normal(mean[..., 0], variance[..., 0].clamp_min(1e-300).sqrt(), validate_args=False)
+        return dist.Normal(mean[..., 0], variance[..., 0].clamp_min(TINY).sqrt(), validate_args=False)
 
     def joint_response(self, mean: Tensor, covariance: Tensor) -> tuple[Tensor, Tensor]:
         return mean[..., ::2], covariance[..., ::2, :, :]

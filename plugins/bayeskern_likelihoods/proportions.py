@@ -1,6 +1,5 @@
 """Shares and successes, whose expected proportion is sigmoid(f)."""
 
-import math
 from typing import Any, ClassVar
 
 import torch
@@ -8,7 +7,14 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 import bayeskern as bk
-from bayeskern_likelihoods.common import NOISE_SHARE, gamma_shape, refuse, start_each_column, variance_of
+from bayeskern_likelihoods.common import (
+    NOISE_SHARE,
+    gamma_shape,
+    refuse,
+    slack_at,
+    start_each_column,
+    variance_of,
+)
 from bayeskern_likelihoods.given_f import Shares, Successes
 
 
@@ -86,9 +92,8 @@ class Binomial(bk.Likelihood):
     def initialize(self, y: Tensor, **known: Tensor) -> tuple[Tensor, Tensor]:
         trials = known.get("trials", torch.ones_like(y))
         logits, precision = self.pseudo_observations(y, **known)
-        # Many trials are so precise that the loss creeps on long after the chances have settled.
-        self.slack = max(math.log10(1 + float(precision.mean())), 1.0) ** 3
-        # Few cannot show their spread around a logit, so they start near 1.
+        self.slack = slack_at(precision)
+        # Few trials cannot show their spread around a logit, so they start near 1.
         units = (variance_of(logits) + 1 / (1 + precision.mean(0))).sqrt()
         return ((y.sum(0) + 0.5) / (trials.sum(0) + 1)).logit(), units
 

@@ -10,9 +10,11 @@ from torch import Tensor, nn
 from torch.distributions import Distribution
 
 import bayeskern as bk
+from bayeskern_likelihoods.common import TINY
 from bayeskern_likelihoods.distributions import NormalPlusT
 
 LEAST, START, MOST = 2.1, 4.0, 100.0  # degrees of freedom
+LEAST_NOISE = 1e-12  # a share of f's variance, since a new row may be given no noise at all
 
 
 class StudentT(bk.likelihoods.Additive):
@@ -36,7 +38,7 @@ class StudentT(bk.likelihoods.Additive):
     """
 
     aliases: ClassVar = ("t", "student")
-    is_log_concave = True  # its bound is
+    is_log_concave = True  # true of the bound in `expected_log_prob`, though not of the density
     reach = 3.0
 
     def initialize(self, y: Tensor, **known: Tensor) -> tuple[Tensor, Tensor]:
@@ -63,8 +65,8 @@ class StudentT(bk.likelihoods.Additive):
         return constant - (nu + 1) / 2 * penalty
 
     def marginal(self, mean: Tensor, variance: Tensor, **known: Tensor) -> Distribution:
-        noise = self.noise(**known).maximum(1e-12 * variance)  # a new row may be given no noise at all
-        return NormalPlusT(mean, variance, noise.clamp_min(1e-300).sqrt(), self.degrees_of_freedom)
+        noise = self.noise(**known).maximum(LEAST_NOISE * variance)
+        return NormalPlusT(mean, variance, noise.clamp_min(TINY).sqrt(), self.degrees_of_freedom)
 
     def sample(self, f: Tensor, generator: np.random.Generator, **known: Tensor) -> Tensor:
         standard = generator.standard_t(self.degrees_of_freedom.numpy(force=True), f.shape)

@@ -12,6 +12,7 @@ from bayeskern.linalg import ridged_cholesky, solve_lower
 from bayeskern_engines.inducing.shared_root import SharedRoot, SharedRootNormal
 
 Moments = tuple[Tensor, Tensor]
+OFFSET_UNIT = 0.3  # a typical move of an inducing point, in its column's deviations
 
 
 class Anchor:
@@ -49,7 +50,7 @@ class HiddenLayer(nn.Module):
         return projection, residual.relu()[:, None]
 
     def moments(self, anchor: Anchor, inputs: Tensor, v: Any, dtype: torch.dtype) -> Moments:
-        """Of f at the `inputs` that the `anchor` was given, from whitened values or their distribution."""
+        """The moments of f at the `anchor`'s `inputs`, from whitened values `v` or their distribution."""
         projection, variance = self.project(anchor, inputs, anchor.Kfu.to(dtype))
         if isinstance(v, SharedRootNormal):
             v, variance = v.loc, variance + v.variance_along(projection)
@@ -65,7 +66,7 @@ class Offsets(nn.Module):
     def __init__(self, count: int, inputs: Tensor) -> None:
         super().__init__()
         self.raw = nn.Parameter(inputs.new_zeros(count, inputs.shape[1]))
-        self.register_buffer("unit", 0.3 * varies(inputs) * spread(inputs))
+        self.register_buffer("unit", OFFSET_UNIT * varies(inputs) * spread(inputs))
 
     def forward(self, points: Tensor) -> Tensor:
         return points.addcmul(self.unit, self.raw)

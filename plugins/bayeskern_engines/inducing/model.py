@@ -22,6 +22,10 @@ from bayeskern_engines.inducing.shared_root import SharedRoot
 
 START_ROWS = 4096
 CLOSING_ROWS, MOST_REPEATS, MOST_PASSES = 8192, 16, 4
+FULL_AMPLITUDE_ROWS = 3000  # with fewer rows, a hidden layer starts with proportionally less variance
+UNCERTAIN_ROWS = 30  # with more rows, its posterior starts narrower than its prior
+FAINTNESS = 0.1  # a factor on the starting values of outputs that have a linear mean
+TOLERANCE = 2e-3  # of a fit, in nats for each row
 
 
 class Inducing(bk.engines.Sparse):
@@ -56,7 +60,8 @@ class InducingDeepGP(bk.engines.SparseGP):
     def __init__(self, task: Task) -> None:
         x, layers, generator = task.x, task.layers, task.sampler.generator
         # With few rows, hidden layers that start large and certain memorise the noise and never recover.
-        amplitude, deviation = min(len(x) / 3000, 1.0), min(math.sqrt(30 / len(x)), 1.0)
+        amplitude = min(len(x) / FULL_AMPLITUDE_ROWS, 1.0)
+        deviation = min(math.sqrt(UNCERTAIN_ROWS / len(x)), 1.0)
         variances = [*(amplitude for _ in layers.widths), task.variance]
         kernel = layers.kernel(0, x, variances[0])
         super().__init__(replace(task, kernel=kernel), task.inducing_points(kernel))
@@ -67,13 +72,11 @@ class InducingDeepGP(bk.engines.SparseGP):
         inputs = x[generator.permutation(len(x))[:START_ROWS]]
         h = passed = self.passed_on(inputs)
         for depth, width in enumerate(layers.widths, 1):
-            anchor, linear = (
-                Anchor(self.last_kernel, self.anchors()[-1].points, inputs),
-                _linear_mean(h, width),
-            )
+            anchor = Anchor(self.last_kernel, self.anchors()[-1].points, inputs)
+            linear = _linear_mean(h, width)
             # An output with no linear mean starts as a draw from the prior: zero would be a saddle point.
             loc = torch.from_numpy(generator.standard_normal((width, self.basis.size))).to(x.device)
-            loc[: h.shape[1]] *= 0.1
+            loc[: h.shape[1]] *= FAINTNESS
             layer = HiddenLayer(self.last_kernel, linear, SharedRoot(loc, deviation))
             h = h @ linear + layer.moments(anchor, inputs, loc, torch.float64)[0]
             inputs = torch.cat([h, passed], 1)
@@ -88,7 +91,7 @@ class InducingDeepGP(bk.engines.SparseGP):
 
     @property
     def schedule(self) -> Schedule:  # type: ignore[override]
-        tolerance = 2e-3 * self.likelihood.slack
+        tolerance = TOLERANCE * self.likelihood.slack
         return Schedule(rate=0.06, window=50, tolerance=tolerance, least_gain=1.0, natural_rates=(0.25, 0.25))
 
     def anchors(self) -> list[Anchor]:
@@ -101,7 +104,7 @@ class InducingDeepGP(bk.engines.SparseGP):
         return [*anchors, Anchor(self.last_kernel, points)]
 
     def _next_points(self, depth: int, anchor: Anchor, h: Tensor, passed: Tensor) -> tuple[Tensor, Tensor]:
-        """With their hidden part."""
+        """The next layer's inducing points, and their hidden columns alone."""
         layer = self.hidden[depth]
         h = torch.addmm(h @ layer.linear, anchor.factor, layer.q.loc.mT)
         points = self.offsets[depth](torch.cat([h, passed], 1))

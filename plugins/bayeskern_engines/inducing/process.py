@@ -11,6 +11,7 @@ import bayeskern as bk
 from bayeskern_engines.inducing.layers import Moments
 
 CPU_VALUES, ACCELERATOR_VALUES = 2**17, 2**24  # in one Kfu, for all the draws that are taken at once
+TINY = 1e-300  # a root has no gradient at zero
 
 
 class InducingProcess(bk.engines.Process):
@@ -75,7 +76,7 @@ class InducingProcess(bk.engines.Process):
                 h = (
                     h @ layers[depth].linear
                     + projection @ v[some].mT
-                    + (residual + 1e-300).sqrt() * noise[some]
+                    + (residual + TINY).sqrt() * noise[some]
                 )
                 inputs = torch.cat([h, passed.expand(len(h), -1, -1)], -1)
             yield inputs

@@ -19,9 +19,12 @@ CPU_SAMPLE, ACCELERATOR_SAMPLE = 1500, 6000  # rows
 CLUSTER = 25  # neighbouring rows in the sample
 SAMPLE_STEPS, SAMPLE_TIME = 500, 0.25  # its own limit on steps, and its share of a time limit
 MAX_NEWTON_PARAMETERS = 256
-NEAR = 2.0  # a factor of e² from the starting value
-INDIFFERENCE = 1.0  # nats
+NEAR = 2.0  # a raw value beyond this, a factor of e² from its start, may lie on a plateau
+INDIFFERENCE = 1.0  # nats that the sample's loss may rise for each value that is brought back
+RESOLUTION = 0.5  # of the bisection for that raw value
 MAX_CONDITION = 1e14  # beyond it the noise is lost in the rounding of a product
+CONDITION_MARGIN = 10  # the steps on all the rows start this far below it
+SHRINKAGE, MOST_SHRINKAGES = 0.95, 50  # of the raw values, until they do
 
 
 class IterativeGP(ExactGP):
@@ -140,7 +143,7 @@ def _leave_plateaus(model: ExactGP, x: Tensor, y: Targets, run: Run) -> None:
     for value in (value for value in values if value.abs() > NEAR and run.goes_on()):
         limit, allowed = loss() + INDIFFERENCE, float(value)
         refused = math.copysign(NEAR, allowed)
-        while abs(allowed - refused) > 0.5:
+        while abs(allowed - refused) > RESOLUTION:
             value.fill_(middle := (allowed + refused) / 2)
             allowed, refused = (middle, refused) if loss() < limit else (allowed, middle)
         value.fill_(allowed)
@@ -152,11 +155,11 @@ def _leave_rounding(model: ExactGP, x: Tensor, y: Targets) -> None:
 
     On noise-free targets, a sample sends the amplitude as high as its own smaller matrix can bear.
     """
-    for _ in range(50):
-        if _condition(model, x, y) < MAX_CONDITION / 10:
+    for _ in range(MOST_SHRINKAGES):
+        if _condition(model, x, y) < MAX_CONDITION / CONDITION_MARGIN:
             return
         for raw in _raws(model):
-            raw *= 0.95
+            raw *= SHRINKAGE
 
 
 @torch.no_grad()

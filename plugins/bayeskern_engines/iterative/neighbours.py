@@ -5,14 +5,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+TIE_BREAK = 1e-8  # a share of the mean variance
+
 
 def remoteness(kernel: Any, x: Tensor) -> Tensor:
     """What to subtract from k(z, x), so that the closest rows of x have the largest values."""
     diagonal = kernel.diag(x)
     # Ties go by position and not by rounding, which depends on the other rows of z.
-    return diagonal / 2 + 1e-8 * diagonal.mean() * torch.linspace(
-        0, 1, len(x), dtype=x.dtype, device=x.device
-    )
+    positions = torch.linspace(0, 1, len(x), dtype=x.dtype, device=x.device)
+    return diagonal / 2 + TIE_BREAK * diagonal.mean() * positions
 
 
 def clusters(kernel: Any, x: Tensor, size: int, count: int, generator: torch.Generator) -> list[Tensor]:

@@ -14,7 +14,8 @@ from scipy.optimize import brentq
 from bayeskern.engines import Objective, Run
 
 NUDGE = 1e-3  # for finite differences; parameters are on a unit scale
-RADIUS, MAX_RADIUS = 1.0, 2.0
+RADIUS, MAX_RADIUS = 1.0, 2.0  # of the trust region, at the start and at most
+LEAST_RATIO = 0.2  # of a step's measured curvature to the expected one, below which BFGS is damped
 LEAST_CURVATURE = 1e-3
 RESERVE = 3  # steps' worth of time: the next one, and what follows the fit
 
@@ -22,9 +23,9 @@ RESERVE = 3  # steps' worth of time: the next one, and what follows the fit
 def newton(
     full: Objective, sample: Objective, run: Run, tolerance: float, is_allowed: Callable[[], bool]
 ) -> None:
-    """Both objectives have the same parameters. It ends when a step promises less than `tolerance` a row.
+    """Minimise `full` until a step promises less than `tolerance` nats for each row.
 
-    `is_allowed` judges the parameters as they stand, before a step is paid for.
+    The `sample` has the same parameters. `is_allowed` judges them as they stand, before a step is evaluated.
     """
     point, radius = full.point(), RADIUS
     with run.interruptible():
@@ -85,8 +86,8 @@ def _trusted_step(curvature: np.ndarray, gradient: np.ndarray, radius: float) ->
 def _bfgs(curvature: np.ndarray, step: np.ndarray, change: np.ndarray) -> np.ndarray:
     """With Powell's damping, which keeps the matrix positive definite."""
     expected = curvature @ step
-    if (ratio := step @ change / (step @ expected)) < 0.2:
-        change = expected + 0.8 / (1 - ratio) * (change - expected)
+    if (ratio := step @ change / (step @ expected)) < LEAST_RATIO:
+        change = expected + (1 - LEAST_RATIO) / (1 - ratio) * (change - expected)
     return (
         curvature
         + np.outer(change, change) / (step @ change)

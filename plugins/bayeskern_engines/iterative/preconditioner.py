@@ -16,6 +16,7 @@ CPU_ENTRIES = 2**27  # 1 GB
 DEVICE_SHARE = 0.25  # of an accelerator's memory
 CPU_CLUSTER, ACCELERATOR_CLUSTER = 512, 2048  # rows
 PIVOTS = 128  # in a block
+RANK_FACTOR = 16  # at this rank over √n, building it costs as much as about ten products with K
 ROUNDING = 1e-12  # in a difference of kernel values, relative to the largest
 
 
@@ -27,7 +28,9 @@ def affordable_rank(x: Tensor) -> int:
     return max(1, entries // len(x))
 
 
-def pivoted_cholesky(kernel: Any, x: Tensor, noise: Tensor, rank: int, generator: torch.Generator) -> Tensor:
+def randomly_pivoted_cholesky(
+    kernel: Any, x: Tensor, noise: Tensor, rank: int, generator: torch.Generator
+) -> Tensor:
     """F, of at most `rank` rows, with FᵀF ⪯ k(x, x). It stops once all that is left is less than the noise.
 
     Blocks of pivots are drawn in proportion to the diagonal that is left (Chen et al. 2022).
@@ -64,9 +67,8 @@ class Preconditioner:
         groups = clusters(kernel, x, size, len(x), generator)
         self.order = torch.cat(groups)
         self.places = self.order.argsort()
-        # At 16√n, building it costs as much as about ten products with K.
-        rank = min(math.ceil(16 * math.sqrt(len(x))), affordable_rank(x))
-        self.factor = pivoted_cholesky(kernel, x[self.order], noise, rank, generator)
+        rank = min(math.ceil(RANK_FACTOR * math.sqrt(len(x))), affordable_rank(x))
+        self.factor = randomly_pivoted_cholesky(kernel, x[self.order], noise, rank, generator)
         rounding = ROUNDING * kernel.diag(x).max()
         # With W D Wᵀ = I and F overwritten by FWᵀ, W P Wᵀ = I + FᵀF. The last block is padded.
         self.whitening = torch.eye(size, dtype=x.dtype, device=x.device).repeat(len(groups), 1, 1)
@@ -81,7 +83,7 @@ class Preconditioner:
         self.root, _ = cholesky(capacitance)
 
     def solve(self, vectors: Tensor) -> Tensor:
-        """Woodbury's identity."""
+        """P⁻¹ times the vectors, by Woodbury's identity."""
         white = self._blockwise(self.whitening.matmul, vectors[self.order])
         white = white - self.factor.mT @ torch.cholesky_solve(self.factor @ white, self.root)
         return self._blockwise(self.whitening.mT.matmul, white)[self.places]

@@ -13,9 +13,10 @@ from torch.linalg import vecdot
 
 from bayeskern.linalg import cholesky, product, solve_lower
 from bayeskern_engines.iterative.neighbours import remoteness
-from bayeskern_engines.iterative.preconditioner import pivoted_cholesky
+from bayeskern_engines.iterative.preconditioner import randomly_pivoted_cholesky
 
 NEIGHBOURS = 256
+NOISE_RIDGE, TRACE_RIDGE = 1e-8, 1e-14  # shares of the least noise, and of the trace of K
 CPU_BLOCK, ACCELERATOR_BLOCK = 2**22, 2**27  # entries of the largest temporary
 
 
@@ -37,7 +38,7 @@ class Subspace:
 
     def __init__(self, kernel: Any, x: Tensor, noise: Tensor, rank: int, seed: int) -> None:
         self.x, self.noise = x, noise.expand(len(x))
-        factor = pivoted_cholesky(kernel, x, noise, rank, torch.Generator().manual_seed(seed))
+        factor = randomly_pivoted_cholesky(kernel, x, noise, rank, torch.Generator().manual_seed(seed))
         basis = torch.linalg.qr(factor.mT if len(factor) else torch.ones_like(x[:, :1])).Q.contiguous()
         del factor
         images = product(kernel, x, basis).addcmul_(self.noise[:, None], basis)
@@ -46,7 +47,7 @@ class Subspace:
         del basis
         self.images = solve_lower(root, images.mT).mT.contiguous()
         # It keeps out neighbours that S already spans, for which only rounding is left.
-        self._ridge = 1e-8 * noise.min() + 1e-14 * kernel.diag(x).sum()
+        self._ridge = NOISE_RIDGE * noise.min() + TRACE_RIDGE * kernel.diag(x).sum()
         self._block = CPU_BLOCK if x.device.type == "cpu" else ACCELERATOR_BLOCK
 
     def variances(self, kernel: Any, part: Any, new: Tensor) -> Tensor:
@@ -54,7 +55,7 @@ class Subspace:
         return (part.diag(new) - torch.cat(explained)).clamp_min(0)
 
     def covariance(self, kernel: Any, new: Tensor) -> Tensor:
-        """Of the same predictors' errors. It exceeds the exact one by a positive semi-definite matrix."""
+        """The covariance of those predictors' errors: the exact one plus a positive semi-definite matrix."""
         blocks = [(rows, self._predictors(kernel, kernel, rows)) for rows in self._blocks(new)]
         halves = []  # of VᵀAV − VᵀC − CᵀV
         for rows, (shared, own, neighbours, _) in blocks:
@@ -72,26 +73,24 @@ class Subspace:
         return new.split(max(1, min(self._block // len(self.x), NEIGHBOURS)))
 
     def _predictors(self, kernel: Any, part: Any, new: Tensor) -> Predictors:
-        (rows, rank), cross = self.images.shape, part.forward(new, self.x)
-        neighbours = (cross - remoteness(part, self.x)).topk(min(max(rows - rank, 1), NEIGHBOURS)).indices
-        shared = cross @ self.directions
+        (rows, rank), Kfu = self.images.shape, part.forward(new, self.x)
+        neighbours = (Kfu - remoteness(part, self.x)).topk(min(max(rows - rank, 1), NEIGHBOURS)).indices
+        shared = Kfu @ self.directions
         size = max(1, self._block // (neighbours.shape[1] * rank))
-        batches = zip(
-            *(t.split(size) for t in (neighbours, cross.gather(1, neighbours), shared)), strict=True
-        )
+        batches = zip(*(t.split(size) for t in (neighbours, Kfu.gather(1, neighbours), shared)), strict=True)
         parts = [self._with_neighbours(kernel, *batch) for batch in batches]
         return Predictors(*map(torch.cat, zip(*parts, strict=True)))
 
-    def _with_neighbours(self, kernel: Any, neighbours: Tensor, cross: Tensor, shared: Tensor) -> Predictors:
+    def _with_neighbours(self, kernel: Any, neighbours: Tensor, Kfu: Tensor, shared: Tensor) -> Predictors:
         """Condition on the neighbours' targets, given Sᵀy."""
         near, images = self.x[neighbours], self.images[neighbours]
         covariance = kernel.forward(near, near).baddbmm(images, images.mT, alpha=-1)
         covariance.diagonal(dim1=1, dim2=2).add_(self.noise[neighbours] + self._ridge)
-        cross = cross - (images @ shared[..., None])[..., 0]
+        Kfu = Kfu - (images @ shared[..., None])[..., 0]
         root, failed = torch.linalg.cholesky_ex(covariance)
         # Where the noise is lost in rounding, the bound holds without the neighbours.
-        own = torch.cholesky_solve(cross[..., None], root)[..., 0].masked_fill(failed[:, None] != 0, 0)
-        explained = vecdot(shared, shared) + vecdot(own, cross + self._ridge * own)
+        own = torch.cholesky_solve(Kfu[..., None], root)[..., 0].masked_fill(failed[:, None] != 0, 0)
+        explained = vecdot(shared, shared) + vecdot(own, Kfu + self._ridge * own)
         return Predictors(shared - (own[:, None] @ images)[:, 0], own, neighbours, explained)
 
 

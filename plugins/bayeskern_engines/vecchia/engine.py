@@ -14,6 +14,7 @@ from bayeskern_engines.vecchia.multiscale import with_more_scales
 
 MOST_NEIGHBOURS = 1024  # each row then factorises a matrix of 8 MB
 USUAL_POINTS = 256
+PREDICTION_FACTOR = 4  # a new row has so many times as many neighbours as a training row
 EARLY_ROUNDS, EARLY_SHARE = (40, 60), 0.25  # their steps, and the most that each may take of either limit
 ROWS_AT_EACH_SCALE = 4096
 TRAINING_TIME = 0.7  # of what is left of `max_time`; the closing passes get the rest
@@ -114,9 +115,9 @@ class Vecchia(bk.Engine):
         super().optimise(model, x, y, run)
 
     def _counts(self, task: Task) -> tuple[int, int]:
-        """Of the neighbours in training and in prediction."""
+        """The numbers of neighbours in training and in prediction."""
         training, given = bk.checks.count("n_neighbors", self.n_neighbors), self.n_prediction_neighbors
-        usual = min(4 * training, MOST_NEIGHBOURS)
+        usual = min(PREDICTION_FACTOR * training, MOST_NEIGHBOURS)
         prediction = usual if given is None else bk.checks.count("n_prediction_neighbors", given)
         return min(training, task.rows), min(prediction, task.rows)
 

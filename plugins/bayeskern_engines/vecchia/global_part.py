@@ -10,9 +10,9 @@ from bayeskern_engines.vecchia.table import OrderedTable
 
 CANDIDATES = 2048  # rows, of which the inducing points are chosen
 MOST_VALUES = 2**25  # the features of all rows are kept, and take 270 MB at most
-AHEAD = 15
-EXHAUSTED = 1e-7  # of a term's variance; a finite kernel's features end there
-LEAST_EXPLAINED = 0.3  # of it; below that the term is all detail, and its points are not worth their cost
+AHEAD = 15  # likely next pivots, whose rows of the kernel are evaluated along with a pivot's
+EXHAUSTED = 1e-7  # no pivot is taken that has less than this share of the term's variance left
+LEAST_EXPLAINED = 0.3  # a term whose points explain a smaller share is all detail, and gets none
 
 
 class GlobalPart(nn.Module):
@@ -42,17 +42,20 @@ class GlobalPart(nn.Module):
 
 
 def chosen_pivots(kernel: Any, table: OrderedTable, count: int) -> list[Tensor]:
-    """At most `count` in all. Terms that need few, such as trends, leave the rest to the others."""
+    """Each term's, at most `count` in all. Terms that need few, such as trends, leave more to the rest."""
     count, x = min(count, CANDIDATES, MOST_VALUES // len(table)), table.rows(slice(CANDIDATES))
-    pivots = [_pivots(term, x, count) for term in kernel.parts]
+    pivots = [_greedy_pivots(term, x, count) for term in kernel.parts]
     for done, term in enumerate(sorted(range(len(pivots)), key=lambda term: len(pivots[term]))):
         pivots[term] = pivots[term][: count // (len(pivots) - done)]
         count -= len(pivots[term])
     return pivots
 
 
-def _pivots(kernel: Any, x: Tensor, count: int) -> Tensor:
-    """Those of a pivoted Cholesky factorisation: each is the row that the earlier ones explain least."""
+def _greedy_pivots(kernel: Any, x: Tensor, count: int) -> Tensor:
+    """The pivots of a greedy Cholesky factorisation: each is the row that the earlier ones explain least.
+
+    Their order lets `chosen_pivots` keep any first few, which the iterative engine's random blocks would not.
+    """
     left = kernel.diag(x).clone()
     prior, factor, pivots = float(left.mean()), x.new_zeros(count, len(x)), []
     known: dict[int, Tensor] = {}

@@ -11,10 +11,12 @@ from bayeskern import geometry
 from bayeskern_engines.vecchia.table import OrderedTable
 
 SAMPLE_ROWS, PROBE_ROWS = 2048, 32
-FEW_AXES, MOST_AXES = 3, 24  # a tree is exact on few, and sees only the principal axes beyond the most
+FEW_AXES = 3  # up to which a tree's search is exact
+MOST_AXES = 24  # with more, it searches only so many principal axes
 TIE_BREAK = 1e-9  # the length of a further axis of ranks; a tree cannot split equal points without it
 EXACT, APPROXIMATE = 1e-6, 1.5  # a neighbour may be farther than the true one by this share
-MOST_COMPARED_ROWS, CANDIDATES = 2**14, 4  # beyond the first, a tree proposes so many for each neighbour
+MOST_COMPARED_ROWS = 2**14  # up to which correlations with all the rows are compared
+CANDIDATES = 4  # with more rows, a tree proposes so many for each neighbour
 COMPARED_VALUES = 2**21
 
 
@@ -92,7 +94,7 @@ def indices_of(kernel: Any, table: OrderedTable) -> list[Index]:
 
 
 def _read_columns(kernel: Any, x: Tensor) -> list[int]:
-    """Those in which the value of another row changes the kernel's."""
+    """The columns that the kernel reads: those in which another row's value changes its result."""
     K, columns = kernel.forward(x, x.clone()), torch.arange(x.shape[1], device=x.device)
     changed = (kernel.forward(x.roll(1, 0).where(columns == column, x), x) for column in columns)
     return [column for column, other in enumerate(changed) if not other.equal(K)] or [0]

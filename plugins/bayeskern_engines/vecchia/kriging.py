@@ -11,13 +11,13 @@ from torch.nn.functional import pad
 import bayeskern as bk
 from bayeskern_engines.vecchia.search import ABSENT
 
-UNHEARD = 1e100  # the noise variance of an absent neighbour
+ABSENT_NOISE = 1e100  # the noise variance of an absent neighbour
 RIDGES = (1e-13, 1e-10, 1e-7, 1e-4)  # of each variance; the next is tried only if rounding demands it
 
 
-def heard(noise: Tensor, neighbours: Tensor) -> Tensor:
-    """The `noise` (rows, k, outputs) of these neighbours as it is used here, where it drowns absent ones."""
-    return noise.masked_fill((neighbours == ABSENT)[..., None], UNHEARD).mT
+def neighbour_noise(noise: Tensor, neighbours: Tensor) -> Tensor:
+    """Their `noise` (rows, k, outputs) as (rows, outputs, k). Absent ones get so much that they drop out."""
+    return noise.masked_fill((neighbours == ABSENT)[..., None], ABSENT_NOISE).mT
 
 
 def factorised(K: Tensor, noise: Tensor, variances: Tensor | None = None) -> Tensor:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from bayeskern.engines import Model, Schedule, StandIns, Targets, Task
-from bayeskern_engines.vecchia.kriging import at_neighbours, conditional, divergence, heard, updated
+from bayeskern_engines.vecchia.kriging import at_neighbours, conditional, divergence, neighbour_noise, updated
 from bayeskern_engines.vecchia.process import VecchiaProcess
 from bayeskern_engines.vecchia.search import Search
 from bayeskern_engines.vecchia.sites import DAMPING, STEPS, best_stand_ins
@@ -100,14 +100,14 @@ class VecchiaGP(Model):
         return process
 
     def _at_neighbours(self, K: Tensor, neighbours: Tensor, prior_mean: Tensor) -> tuple[Tensor, Tensor]:
-        """Their stand-ins, fitted without the row's own target, which would else help to predict itself."""
+        """The neighbours' stand-ins, fitted without the row's target, which must not predict itself."""
         y = self.table.y[neighbours.flatten()]
 
         def by_row(stand_ins: StandIns) -> tuple[Tensor, Tensor]:
             values, noise = (
                 part.unflatten(0, neighbours.shape) for part in (stand_ins.values, stand_ins.noise)
             )
-            return (values - prior_mean).mT, heard(noise, neighbours)
+            return (values - prior_mean).mT, neighbour_noise(noise, neighbours)
 
         stand_ins = StandIns.of(self.likelihood, y)
         with torch.no_grad():

@@ -56,7 +56,7 @@ class MultiscaleMatern(bk.kernels.Stationary):
 
 
 def with_more_scales(kernel: Any) -> Any:
-    """The estimator's own Matérn kernel gives way, and hands on its lengthscales and its name."""
+    """The kernel with each Matérn replaced by a multiscale one, which keeps its lengthscales and name."""
     for old in [part for part in kernel.modules() if type(part) is Matern]:
         new = MultiscaleMatern()
         new.lengthscale = old.parameter("lengthscale")

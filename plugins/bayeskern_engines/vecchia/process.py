@@ -10,7 +10,7 @@ from torch import Tensor
 import bayeskern as bk
 from bayeskern.engines import StandIns
 from bayeskern_engines.vecchia.global_part import GlobalPart
-from bayeskern_engines.vecchia.kriging import factorised, heard, solved
+from bayeskern_engines.vecchia.kriging import factorised, neighbour_noise, solved
 from bayeskern_engines.vecchia.search import ABSENT, Search
 
 Moments = tuple[Tensor, Tensor]
@@ -43,16 +43,13 @@ class VecchiaProcess(bk.engines.Process):
             self.features[ranks] = self.global_part(table.rows(ranks))
         if solution.values is None:
             parts = [StandIns.of(model.likelihood, table.y[ranks]) for ranks in table.blocks()]
-            values, noise = (
-                torch.cat([part.values for part in parts]),
-                torch.cat([part.noise for part in parts]),
-            )
+            values = torch.cat([part.values for part in parts])
+            noise = torch.cat([part.noise for part in parts])
             self.stand_ins = StandIns(values, noise, parts[0].are_exact)
         else:
             self.stand_ins = StandIns(solution.values, solution.noise)
-        self.residuals = self.stand_ins.values - torch.cat(
-            [model.mean(table.rows(r)) for r in table.blocks()]
-        )
+        prior_mean = torch.cat([model.mean(table.rows(ranks)) for ranks in table.blocks()])
+        self.residuals = self.stand_ins.values - prior_mean
 
     def marginals(self, x: Tensor) -> Moments:
         mean, variance = self._with_global_part(
@@ -85,7 +82,7 @@ class VecchiaProcess(bk.engines.Process):
         return mean - excess * (self.residuals[ranks] - mean), variance + excess * through_v
 
     def local(self, x: Tensor, features: Tensor, neighbours: Tensor) -> Local:
-        """Of f at `x`, whose global `features` these are."""
+        """The distribution of f at `x` given the global part, whose `features` these are."""
         return self._in_blocks(x, features, neighbours, [None])[0]
 
     def block_rows(self, count: int) -> int:
@@ -106,7 +103,7 @@ class VecchiaProcess(bk.engines.Process):
         K = self.kernel.forward(points, points)
         R = torch.baddbmm(K, phi, phi.mT, alpha=-1)
         factor = factorised(
-            R, heard(self.stand_ins.noise[neighbours], neighbours), K.diagonal(dim1=1, dim2=2)
+            R, neighbour_noise(self.stand_ins.noise[neighbours], neighbours), K.diagonal(dim1=1, dim2=2)
         )
         found = []
         for term in terms:

@@ -11,7 +11,7 @@ from bayeskern_engines.vecchia.table import OrderedTable
 
 ABSENT = -1  # in place of a rank, where a row has fewer neighbours than it might
 UNKNOWN = -2  # and where they have yet to be found
-THINNING = 8  # from one spacing of a prediction's neighbours to the next
+THINNING = 8  # each sparser sample of the table has so many times fewer rows
 
 
 class Search(nn.Module):
@@ -57,7 +57,7 @@ class Search(nn.Module):
 
     @torch.no_grad()
     def around(self, x: Tensor, count: int, without: Tensor | None = None) -> Tensor:
-        """The nearest of all the rows, but for the rank that each is `without`.
+        """The nearest of all the rows. `without` has, for each row of `x`, a rank to leave out.
 
         In a wide gap the nearest all lie on one side. So on a map or a series, half of them come from ever
         sparser samples of the table, which reach farther.
@@ -79,7 +79,7 @@ def _sparser(rows: int, count: int) -> list[int]:
 
 
 def _in_turn(lists: list[np.ndarray], periods: list[int], count: int) -> Tensor:
-    """The first `count` different ranks, if each list names its next once in its period of rounds."""
+    """The first `count` different ranks, when each list gives its next one every `period` rounds."""
     rounds = np.concatenate(
         [period * np.arange(each.shape[1]) for each, period in zip(lists, periods, strict=True)]
     )
@@ -90,5 +90,6 @@ def _in_turn(lists: list[np.ndarray], periods: list[int], count: int) -> Tensor:
 
 
 def _leading(ranks: np.ndarray, is_wanted: np.ndarray, count: int) -> np.ndarray:
+    """The first `count` wanted ranks of each row, padded with `ABSENT`."""
     first = (~is_wanted).argsort(1, kind="stable")[:, :count]
     return np.take_along_axis(np.where(is_wanted, ranks, ABSENT), first, 1)

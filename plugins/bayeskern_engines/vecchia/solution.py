@@ -16,9 +16,10 @@ from bayeskern_engines.vecchia.process import VecchiaProcess
 from bayeskern_engines.vecchia.search import Search
 from bayeskern_engines.vecchia.sites import best_stand_ins
 
-MOST_SWEEPS = 30  # in which every row's stand-in answers to the others', as in expectation propagation
-SETTLED = 0.01  # a sweep's typical change in the mean of f, over its deviation, at which they end
+MOST_SWEEPS = 30  # each refits every row's stand-in given the others, as in expectation propagation
+SETTLED = 0.01  # they end once the mean of f typically moves by less than this share of its deviation
 USUAL_PASSES = 12  # over the table, with stand-ins that are not exact
+LEAST_SECONDS = 1e-6  # for a block, in case the clock has not moved
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ def _affordable(f: VecchiaProcess, count: int, deadline: float) -> list[Tensor]:
         begun = time.monotonic()
         f.leave_one_out(f.table.rows(blocks[0]), blocks[0], count)
     seconds = (time.monotonic() - begun) * (1 if f.stand_ins.are_exact else USUAL_PASSES)
-    return blocks[: agreed(max(int((deadline - time.monotonic()) / max(seconds, 1e-6)), 1))]
+    return blocks[: agreed(max(int((deadline - time.monotonic()) / max(seconds, LEAST_SECONDS)), 1))]
 
 
 def _solve_global_part(f: VecchiaProcess, blocks: list[Tensor], count: int) -> None:

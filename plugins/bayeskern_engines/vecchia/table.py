@@ -39,7 +39,7 @@ class OrderedTable:
         return {"x": self.x, "y": self.y}
 
     def rows(self, ranks: Any) -> Tensor:
-        """As kernels take them."""
+        """A float64 copy of these rows, as kernels take them."""
         return self.x[ranks].to(torch.float64, copy=True)
 
     def blocks(self, most_rows: int = MOST_BLOCK_ROWS) -> Iterator[Tensor]:
