@@ -48,7 +48,7 @@ def load(folder, name):
     """`NAME.csv` or `NAME.csv.gz`, whose last column is `target`."""
     paths = sorted(Path(folder).glob(f"{name}.csv*"))
     if not paths:
-        raise SystemExit(f"There is no {name}.csv or {name}.csv.gz in {folder}; see docs/benchmarks/index.md.")
+        raise SystemExit(f"There is no {name}.csv or {name}.csv.gz in {folder}. See docs/benchmarks.")
     frame = pd.read_csv(paths[0])
     return frame.drop(columns="target"), frame["target"]
 

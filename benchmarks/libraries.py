@@ -1,6 +1,6 @@
 """The default model beside scikit-learn, GPyTorch and CatBoost, on tables that played no part in its design.
 
-Each table is split three times, and fitted on 1,000 rows, which an exact GP can hold. Every fit has one thread.
+Each table is split three times and fitted on 1,000 rows, which an exact GP can hold. A fit has one thread.
 """
 
 import warnings
