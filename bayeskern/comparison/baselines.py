@@ -21,7 +21,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC, SVR
 
-from bayeskern.comparison.inputs import Trial, prepared
+from bayeskern.comparison.inputs import Trial
+from bayeskern.comparison.models import prepared
 from bayeskern.comparison.naive import seasonal_naive
 from bayeskern.comparison.plain import PlainTable, plain_table
 from bayeskern.comparison.uniform import NoKernelError, uniform_sum
@@ -30,7 +31,9 @@ from bayeskern.kernels import Kernel, Precomputed
 
 UNIFORM, RBF_MACHINE, BOOSTING, NAIVE = "uniform sum", "RBF machine", "gradient boosting", "seasonal naive"
 MAX_RBF_ROWS = 20_000  # libsvm's time grows at least as their square
-TUNING_ROWS = 3000
+TUNING_ROWS = 3000  # the most on which the RBF machine's settings are chosen
+INNER_FOLDS = 3
+COSTS, GAMMAS = [0.1, 1, 10, 100], np.array([0.1, 1, 10])  # the second over the number of columns
 
 
 @dataclass(frozen=True)
@@ -65,16 +68,15 @@ def with_uniform_sums(models: dict[str, Any], trial: Trial) -> list[Entry]:
     names = {key: UNIFORM if len(twins) == 1 else f"{UNIFORM} ({first})" for key, (first, _) in twins.items()}
     if taken := models.keys() & {*names.values(), RBF_MACHINE, BOOSTING}:
         raise ValueError(f"{min(taken)!r} is the name of a baseline that compare adds. Rename that model.")
-    return [
-        Entry(
-            name, "model", prepared(model, trial.seed), trial.X, names[keys[name]] if name in keys else None
-        )
-        for name, model in models.items()
-    ] + [Entry(names[key], UNIFORM, twin, trial.X) for key, (_, twin) in twins.items()]
+    versus = {name: names[key] for name, key in keys.items()}
+    own = [
+        Entry(name, "model", prepared(m, trial.seed), trial.X, versus.get(name)) for name, m in models.items()
+    ]
+    return own + [Entry(names[key], UNIFORM, twin, trial.X) for key, (_, twin) in twins.items()]
 
 
 def naive(models: dict[str, Any], trial: Trial, season: Any) -> list[Entry]:
-    """The forecast to beat, if the folds are forecasts and the user has no model of that name."""
+    """The seasonal naive forecast, if the folds are forecasts and the user has no model of that name."""
     if trial.timeline is None or NAIVE in models:
         return []
     model, X, note = seasonal_naive(trial.timeline, trial.y, trial.folds[0][0], season, trial.classifies)
@@ -118,7 +120,7 @@ def _rbf_machine(table: PlainTable, trial: Trial) -> Any:
     encoder = ColumnTransformer(
         [("numbers", numbers, ~table.is_category), ("categories", categories, table.is_category)]
     )
-    grid = {"C": [0.1, 1, 10, 100], "gamma": np.array([0.1, 1, 10]) / table.values.shape[1]}
+    grid = {"C": COSTS, "gamma": GAMMAS / table.values.shape[1]}
     if trial.classifies:
         return make_pipeline(encoder, GridSearchCV(SVC(), grid, cv=_inner_folds(trial)))
     machine = TransformedTargetRegressor(SVR(), transformer=StandardScaler(), check_inverse=False)
@@ -129,18 +131,21 @@ def _rbf_machine(table: PlainTable, trial: Trial) -> Any:
 
 def _inner_folds(trial: Trial) -> Any:
     trains = [train for train, _ in trial.folds]
-    third = TUNING_ROWS // 3
+    fewest, test_rows = min(map(len, trains)), TUNING_ROWS // INNER_FOLDS
+    train_rows = TUNING_ROWS - test_rows
     if trial.timeline is not None:  # rolling origins give the rows in order
-        quarter = max(min(map(len, trains)) // 4, 1)
-        return TimeSeriesSplit(3, max_train_size=2 * third, test_size=min(quarter, third))
+        window = max(fewest // (INNER_FOLDS + 1), 1)
+        return TimeSeriesSplit(INNER_FOLDS, max_train_size=train_rows, test_size=min(window, test_rows))
     if trial.groups is not None and (groups := min(len(np.unique(trial.groups[t])) for t in trains)) > 1:
-        return GroupKFold(min(3, groups))
-    if min(map(len, trains)) > TUNING_ROWS:
-        return ShuffleSplit(3, train_size=2 * third, test_size=third, random_state=trial.seed)
-    return (StratifiedKFold if trial.classifies else KFold)(3, shuffle=True, random_state=trial.seed)
+        return GroupKFold(min(INNER_FOLDS, groups))
+    if fewest > TUNING_ROWS:
+        return ShuffleSplit(INNER_FOLDS, train_size=train_rows, test_size=test_rows, random_state=trial.seed)
+    kind = StratifiedKFold if trial.classifies else KFold
+    return kind(INNER_FOLDS, shuffle=True, random_state=trial.seed)
 
 
 def _content(model: Any) -> Any:
+    """A key that is equal for equal models."""
     try:
         return joblib.hash(model)
     except (pickle.PicklingError, AttributeError, TypeError):  # it holds a lambda, say

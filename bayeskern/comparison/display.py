@@ -91,7 +91,7 @@ def _table(columns: dict[str, pd.Series]) -> pd.DataFrame:
 
 
 def _widths(table: pd.DataFrame) -> list[int]:
-    """One space, which is all that pandas leaves, does not part one interval from the next."""
+    """Each column's width, with a wider gap than pandas leaves, to keep the intervals apart."""
     return [2 + max(map(len, [name, *cells])) for name, cells in table.items()]
 
 

@@ -1,7 +1,5 @@
-"""The models, data and folds of `compare` are checked here, before anything is fitted."""
+"""The data and the folds of `compare`, which are checked before anything is fitted."""
 
-from collections import Counter
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -10,18 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
 from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold, check_cv
-from sklearn.pipeline import Pipeline
-from sklearn.utils import get_tags
 from torch import Tensor
 
+from bayeskern.comparison.models import are_classifiers
 from bayeskern.comparison.timeline import FEWEST_DATES, ORIGINS, Fold, Timeline, date_columns
 from bayeskern.data.targets import classes_of, numeric_target
 from bayeskern.estimators import settings
-from bayeskern.estimators.base import Estimator
+from bayeskern.estimators.classifier import ordered_dtype
 
 FOLDS = 5
+FEWEST_ROWS = 4
 FEWEST_OF_A_CLASS = 5  # for a model's own inner folds
 
 
@@ -52,15 +49,15 @@ class Trial:
         horizon: Any = None,
         season: Any = None,
     ) -> "Trial":
-        classifies, seed = _classify(models), settings.seed(random_state) % 2**32
+        classifies, seed = are_classifiers(models), settings.seed(random_state) % 2**32
         X = X.numpy(force=True) if isinstance(X, Tensor) else X.tocsr() if sparse.issparse(X) else X
         if not isinstance(X, list | tuple) and not getattr(X, "shape", ()):
             raise TypeError(f"X must be a data frame, an array or a list; got {type(X).__name__}.")
         rows = X.shape[0] if hasattr(X, "shape") else len(X)
-        if rows < 4:
-            raise ValueError(f"X has {rows} rows; cross-validation needs at least 4.")
-        order = y.dtype if classifies and getattr(getattr(y, "dtype", None), "ordered", False) else None
-        y = _column("y", y, rows)
+        if rows < FEWEST_ROWS:
+            raise ValueError(f"X has {rows} rows; cross-validation needs at least {FEWEST_ROWS}.")
+        labels, y = y, _column("y", y, rows)
+        order = ordered_dtype(labels) if classifies else None
         if classifies:
             classes_of(y)
         elif np.ptp(y := numeric_target(y).numpy()) == 0:
@@ -101,7 +98,10 @@ class Trial:
         return all((y == label).sum() >= FEWEST_OF_A_CLASS for label in np.unique(self.y))
 
     def _split_as_dates_suggest(self, cv: Any) -> "Trial":
-        """Folds that the user has asked for are kept, and read as forecasts if that is what they are."""
+        """Rolling origins if X has one column of dates and `cv` is left out.
+
+        Folds that the user gives are kept, and are read as forecasts if they keep to the order of the dates.
+        """
         if not (dates := date_columns(self.X)):
             return self._split(cv)
         name, first = next(iter(dates.items()))
@@ -112,7 +112,7 @@ class Trial:
                 trial = self._split_in_time(cv, first, None)
                 if cv is not None or trial._can_start():
                     return trial
-        cure = f"time={name!r}" if name in map(str, getattr(self.X, "columns", ())) else "the dates as time="
+        cure = f"time={name!r}" if name in getattr(self.X, "columns", ()) else "the dates as time="
         remark = (
             "X has dates, but these folds do not keep to their order, so the scores are for filling gaps. "
             f"To score forecasts, pass {cure}, with a number of origins as cv."
@@ -129,62 +129,9 @@ def _only_dates(X: Any) -> pd.Series:
     return next(iter(dates.values()))
 
 
-def named(models: Any) -> dict[str, Any]:
-    """Models without names take those of their classes."""
-    if isinstance(models, Mapping):
-        pairs = [(str(name), model) for name, model in models.items()]
-    else:
-        is_listed = isinstance(models, list | tuple)
-        pairs, seen = [], Counter[str]()
-        for model in models if is_listed else [models]:
-            name = type(model[-1] if isinstance(model, Pipeline) else model).__name__
-            seen[name] += 1
-            pairs.append((name if seen[name] == 1 else f"{name} {seen[name]}", model))
-    if not pairs:
-        raise ValueError("models is empty. Give at least one, such as {'mine': BayesianMKLRegressor()}.")
-    if len(dict(pairs)) < len(pairs):
-        raise ValueError("Two models' names read the same as text. Give each its own.")
-    for _, model in pairs:
-        if isinstance(model, type) or not all(hasattr(model, a) for a in ("fit", "__sklearn_tags__")):
-            hint = f" Call it: {model.__name__}()." if isinstance(model, type) else ""
-            raise TypeError(
-                "models must be a scikit-learn estimator, a list of them or a dict of them by name; "
-                f"found {type(model).__name__}.{hint}"
-            )
-    return dict(pairs)
-
-
-def prepared(model: Any, seed: int) -> Any:
-    """A copy that gives the same fit each time, and draws no progress bar across ours."""
-    model = clone(model)
-    for part in (model, *model.get_params().values()):
-        if isinstance(part, BaseEstimator) and getattr(part, "random_state", 0) is None:
-            part.random_state = seed
-        if isinstance(part, Estimator) and getattr(part, "verbose", False) == "auto":
-            part.verbose = False
-        if isinstance(part, Estimator) and getattr(part, "checkpoint", None) is not None:
-            part.set_params(checkpoint=None)  # or the folds would share one file
-    return model
-
-
 def takes_groups(splitter: Any) -> bool:
     routing = getattr(splitter, "get_metadata_routing", None)
     return routing is not None and bool(routing().consumes("split", ["groups"]))
-
-
-def _classify(models: dict[str, Any]) -> bool:
-    for name, model in models.items():
-        if not (is_classifier(model) or is_regressor(model)):
-            raise TypeError(f"{name!r} is neither a regressor nor a classifier. End a pipeline with one.")
-        if get_tags(model).input_tags.pairwise:
-            raise ValueError(
-                f"{name!r} takes a kernel matrix as X, which the baselines cannot read. "
-                "Give it the table, or use kernels.Precomputed(matrix) with row numbers as X."
-            )
-    kinds = {is_classifier(model): name for name, model in models.items()}
-    if len(kinds) > 1:
-        raise ValueError(f"{kinds[True]!r} classifies but {kinds[False]!r} regresses. Compare one kind.")
-    return True in kinds
 
 
 def _column(name: str, values: Any, rows: int) -> np.ndarray:

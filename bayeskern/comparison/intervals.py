@@ -21,7 +21,7 @@ def corrected_interval(
     """Nadeau and Bengio's d̄ ± t · √((1/J + ratio) s²) over J folds, where ratio = test rows / training rows.
 
     Folds share training rows, so s²/J alone is too small. s² is at least `floor`, since a few folds may
-    agree by chance. Where it takes several folds to tell what an independent one would, J is that much less.
+    agree by chance. J is divided by `per_independent`, the folds that are worth one independent fold.
     """
     folds, mean = len(differences), float(differences.mean())
     variance = (per_independent / folds + ratio) * max(differences.var(ddof=1), floor)

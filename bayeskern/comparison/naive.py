@@ -7,14 +7,14 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from bayeskern.comparison.timeline import Timeline
+from bayeskern.durations import READ_UNITS
 
-DAY = 86_400.0
-SEASONS = {"day": DAY, "week": 7 * DAY, "year": 365.2425 * DAY}
+SEASONS = {unit: READ_UNITS[unit] for unit in ("day", "week", "year")}
 FEWEST_STEPS = 2  # in a season
 
 
 class SeasonalNaive(BaseEstimator):
-    """It reads rows of a time and a series. Without a `period` it repeats the last value."""
+    """The forecaster. X holds each row's time and series. Without a `period` it repeats the last value."""
 
     def __init__(self, period: float | None, step: float, classifies: bool) -> None:
         self.period, self.step, self.classifies = period, step, classifies

@@ -11,6 +11,7 @@ from bayeskern.comparison.timeline import Timeline
 from bayeskern.data.containers import as_frame_or_array
 
 MAX_CATEGORIES = 255  # gradient boosting's limit
+FEW_CATEGORIES = 20  # with more, a column whose values are mostly different is free text
 MAX_DENSE_CELLS = 10**7
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean"}
 
@@ -24,7 +25,7 @@ class PlainTable(NamedTuple):
 
 
 def plain_table(X: Any, timeline: Timeline | None = None) -> PlainTable:
-    """For forecasts it has the calendar's columns too, or neither trees nor an RBF would see a season."""
+    """The table as numbers. For forecasts it gains the calendar's columns, so that peers can see seasons."""
     if sparse.issparse(X):
         if X.shape[0] * X.shape[1] > MAX_DENSE_CELLS:
             raise ValueError(f"X is sparse, and would have more than {MAX_DENSE_CELLS:,} cells if dense.")
@@ -33,7 +34,7 @@ def plain_table(X: Any, timeline: Timeline | None = None) -> PlainTable:
     frame = X if isinstance(X, pd.DataFrame) else pd.DataFrame(np.asarray(X))
     columns, is_category, left_out = [], [], []
     for name, series in frame.items():
-        is_time = timeline is not None and str(name) == timeline.name  # which may be text, or periods
+        is_time = timeline is not None and name == timeline.column  # which may be text, or periods
         numbers = timeline.times if timeline and is_time else _numbers(series)
         values = _codes(series) if numbers is None else numbers
         if values is None or np.isnan(values).all():
@@ -64,7 +65,7 @@ def _codes(series: pd.Series) -> np.ndarray | None:
     if not is_declared and not all(map(types.is_scalar, series)):
         return None
     codes, categories = pd.factorize(series, use_na_sentinel=False)
-    if series.isna().all() or (not is_declared and len(categories) > max(20, len(series) / 2)):
+    if series.isna().all() or (not is_declared and len(categories) > max(FEW_CATEGORIES, len(series) / 2)):
         return None
     ranks = (-np.bincount(codes)).argsort(kind="stable").argsort()
     return np.minimum(ranks[codes], MAX_CATEGORIES - 1).astype(np.float64)

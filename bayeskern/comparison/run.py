@@ -1,14 +1,14 @@
 """`compare`: every model on every fold."""
 
 import warnings
-from numbers import Integral
 from typing import Any
 
 from sklearn.utils.parallel import Parallel, delayed
 
 from bayeskern import progress
 from bayeskern.comparison.baselines import Entry, naive, peers, with_uniform_sums
-from bayeskern.comparison.inputs import Trial, named
+from bayeskern.comparison.inputs import Trial
+from bayeskern.comparison.models import named
 from bayeskern.comparison.result import Comparison
 from bayeskern.comparison.scoring import Outcome, attempt
 from bayeskern.estimators import settings
@@ -53,8 +53,8 @@ def compare(
         that many rolling origins: each trains on the past, and is scored on what follows. `False` ignores
         any dates.
     horizon : int, str or timedelta
-        How far each origin forecasts: a number of time steps, or a duration such as `"7D"`. By default the
-        origins share the later half of the times.
+        How far each origin forecasts: a number of time steps, or a duration such as `"7D"` or `"6 months"`.
+        By default the origins share the later half of the times.
     season : int, str or timedelta
         The period that the seasonal naive baseline repeats, in the same form. By default it is the day, the
         week or the year, whichever repeats best before the first origin.
@@ -65,9 +65,7 @@ def compare(
     random_state : int
         It seeds the folds, and each model that has no seed of its own.
     """
-    level = settings.level(level)
-    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
-        raise ValueError(f"n_jobs must be a number of processes, or -1 for every core; got {n_jobs!r}.")
+    level, n_jobs = settings.level(level), settings.jobs(n_jobs)
     models = named(models)
     trial = Trial.of(models, X, y, cv, groups, random_state, time, horizon, season)
     entries = with_uniform_sums(models, trial) + naive(models, trial, season) + peers(models, trial)

@@ -1,5 +1,6 @@
 """When each row was observed, and folds that train on the past and score on what follows."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from datetime import timedelta
 from itertools import pairwise
@@ -14,10 +15,11 @@ from bayeskern import checks
 from bayeskern.data.containers import as_frame_or_array
 from bayeskern.data.dates import look_like_dates, read_dates
 from bayeskern.data.reader import read_column
+from bayeskern.durations import in_seconds, is_in_words
 
 Fold = tuple[np.ndarray, np.ndarray]  # the positions of the training rows, and of the test rows
 ORIGINS = 8
-FEWEST_DATES = 3 * ORIGINS  # with fewer, a column of dates labels batches more probably than it is a series
+FEWEST_DATES = 3 * ORIGINS  # fewer distinct dates are more likely to label batches than to make a series
 
 
 @dataclass(frozen=True)
@@ -28,21 +30,23 @@ class Timeline:
     times: np.ndarray
     kind: str
     series: np.ndarray
+    column: Hashable = None  # the label of the column of X that holds the times
 
     @classmethod
     def of(cls, X: Any, time: Any, groups: np.ndarray | None, rows: int) -> "Timeline":
-        """From a column's name or position, or from a time for each row."""
+        """The timeline, from a column's name or position, or from a time for each row."""
         frame = _frame(X)
         if np.ndim(time) == 0:
             time = _named_column(frame, time)
         if np.ndim(time) != 1 or len(given := pd.Series(time)) != rows:
             raise ValueError(f"time must name a column of X, or hold a time for each of its {rows} rows.")
-        name = "time" if given.name is None else str(given.name)
-        times, kind = _read(given)
+        name = _name(given.name, frame)
+        times, kind = _read(_without_categories(given).rename(name))
         if not np.isfinite(times).all():
             row = np.isfinite(times).argmin()
             raise ValueError(f"The time {name!r} is missing, first at row {row}. Drop those rows.")
-        return cls(name, times, kind, _series(frame, times) if groups is None else pd.factorize(groups)[0])
+        series = _series(frame, times) if groups is None else pd.factorize(groups)[0]
+        return cls(name, times, kind, series, given.name)
 
     @property
     def steps(self) -> np.ndarray:
@@ -56,13 +60,9 @@ class Timeline:
             if count >= len(steps):
                 raise ValueError(f"{name}={count} needs more than the {len(steps)} distinct times. Lower it.")
             return float(np.median(steps[count:] - steps[:-count]))
-        try:
-            has_unit = isinstance(value, timedelta | np.timedelta64) or not value.strip().isdigit()
-            seconds = pd.Timedelta(value).total_seconds() if self.kind and has_unit else np.nan
-        except (AttributeError, ValueError):
-            seconds = np.nan
+        seconds = _seconds(value) if self.kind else np.nan
         if not seconds > 0:
-            duration = ", or a duration such as '7D' or '12h'" if self.kind else ""
+            duration = ", or a duration such as '7D', '12h' or '6 months'" if self.kind else ""
             raise ValueError(f"{name} must be a whole number of time steps{duration}; got {value!r}.")
         if len(gaps := np.diff(self.steps)) and seconds < gaps.min():
             raise ValueError(
@@ -79,7 +79,9 @@ class Timeline:
         if _is_count(horizon):
             seen = len(steps) - horizon * windows_left
         else:
-            seen = steps.searchsorted(steps[-1] - length * windows_left, side="right")
+            # Months and years differ in length, so their windows end at the nearest time.
+            slack = self.length("step", 1) / 2 if _is_in_months(horizon) else 0.0
+            seen = steps.searchsorted(steps[-1] - length * windows_left + slack, side="right")
         if seen[0] < 2:
             raise ValueError(
                 f"{count} origins with horizon={horizon!r} leave nothing to train on before the first, among "
@@ -102,11 +104,11 @@ class Timeline:
         return fields[:, np.ptp(fields, axis=0) > 0]
 
 
-def date_columns(X: Any) -> dict[str, pd.Series]:
-    """Those of X, or else a frame's index if it holds dates."""
+def date_columns(X: Any) -> dict[Hashable, pd.Series]:
+    """The columns of X that hold dates, by label; or else a frame's index, if that does."""
     frame = _frame(X)
     others = frame.iloc[:, [dtype.kind not in "biuf" for dtype in frame.dtypes]]
-    found = {str(name): column for name, column in others.items() if _holds_dates(column)}
+    found = {name: column for name, column in others.items() if _holds_dates(column)}
     if not found and isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex):
         name = str(frame.index.name or "index")
         return {name: frame.index.to_series(name=name)}
@@ -115,6 +117,33 @@ def date_columns(X: Any) -> dict[str, pd.Series]:
 
 def _is_count(value: Any) -> bool:
     return isinstance(value, Integral) and not isinstance(value, np.timedelta64)
+
+
+def _is_in_months(duration: Any) -> bool:
+    return isinstance(duration, str) and ("month" in duration or "year" in duration)
+
+
+def _seconds(duration: Any) -> float:
+    """The length of a duration in words, or in any form that pandas reads; NaN for anything else."""
+    if is_in_words(duration):
+        return in_seconds(duration)
+    try:
+        has_unit = isinstance(duration, timedelta | np.timedelta64) or not duration.strip().isdigit()
+        return pd.Timedelta(duration).total_seconds() if has_unit else np.nan
+    except (AttributeError, ValueError):
+        return np.nan
+
+
+def _name(label: Hashable, frame: pd.DataFrame) -> str:
+    """What messages call the time. A lone column without a name has the label 0, which would say nothing."""
+    if label is None or (isinstance(label, Integral) and frame.shape[1] <= 1):
+        return "time"
+    return f"column {label}" if isinstance(label, Integral) else str(label)
+
+
+def _without_categories(column: pd.Series) -> pd.Series:
+    """A categorical column as its plain values, which may be dates."""
+    return column.astype(object).infer_objects() if isinstance(column.dtype, pd.CategoricalDtype) else column
 
 
 def _frame(X: Any) -> pd.DataFrame:
@@ -134,6 +163,7 @@ def _named_column(frame: pd.DataFrame, name: Any) -> pd.Series:
 
 
 def _holds_dates(column: pd.Series) -> bool:
+    column = _without_categories(column)
     content = pd.api.types.infer_dtype(column, skipna=True)
     if content == "string" and column.notna().any():
         return look_like_dates(pd.Series(column.dropna().unique(), dtype=object))
@@ -157,17 +187,19 @@ def _read(given: pd.Series) -> tuple[np.ndarray, str]:
 
 
 def _series(frame: pd.DataFrame, times: np.ndarray) -> np.ndarray:
-    """Where rows share times, the columns that tell them apart, such as shop and product, name a series."""
+    """Each row's series. Where rows share times, it is named by columns such as shop and product."""
     series = np.zeros(len(times), dtype=np.int64)
-    steps, crowds = np.unique(times, return_inverse=True, return_counts=True)[1:]
+    _, steps, rows_at_each = np.unique(times, return_inverse=True, return_counts=True)
+    if rows_at_each.max() == 1:
+        return series
 
-    def distinct(*codes: np.ndarray) -> np.ndarray:
+    def combined(*codes: np.ndarray) -> np.ndarray:
         return np.unique(np.column_stack(codes), axis=0, return_inverse=True)[1].ravel()
 
-    plain = (column for _, column in frame.items() if crowds.max() > 1 and all(map(np.isscalar, column)))
+    plain = (column for _, column in frame.items() if all(map(np.isscalar, column)))
     for codes in sorted((pd.factorize(column)[0] for column in plain), key=np.max):
-        finer = distinct(series, codes)
-        lasts = finer.max() < 2 * crowds.max()  # as a label does, and a measurement does not
-        if lasts and distinct(finer, steps).max() > distinct(series, steps).max():
+        finer = combined(series, codes)
+        is_label = finer.max() < 2 * rows_at_each.max()  # a measurement would take many more values
+        if is_label and combined(finer, steps).max() > combined(series, steps).max():
             series = finer
     return series

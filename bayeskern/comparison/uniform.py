@@ -17,18 +17,12 @@ from bayeskern.estimators.gp import GPClassifier, GPRegressor
 from bayeskern.estimators.kernel_search import KernelSearchClassifier, KernelSearchRegressor
 from bayeskern.estimators.mkl import MKLEstimator
 from bayeskern.estimators.one_kernel import OneKernel
+from bayeskern.estimators.training_data import Data
 from bayeskern.linalg.geometry import divisor
 from bayeskern.parameters import Parameter
 
-SHARED = (
-    "marks_missing",
-    "reads_free_text",
-    "has_views",
-    "kernels",
-    "likelihood",
-    "transform",
-    "usual_settings",
-)
+# What a uniform sum takes from its model's family.
+SHARED = ("marks_missing", "reads_free_text", "has_views", "kernels", "power_likelihood", "usual_settings")
 
 
 class NoKernelError(TypeError):
@@ -77,7 +71,7 @@ class _UniformSum(Family):
     def __init__(self, original: Family) -> None:
         vars(self).update({name: getattr(original, name) for name in SHARED}, original=original)
 
-    def for_table(self, data: Any) -> Family:
+    def for_table(self, data: Data) -> Family:
         return _UniformSum(self.original.for_table(data))
 
     def initialised(self, task: Task) -> Task:
@@ -86,8 +80,7 @@ class _UniformSum(Family):
             if isinstance(parameter, Parameter):
                 parameter.freeze()
         kernel.requires_grad_(False)  # networks too
-        diagonals = kernel._mean_diagonals(task.x)
-        diagonals = divisor(diagonals)
+        diagonals = divisor(kernel._mean_diagonals(task.x))
         weights = [Parameter(task.variance / len(diagonals) / diagonal) for diagonal in diagonals]
         for weight in weights:
             weight.raw = weights[0].raw  # μₖ = startₖ · exp(raw), so one number scales them all
@@ -95,7 +88,7 @@ class _UniformSum(Family):
 
 
 class _Uniform(Estimator):
-    """Goes before a GP or Bayesian MKL class, whose kernels, likelihood and inference it keeps."""
+    """A mixin before a GP or Bayesian MKL class, whose kernels, likelihood and inference it keeps."""
 
     def _family(self) -> Family:
         return _UniformSum(super()._family())

@@ -18,7 +18,7 @@ from bayeskern.diagnosis.fit import Fit
 from bayeskern.diagnosis.neighbours import nearest, serial_correlation
 
 MOST_ROWS, MOST_VALUES = 2**15, 2**21  # of the table, from which the baselines learn
-RIDGES = np.array([1e-6, 1e-3, 1e-2, 1e-1, 1.0, 10.0])  # for each row
+RIDGES = np.array([1e-6, 1e-3, 1e-2, 1e-1, 1.0, 10.0])  # times the number of rows
 SHARPNESSES = np.array([2.0, 4.0, 8.0, 16.0, 32.0])  # factors that turn scores of classes into logits
 NEIGHBOURS = np.array([1, 2, 4, 8, 16, 32])
 DIRECTIONS = 4  # in the space of many targets, along which a column's relevance is judged
@@ -37,7 +37,7 @@ def losses(y: np.ndarray, guesses: np.ndarray, classifies: bool) -> np.ndarray:
 
 
 def left_out(fit: Fit, x: Tensor, y: Targets, positions: np.ndarray) -> Losses:
-    """At these rows of a table, each predicted from the others."""
+    """The baselines' losses at these rows of a table, each predicted from the others."""
     layout = Layout.of(fit.read_columns, fit.columns)
     pool = np.concatenate([positions, np.setdiff1d(_pool(fit, layout, len(x)), positions)])
     targets = y[torch.from_numpy(pool)]
@@ -46,7 +46,7 @@ def left_out(fit: Fit, x: Tensor, y: Targets, positions: np.ndarray) -> Losses:
 
 
 def held_out(fit: Fit, x: Tensor, y: Targets, new_x: Tensor, new_y: Targets) -> Losses:
-    """At new rows, for each setting."""
+    """The baselines' losses at new rows, for each setting."""
     layout = Layout.of(fit.read_columns, fit.columns)
     pool = _pool(fit, layout, len(x))
     values = np.vstack([layout.values(x, pool), layout.values(new_x, np.arange(len(new_x)))])
@@ -55,7 +55,7 @@ def held_out(fit: Fit, x: Tensor, y: Targets, new_x: Tensor, new_y: Targets) -> 
 
 
 def best(parts: Sequence[Losses], y: Targets) -> Losses:
-    """Over the rows of all the parts, whose targets are `y`, each column's setting with the least error."""
+    """The parts' losses joined, with each baseline at its best setting for each column of their `y`."""
     joined = {name: np.concatenate([part[name] for part in parts], 2) for name in parts[0]}
     return {
         name: np.take_along_axis(each, (weights_of(y) * each[:, 0]).sum(1).argmin(0)[None, None, None], 0)[0]
@@ -68,6 +68,7 @@ def weights_of(y: Targets) -> np.ndarray:
 
 
 def _pool(fit: Fit, layout: Layout, rows: int) -> np.ndarray:
+    """The positions of the rows from which the baselines learn."""
     width = layout.width + (fit.likelihood.n_classes or fit.likelihood._columns)
     return spread_positions(rows, min(MOST_ROWS, MOST_VALUES // width), np.random.default_rng(1))
 
@@ -80,14 +81,12 @@ def _as_matrix(fit: Fit, y: Targets) -> np.ndarray:
 def _each_setting(
     fit: Fit, layout: Layout, values: np.ndarray, targets: list[Targets], known: int, asked: slice
 ) -> Losses:
-    """The first `known` rows teach. If those that are `asked` about are among them, each is left out."""
+    """The losses at the `asked` rows, learned from the first `known`. A row in both is left out."""
     if any(y.censored is not None for y in targets):
         return {}
     classifies = bool(fit.likelihood.n_classes)
-    y, sizes = (
-        np.vstack([_as_matrix(fit, y) for y in targets]),
-        np.vstack([y._sizes.numpy(force=True) for y in targets]),
-    )
+    y = np.vstack([_as_matrix(fit, each) for each in targets])
+    sizes = np.vstack([each._sizes.numpy(force=True) for each in targets])
     rates, weights = y[:known] / sizes[:known], weights_of(targets[0]) * sizes[:known]
     # Columns of y learn together, unless their rows weigh differently.
     groups = [slice(None)] if (weights == weights[:, :1]).all() else [[at] for at in range(y.shape[1])]
@@ -102,7 +101,7 @@ def _each_setting(
 def _guesses(
     layout: Layout, values: np.ndarray, y: np.ndarray, weights: np.ndarray, asked: slice, classifies: bool
 ) -> dict[str, np.ndarray]:
-    """Each baseline's, of shape (settings, asked rows, columns of y)."""
+    """Each baseline's predictions, of shape (settings, asked rows, columns of y)."""
     known, leaves_out, weights = len(y), not asked.start, weights / (weights.mean() or 1.0)
     mean = (weights * y).mean(0)
     centred, constant = y - mean, np.broadcast_to(mean, (1, len(values[asked]), len(mean)))
@@ -125,7 +124,7 @@ def _guesses(
 def _ridge(
     x: np.ndarray, y: np.ndarray, weights: np.ndarray, queries: np.ndarray, leaves_out: bool
 ) -> np.ndarray:
-    """For centred `x` and `y`. Leaving a row out divides its residual by one less its leverage."""
+    """Ridge regression on centred data. Leaving a row out divides its residual by 1 − its leverage."""
     if x.shape[1] > len(x):  # only the span of the rows counts
         span = np.linalg.qr(x.T)[0]
         x, queries = x @ span, queries @ span

@@ -11,7 +11,7 @@ NEAR = 0.005  # of the bound, or of the width of the prior's support if that is 
 
 
 class Bound(NamedTuple):
-    """`is_of_prior` tells the edge of a prior's support from the end of the optimiser's reach."""
+    """A value on a bound: the edge of its prior if `is_of_prior`, or else the optimiser's limit."""
 
     name: str
     value: float
@@ -19,7 +19,7 @@ class Bound(NamedTuple):
 
 
 def bounds_reached(model: Any) -> Iterator[Bound]:
-    """A weight or a noise that vanishes, and a column that is switched off, are answers and not faults."""
+    """The values that ended on a bound. A vanishing weight or noise, or an unused column, is no fault."""
     for name, parameter in named_parameters(model):
         if parameter.raw is None:
             continue

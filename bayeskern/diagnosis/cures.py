@@ -3,7 +3,7 @@
 from bayeskern.diagnosis.examination import HELD_OUT, Examination
 from bayeskern.engines.sparse import SparseGP
 
-ROWS_FOR_EACH_POINT = 4  # of a basis, beyond which it may be too small
+ROWS_FOR_EACH_POINT = 4  # with more rows for each inducing point or feature, there may be too few of those
 HEAVY = 1.05  # the mean weight from which rows count as repeated
 
 DEFAULT_MODEL = "the default model, BayesianMKLRegressor() or BayesianMKLClassifier()"
@@ -27,6 +27,7 @@ REPEATED_ROWS = "Unless they were measured again, drop the copies, as with DataF
 HEAVY_WEIGHTS = (
     "Divide sample_weight by its mean, or state the noise with noise_variance=bayeskern.fixed(...)."
 )
+DIVIDE_WEIGHTS = "Weights count as repeats of the rows: try dividing them by their mean."
 TOO_ROUGH = "Use the kernel RBF(), or state the noise with noise_variance=bayeskern.fixed(...)."
 TOO_FEW_ROWS = "Add rows, or state the noise with noise_variance=bayeskern.fixed(...)."
 PRIOR_BOUND = "The data ask for more than the prior allows. Widen it, or hold the value with bayeskern.fixed."
@@ -65,14 +66,13 @@ def of_pattern(examination: Examination, kind: str) -> str:
 
 
 def _likeliest_first(examination: Examination, *cures: str) -> str:
-    heavy = "Weights count as repeats of the rows: try dividing them by their mean." * bool(
-        examination.mean_weight > HEAVY
-    )
-    return " ".join(filter(None, [UNFINISHED * examination.fit.is_cut_short, heavy, *cures]))
+    unfinished = UNFINISHED if examination.fit.is_cut_short else ""
+    heavy = DIVIDE_WEIGHTS if examination.mean_weight > HEAVY else ""
+    return " ".join(filter(None, [unfinished, heavy, *cures]))
 
 
 def _of_blur(examination: Examination) -> str:
-    """If the model sums up the table in far fewer values than it has rows."""
+    """The cure if the model has far fewer inducing points or features than rows; otherwise nothing."""
     program, rows = examination.fit.program, examination.total
     setting = "n_features" if examination.fit.report.inference == "features" else "n_inducing"
     if program.is_deep:

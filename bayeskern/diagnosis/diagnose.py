@@ -27,7 +27,9 @@ from bayeskern.engines.prediction import Prediction
 
 EFFORT = 4  # times as many rows as the check after a fit scores, where they are at hand
 DRAWS, MOST_FACTORISED_ROWS = 16, 8192
-FOLDS, ENOUGH_ROWS, MOST_REFITTED_ROWS = 5, 200, 1024
+FOLDS = 5
+ENOUGH_ROWS = 200  # once so many have been held out, no further fold is fitted
+MOST_REFITTED_ROWS = 1024
 
 NAME_THE_CURE = "Score rows that the model has not seen with diagnose(X, y)."
 CAVEATS = {
@@ -42,7 +44,7 @@ Refit = Callable[[Tensor, Targets], Posterior]
 
 @torch.no_grad()
 def of_training_rows(fit: Fit, kept: KeptRows | None, refit: Refit) -> Diagnosis:
-    """By leave-one-out; or by refits, if that is lacking or flatters the model and the table is small."""
+    """The diagnosis by leave-one-out. A small table is refitted if that is lacking or too optimistic."""
     if (table := _training_rows(fit, kept)) is None:
         raise ValueError(f"This model was saved without any of its training rows. {NAME_THE_CURE}")
     x, y = table
@@ -63,13 +65,11 @@ def of_training_rows(fit: Fit, kept: KeptRows | None, refit: Refit) -> Diagnosis
 
 @torch.no_grad()
 def of_new_rows(fit: Fit, kept: KeptRows | None, prediction: Prediction, y: Targets) -> Diagnosis:
-    """Of a long table, an even sample is scored."""
+    """The diagnosis on rows that the model has not seen. Of a long table, an even sample is scored."""
     rows = KeptRows.of(prediction.rows, y, fit.likelihood._outputs, EFFORT)
     some = type(prediction)(prediction.posterior, rows.x, True, rows.y.known)
-    outcomes, total = (
-        Outcomes.of_prediction(some, rows.y),
-        kept.total if kept else len(fit.posterior.x),
-    )
+    outcomes = Outcomes.of_prediction(some, rows.y)
+    total = kept.total if kept else len(fit.posterior.x)
     if (table := _training_rows(fit, kept)) is not None:
         losses = baselines.best([baselines.held_out(fit, *table, rows.x, rows.y)], rows.y)
         notes = _of_sample(len(table[0]), total)
@@ -94,7 +94,7 @@ def _of_sample(rows: int, total: int) -> list[str]:
 
 
 def _folds(fit: Fit, rows: KeptRows) -> list[np.ndarray]:
-    """As many as hold enough rows. A sample cannot stand for its table, and objects cannot be read again."""
+    """The folds to hold out. There are none if only a sample was kept, or if the table holds objects."""
     holds_objects = any(column.levels == () for column in fit.columns)
     if not (rows.is_whole and FOLDS <= rows.total <= MOST_REFITTED_ROWS) or holds_objects:
         return []

@@ -42,12 +42,12 @@ class Examination:
 
     @cached_property
     def losses(self) -> np.ndarray:
-        """The model's own."""
+        """The model's own losses."""
         return baselines.losses(self.outcomes.y, self.outcomes.mean, self.classifies)
 
     @cached_property
     def variances(self) -> np.ndarray:
-        """Of each target column, or of the labels."""
+        """The variance of each target column, or the total variance of the one-hot labels."""
         variances = self.average((self.outcomes.y - self.average(self.outcomes.y)) ** 2)
         return (
             variances.sum(keepdims=True)
@@ -72,13 +72,13 @@ class Examination:
         return baselines.weights_of(self.y)
 
     def average(self, values: np.ndarray) -> np.ndarray:
-        """Over the rows of (..., rows, columns), by their weights. A column of only gaps has NaN."""
+        """The weighted mean over the rows of (..., rows, columns). A column of only gaps has NaN."""
         totals = self.weights.sum(0)
         return (self.weights * values).sum(-2) / np.where(totals > 0, totals, np.nan)
 
     @cached_property
     def parts(self) -> list["Examination"]:
-        """On rows that all count alike, as a test of significance needs.
+        """Examinations of rows that all count alike, as a test of significance needs.
 
         A row stays with a chance in proportion to its weight. Columns with gaps each have their own rows.
         """

@@ -21,14 +21,14 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, read: dict[int, bool], columns: tuple[Column, ...]) -> "Layout":
-        """A very wide table gives an even choice of its columns."""
+        """The layout of the columns that the kernel reads. Of a very wide table, it keeps an even sample."""
         widths = (_width(columns[position]) if is_code else 1 for position, is_code in read.items())
         chosen = list(read)[:: 1 + sum(widths) // (MOST_FEATURES + 1)]
         return cls([p for p in chosen if not read[p]], [p for p in chosen if read[p]])
 
     @property
     def width(self) -> int:
-        """At most."""
+        """An upper bound on the number of coordinates."""
         return len(self.numbers) + CATEGORY_WIDTH * len(self.codes)
 
     def values(self, x: Tensor, rows: np.ndarray) -> np.ndarray:
@@ -37,7 +37,7 @@ class Layout(NamedTuple):
         return x[torch.from_numpy(rows)[:, None], columns].double().numpy(force=True)
 
     def coordinates(self, values: np.ndarray, known: int) -> tuple[np.ndarray, np.ndarray]:
-        """With the column of `values` that each comes from. The first `known` rows set the scales."""
+        """The coordinates, and the column that each comes from. The first `known` rows set the scales."""
         numbers, codes = np.hsplit(values, [len(self.numbers)])
         blocks = [_standardised(numbers, known), *map(_embedded, codes.T)]
         widths = [1] * len(self.numbers) + [block.shape[1] for block in blocks[1:]]
@@ -50,7 +50,7 @@ def _width(column: Column) -> int:
 
 
 def _standardised(numbers: np.ndarray, known: int) -> np.ndarray:
-    """A wild value is pulled in first, or it would squeeze the others together. NaN reads as the median."""
+    """The numbers standardised. Wild values are clipped first, and NaN reads as the median."""
     if (is_missing := np.isnan(numbers)).any():
         medians = torch.from_numpy(numbers[:known]).nanmedian(0).values.nan_to_num().numpy()
         numbers = np.where(is_missing, medians, numbers)

@@ -12,6 +12,8 @@ from torch import Tensor
 from bayeskern.data.table import Column
 from bayeskern.engines.model import Model
 from bayeskern.engines.posterior import Posterior
+from bayeskern.engines.series_priors import SeriesPriors
+from bayeskern.engines.stacked import column_use
 from bayeskern.likelihoods import Additive, Likelihood
 from bayeskern.parameters import Parameter
 from bayeskern.training.run import FitReport
@@ -50,6 +52,12 @@ class Fit:
         is_plain = isinstance(likelihood, Additive) and not likelihood._known
         return is_plain and not any(noise.is_fixed for noise in likelihood._noises)
 
+    @property
+    def has_series_noise_prior(self) -> bool:
+        """Whether the noise has the prior that the default model gives it on a lone column of dates."""
+        hierarchy = self.program.hierarchy
+        return isinstance(hierarchy, SeriesPriors) and hierarchy.draws_noise
+
     def noise_at(self, x: Tensor, known: dict[str, Tensor]) -> np.ndarray:
         """The variance of each target column given f, on average over these rows; or NaN, if it has none."""
         f = self.posterior.means(x).mean(0)
@@ -61,7 +69,7 @@ class Fit:
     @cached_property
     def read_columns(self) -> dict[int, bool]:
         """The position of each column that the kernel reads, but for objects, and whether it holds codes."""
-        use = set(self.program.kernel._column_use(range(len(self.columns) + self.likelihood._is_stacked)))
+        use = column_use(self.program, len(self.columns))
         return {
             position: column.levels is not None or (position, False) not in use
             for position, column in enumerate(self.columns)

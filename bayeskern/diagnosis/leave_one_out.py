@@ -23,13 +23,13 @@ from bayeskern.linalg.factors import invert_lower, solve_lower
 
 
 def leave_one_out(posterior: Posterior, rows: KeptRows, draws: int, most_rows: int) -> Distribution | None:
-    """Over so many of the posterior's `draws`; or `None`, if the model cannot tell.
+    """The rows' distributions over so many `draws`; or `None`, if the model has no leave-one-out.
 
     No new matrix is factorised over more than `most_rows`.
     """
     if posterior.model.likelihood._is_stacked:  # its model can leave out a target, but not a whole row
         return None
-    found = _each_draw(posterior, rows, draws, most_rows)
+    found = moments_by_draw(posterior, rows, draws, most_rows)
     if any(moments is None for _, moments in found):
         return None
     groups, calibration = [], posterior.calibration
@@ -49,8 +49,13 @@ def leave_one_out(posterior: Posterior, rows: KeptRows, draws: int, most_rows: i
     )
 
 
-def _each_draw(posterior: Posterior, rows: KeptRows, draws: int, most_rows: int) -> list[tuple[Model, Any]]:
-    """Even steps through the draws keep opposite pairs together."""
+def moments_by_draw(
+    posterior: Posterior, rows: KeptRows, draws: int, most_rows: int
+) -> list[tuple[Model, Any]]:
+    """Each draw's model, with the leave-one-out moments of f at the rows, or `None` if it has none.
+
+    The draws are thinned evenly, which keeps antithetic pairs together.
+    """
     parts: list[Any] = posterior.parts
     if isinstance(posterior.model, ExactGP) and isinstance(parts[0][1], ShallowProcess):
         conditionals = [(model, q) for model, f in parts for _, q in f.conditionals]
@@ -58,11 +63,11 @@ def _each_draw(posterior: Posterior, rows: KeptRows, draws: int, most_rows: int)
     models = thinned([model for model, _ in parts], draws)
     if len(parts) < posterior.draws and not posterior.model.samples:  # one model stands for several draws
         models = [posterior.model.at_weights()]
-    return [(model, _asked_of(model, posterior.x, posterior.y, rows, most_rows)) for model in models]
+    return [(model, _from_the_model(model, posterior.x, posterior.y, rows, most_rows)) for model in models]
 
 
-def _asked_of(model: Model, x: Tensor, y: Targets, rows: KeptRows, most_rows: int) -> Moments | None:
-    """`x` and `y` are the whole table, or empty if the engine streams."""
+def _from_the_model(model: Model, x: Tensor, y: Targets, rows: KeptRows, most_rows: int) -> Moments | None:
+    """The model's own leave-one-out. `x` and `y` are the whole table, or empty if the engine streams."""
     if isinstance(model, SparseGP) or not len(x):  # a row's own factor is divided out, whatever the others
         return model.leave_one_out(rows.x, rows.y)
     if len(x) ** 3 * model.likelihood._columns > most_rows**3:
@@ -80,9 +85,8 @@ def _exact(model: Any, conditional: Any, rows: KeptRows) -> Moments:
         total = 1 / _inverse_diagonal(q.factor, rows)
         means.append(residual - total * q.alpha[rows.positions, 0])
         variances.append((total - noise).clamp_min(0))
-    return model.mean(rows.x) + torch.stack(means, 1), torch.stack(variances, 1) + model._lacking_variance(
-        rows.y
-    )
+    variance = torch.stack(variances, 1) + model._lacking_variance(rows.y)
+    return model.mean(rows.x) + torch.stack(means, 1), variance
 
 
 def _inverse_diagonal(factor: Tensor, rows: KeptRows) -> Tensor:

@@ -9,10 +9,8 @@ BLOCK = 2**19  # distances at a time
 def nearest(queries: np.ndarray, pool: np.ndarray, count: int, are_first: bool) -> np.ndarray:
     """The closest rows of the `pool`, in order. Queries that `are_first` in it do not find themselves."""
     among, size = torch.from_numpy(pool), max(BLOCK // len(pool), 1)
-    squares, found = (
-        among.square().sum(1),
-        np.empty((len(queries), min(count, len(pool) - are_first)), np.int64),
-    )
+    squares = among.square().sum(1)
+    found = np.empty((len(queries), min(count, len(pool) - are_first)), np.int64)
     for start in range(0, len(queries), size):
         block = torch.from_numpy(queries[start : start + size])
         distances = torch.addmm(squares, block, among.mT, alpha=-2)  # less a constant for each query

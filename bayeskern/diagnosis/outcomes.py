@@ -33,7 +33,7 @@ class Outcomes(NamedTuple):
 
     @classmethod
     def of(cls, rows: Any, y: Targets, with_density: bool) -> "Outcomes":
-        """From the distribution of each row alone."""
+        """The outcomes, from each row's own distribution."""
         return cls._of_tensors(_placed(rows, y, with_density))
 
     @classmethod
@@ -53,7 +53,9 @@ class Outcomes(NamedTuple):
     @classmethod
     def _of_tensors(cls, parts: list[Tensor]) -> "Outcomes":
         arrays = [part.reshape(len(part), -1).double().numpy(force=True) for part in parts]
-        return cls(*arrays) if len(arrays) == len(cls._fields) else cls(*arrays, np.nan * arrays[0][:, :1])  # type: ignore[call-arg]
+        if len(arrays) < len(cls._fields):  # the log density was not asked for
+            arrays.append(np.full((len(arrays[0]), 1), np.nan))
+        return cls(*arrays)
 
     @property
     def has_spread(self) -> bool:
@@ -72,22 +74,22 @@ class Outcomes(NamedTuple):
 
 
 def _placed(rows: Any, y: Targets, with_density: bool) -> list[Tensor]:
+    """The fields of `Outcomes`, as tensors."""
     if isinstance(rows, OneHotCategorical):
         p = rows.probs
         hot = torch.zeros_like(p).scatter_(1, y.columns, 1.0)
         return [hot, p, hot * (1 - p), 1 - p + hot * p, *([rows.log_prob(hot)] if with_density else [])]
     below, up_to = _ranks(rows, y.values)
     if y.censored is not None:
-        side, share = (
-            y.censored.view_as(below),
-            torch.from_numpy(np.random.default_rng(1).random(below.shape)),
-        )
-        drawn = torch.where(side > 0, 1 - share.to(below) * (1 - below), share.to(below) * up_to)
+        side = y.censored.view_as(below)
+        share = torch.from_numpy(np.random.default_rng(1).random(below.shape)).to(below)
+        drawn = torch.where(side > 0, 1 - share * (1 - below), share * up_to)
         below, up_to = below.where(side == 0, drawn), up_to.where(side == 0, drawn)
     return [y.values, _centre(rows, y.values), below, up_to, *([rows.log_prob_of(y)] if with_density else [])]
 
 
 def _centre(rows: Any, y: Tensor) -> Tensor:
+    """The mean; or the median of samples, if the distribution has no finite mean."""
     with suppress(NotImplementedError):
         if (mean := rows.mean).isfinite().all():
             return mean

@@ -9,6 +9,7 @@ import pandas as pd
 
 from bayeskern.diagnosis import signs, structure
 from bayeskern.diagnosis.examination import Examination
+from bayeskern.diagnosis.signs.errors import of_pattern
 
 LEVELS = (0.5, 0.8, 0.95, 0.99)
 CONFIDENCES = (0.0, 0.6, 0.8, 0.95, 1.0)
@@ -69,7 +70,7 @@ class Diagnosis:
 def diagnosis_of(examination: Examination, notes: list[str]) -> Diagnosis:
     patterns = structure.patterns(examination)
     found = signs.found_by(signs.ON_REQUEST, examination)
-    found += [signs.of_pattern(examination, pattern) for pattern in patterns]
+    found += [of_pattern(examination, pattern) for pattern in patterns]
     labels = [f"{pattern.kind} {pattern.name}".strip() for pattern in patterns]
     is_weighted = not np.isin(examination.weights, (0, 1)).all()
     return Diagnosis(

@@ -28,7 +28,7 @@ class Pattern(NamedTuple):
 
 
 def patterns(examination: Examination) -> list[Pattern]:
-    """The strongest of each kind, over the columns and the targets."""
+    """The strongest pattern of each kind, over the columns and the targets."""
     by_part = [_by_kind(part) for part in examination.parts]
     by_kind = (list(chain(*found)) for found in zip(*filter(None, by_part), strict=True))
     return [_strongest(found) for found in by_kind if found]
@@ -51,7 +51,7 @@ def _by_kind(examination: Examination) -> list[list[Pattern]]:
 
 
 def _against_columns(examination: Examination, residuals: np.ndarray, _: list[int]) -> Iterator[Pattern]:
-    """Columns that the kernel ignores count too."""
+    """The patterns along each column, including those that the kernel ignores."""
     plain = [(at, column) for at, column in enumerate(examination.fit.columns) if column.levels != ()]
     for position, column in plain[:: 1 + len(plain) // (MOST_COLUMNS + 1)]:
         values = examination.x[:, position].double().nan_to_num(-math.inf).numpy(force=True)
@@ -73,7 +73,7 @@ def _against_neighbours(examination: Examination, residuals: np.ndarray, _: list
 
 
 def _against_order(examination: Examination, residuals: np.ndarray, _: list[int]) -> Iterator[Pattern]:
-    """In a table that is sorted by its target, the order would explain any residuals."""
+    """The correlation of successive rows. A table that is sorted by its target is not tested."""
     y = examination.outcomes.y
     steps = np.diff(y.argmax(1) if examination.classifies else y[:, 0])
     is_sorted = np.count_nonzero(steps) < 2 * y.shape[1] or (steps >= 0).all() or (steps <= 0).all()
@@ -82,6 +82,7 @@ def _against_order(examination: Examination, residuals: np.ndarray, _: list[int]
 
 
 def _spread(examination: Examination, residuals: np.ndarray, targets: list[int]) -> Iterator[Pattern]:
+    """How the size of the residuals follows the prediction."""
     if examination.outcomes.has_spread and not examination.classifies:
         for each, mean in zip(residuals.T, examination.outcomes.mean.T[targets], strict=True):
             yield Pattern("spread", "", *_between(_bins(mean), abs(each)))
@@ -96,13 +97,13 @@ TESTS: list[Callable[[Examination, np.ndarray, list[int]], Iterator[Pattern]]] =
 
 
 def _strongest(found: list[Pattern]) -> Pattern:
-    """With Bonferroni's correction for the choice."""
+    """The most significant pattern, with Bonferroni's correction for the choice."""
     first = min(found, key=lambda pattern: (pattern.p, -pattern.share))
     return first._replace(p=min(first.p * len(found), 1.0))
 
 
 def _bins(values: np.ndarray) -> np.ndarray:
-    """Of about equal counts. Equal values share one, and few distinct values have one each."""
+    """Each value's bin, in bins of about equal counts. A few distinct values get a bin each."""
     count = min(max(len(values) // ROWS_FOR_EACH_BIN, 2), MOST_BINS)
     if len((distinct := np.unique(values, return_inverse=True))[0]) <= count:
         return distinct[1]
@@ -122,7 +123,10 @@ def _between(groups: np.ndarray, values: np.ndarray) -> tuple[float, float]:
 
 
 def _alike(first: np.ndarray, second: np.ndarray, pairs: float) -> tuple[float, float]:
-    """Only a positive correlation counts: leaving a row out pushes its residual away from its neighbours'."""
+    """The squared correlation and its p-value.
+
+    A negative one counts as none, since leave-one-out causes it.
+    """
     first, second = first - first.mean(), second - second.mean()
     correlation = first @ second / (math.sqrt((first @ first) * (second @ second)) or 1.0)
     return max(correlation, 0.0) ** 2, ndtr(-correlation * math.sqrt(pairs))

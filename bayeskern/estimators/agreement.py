@@ -1,4 +1,4 @@
-"""Before processes share a fit, or one resumes another's: whether they were given the same problem."""
+"""Checks that processes which share a fit, or a fit and its checkpoint, were given the same problem."""
 
 import zlib
 from collections.abc import Iterable
@@ -10,16 +10,17 @@ from torch import nn
 
 from bayeskern.data.table import blocks
 from bayeskern.estimators.fingerprint import code_of, spelling
+from bayeskern.estimators.training_data import Data
 from bayeskern.kernels.discrete import Precomputed
 from bayeskern.training.checkpoint import Checkpoint
 from bayeskern.workers import Workers, team
 
 OWN_ARGUMENTS = ("device", "random_state", "verbose")  # which may differ between processes
-RESUMING_ARGUMENTS = ("device", "verbose", "max_time", "checkpoint")  # and when a fit resumes
+RESUMING_ARGUMENTS = ("device", "verbose", "max_time", "checkpoint")  # which may differ on resuming
 
 
-def agree(estimator: Any, modules: list[Any], data: Any, checkpoint: Checkpoint) -> None:
-    """Each run draws its own weights for a network; all take the first's."""
+def agree(estimator: Any, modules: list[Any], data: Data, checkpoint: Checkpoint) -> None:
+    """Refuse a different problem, and give every network the weights that the first process or run drew."""
     weights, _ = _weights_and_grams(modules)
     if isinstance(members := team(), Workers):
         members.require_same(_problem(estimator, modules, OWN_ARGUMENTS, data))
@@ -33,8 +34,8 @@ def agree(estimator: Any, modules: list[Any], data: Any, checkpoint: Checkpoint)
             tensor.detach().copy_(value)
 
 
-def _problem(estimator: Any, modules: list[Any], free: tuple[str, ...], data: Any) -> dict[str, Any]:
-    """All that a fit depends on, but for its seed, the networks' weights and the `free` arguments."""
+def _problem(estimator: Any, modules: list[Any], free: tuple[str, ...], data: Data) -> dict[str, Any]:
+    """All that a fit depends on, except its seed, the networks' weights and the `free` arguments."""
     weights, grams = _weights_and_grams(modules)
     table, arguments = data.table, estimator.get_params(deep=False)
     # The codes of objects are drawn afresh in each process.
@@ -53,7 +54,7 @@ def _problem(estimator: Any, modules: list[Any], free: tuple[str, ...], data: An
         "the shape of X": (len(table.values), [column.name for column in table.columns]),
         "the values of X": _checksum(block[:, plain].double().numpy() for _, block in blocks(table.values)),
         "y": (_checksum([data.y.values.numpy(force=True)]), spelling(getattr(estimator, "classes_", None))),
-        "noise_variance": 0,  # as in checkpoints that are older than the other names
+        "noise_variance": 0,  # always present, so that older checkpoints still match
         **{name: _checksum([part.numpy(force=True)]) for name, part in known.items() if part is not None},
         "a precomputed matrix": _checksum(b.numpy(force=True) for g in grams for _, b in blocks(g)),
         "the fit that warm_start goes on from": _checksum(t.numpy(force=True) for t in last),

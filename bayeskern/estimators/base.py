@@ -89,6 +89,11 @@ class Estimator(Portable, BaseEstimator):
         twin._restore_requests()
         return twin
 
+    def _after_loading(self) -> None:
+        """Rebuild what a saved file leaves out."""
+        restore_fingerprints(self)
+        self._restore_requests()
+
     def _restore_requests(self) -> None:
         if (plain := self.__dict__.pop(REQUESTS, None)) is not None:
             self._metadata_request = self._get_metadata_request()
@@ -101,7 +106,7 @@ class Estimator(Portable, BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         state = _with_plain_requests(super().__getstate__())
         if "kernel_" not in state:
-            # It may be on its way to a worker, where a search can give it any registered name.
+            # A grid search may send it to a worker and set any registered name there, so send those too.
             return state | ({"_registered": classes} if (classes := registry.packed()) else {})
         return state
 
@@ -113,7 +118,7 @@ class Estimator(Portable, BaseEstimator):
         super().__setstate__(state)
         self._restore_requests()
 
-    # Copies keep their metadata requests as they are.
+    # A copy must bypass `__getstate__`, which converts the metadata requests.
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
         twin.__dict__.update(vars(self))
@@ -126,7 +131,7 @@ class Estimator(Portable, BaseEstimator):
 
 
 def _taking_tensors(score: Callable[..., float]) -> Callable[..., float]:
-    """scikit-learn's metrics cannot read a GPU's tensors."""
+    """Wrap `score` to take tensors, since scikit-learn's metrics cannot read those on a GPU."""
 
     def plain(value: Any) -> Any:
         return value.numpy(force=True) if isinstance(value, torch.Tensor) else value
@@ -166,6 +171,5 @@ def load(path: str | PathLike[str], modules: Any = None, device: Any = None) -> 
             f"{path} is a checkpoint. To finish that fit, run it again with checkpoint={str(path)!r}."
         )
     with saving.file.making_sense():
-        restore_fingerprints(estimator)
-        estimator._restore_requests()
+        estimator._after_loading()
     return estimator if device is None else estimator.to(device)

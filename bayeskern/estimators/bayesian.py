@@ -17,22 +17,28 @@ from bayeskern import checks, diagnosis
 from bayeskern.data.schema import Schema
 from bayeskern.data.table import Column, float_copy
 from bayeskern.data.targets import Targets
+from bayeskern.engines import Engine
 from bayeskern.engines.conditioned import conditioned
 from bayeskern.engines.donors import kept_positions
 from bayeskern.engines.model import Model
 from bayeskern.engines.posterior import Posterior
 from bayeskern.engines.prediction import ClassPrediction, Prediction
-from bayeskern.estimators import explanation, imputation, lacking_views, settings, shares, steps
+from bayeskern.engines.stacked import share_table
+from bayeskern.engines.task import Task
+from bayeskern.estimators import explanation, imputation, lacking_views, settings, shares, steps, warm_start
 from bayeskern.estimators.base import Estimator
 from bayeskern.estimators.family import Family
+from bayeskern.estimators.latent import Latent
 from bayeskern.estimators.summary import Summary
+from bayeskern.estimators.training_data import Data
 from bayeskern.estimators.warm_start import Structure
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.encoded import readers
 from bayeskern.likelihoods import Likelihood
 from bayeskern.parameters import Parameter
+from bayeskern.training.run import Run
 
-WEIGHT_DRAWS = 8192  # for their posterior mean
+WEIGHT_DRAWS = 8192  # draws of the kernels' weights, for their posterior mean and intervals
 
 
 class BayesianEstimator(Estimator):
@@ -45,24 +51,35 @@ class BayesianEstimator(Estimator):
     model_: Model
     _posterior: Posterior
     _structure: Structure
-    _kept_rows: diagnosis.KeptRows | None = None  # if the posterior has none
-    _users_code = ("mean",)  # `load` must be given it again
+    _kept_rows: diagnosis.KeptRows | None = None  # a sample for `diagnose`, if the posterior has none
+    _users_code = ("mean",)  # arguments that may hold code, which `load` must be given again
 
     def _fit(self, X: Any, y: Any, seed: int, **known: Any) -> None:
         family = self._family()
         engine = settings.engine(self.inference, family.kind)
+        if not warm_start.is_asked_for(self):
+            self.__dict__.pop("kernel_", None)  # so that this copy counts as unfitted
         with steps.running(self, seed) as run:
             data = steps.read(self, family, X, y, known)
             family = family.for_table(data)
             data = lacking_views.filled(self, family, data, run)
             data = imputation.completed(self, family, data, run)
             task = steps.initialise(self, family, data, run)
-            fitted = steps.train(engine, family, task, data, run)
-            posterior = run.complete(steps.posterior_of, fitted, family, data, run)
-            run.complete(self._keep, data.schema, fitted, posterior)
+            fitted = self._learn(engine, family, task, data, run)
             self.fit_report_ = steps.check(fitted, run)
             self._kept_rows, signs = diagnosis.self_check(self._as_fit(), fitted.x, fitted.y, run)
         diagnosis.warn_of(signs)
+
+    def _learn(self, engine: Engine, family: Family, task: Task, data: Data, run: Run) -> steps.Fitted:
+        """Steps 3 and 4: train the model and build its posterior. This sets the fitted attributes."""
+        fitted = steps.train(engine, family, task, data, run)
+        posterior = run.complete(steps.posterior_of, fitted, family, data, run)
+        run.complete(self._keep, data.schema, fitted, posterior)
+        return fitted
+
+    def _after_loading(self) -> None:
+        super()._after_loading()
+        share_table(self._posterior, self.model_)
 
     def _family(self) -> Family:
         return Family()
@@ -87,6 +104,7 @@ class BayesianEstimator(Estimator):
         raise NotImplementedError
 
     def _shaping_arguments(self, y: Targets) -> dict[str, Any]:
+        """The arguments that a warm start compares with the last fit's."""
         return {name: getattr(self, name) for name in self._get_param_names()}
 
     @torch.no_grad()
@@ -112,7 +130,7 @@ class BayesianEstimator(Estimator):
             {f"{name}_": _plain(value) for name, value in attributes.items() if value is not None}
         )
         self._reference_rows = posterior.donors.rows  # type: ignore[union-attr]
-        if fitted.y.lacks is not None:  # the donors have every view, so they may all be of one kind
+        if fitted.y.lacks is not None:  # donors have every view, so they may not represent the table
             self._reference_rows = fitted.x[kept_positions(*fitted.x.shape)]
 
     def __sklearn_tags__(self) -> Any:
@@ -152,7 +170,7 @@ class BayesianEstimator(Estimator):
         """Which kernels and columns matter: their shares of the variance that the model explains.
 
         The index is (kind, name), with the kinds `"kernel"` and `"column"`, so `.loc["column"]` gives the
-        columns. Within a kind, `share` falls and adds up to 1. `low` and `high` bound a credible interval of
+        columns. In each kind, `share` is sorted and sums to 1. `low` and `high` bound a credible interval of
         probability `level`. Each call evaluates the model some thousands of times, with the same result.
 
         In Bayesian MKL on your own kernels, each also has its `weight`, between `weight_low` and
@@ -160,14 +178,15 @@ class BayesianEstimator(Estimator):
         """
         check_is_fitted(self)
         level = settings.level(level)
-        f, names = (
-            shares.Latent(self._posterior.as_fitted, self._reference_rows, is_classifier(self)),
-            self._term_names(),
-        )
+        f, names = self._latent(), self._term_names()
         return Summary.of(
             kernel=(names, shares.of_terms(f, len(names)).columns(level) | self._more_on_terms(level)),
             column=([column.name for column in self._schema.columns], shares.of_columns(f).columns(level)),
         )
+
+    def _latent(self) -> Latent:
+        """The fitted function, at some rows that stand for the training table."""
+        return Latent(self._posterior.as_fitted, self._reference_rows, is_classifier(self))
 
     def _more_on_terms(self, level: float) -> dict[str, np.ndarray]:
         """Further columns of `summary`."""
@@ -195,10 +214,8 @@ class BayesianEstimator(Estimator):
             What `predict` takes about the rows, such as `exposure`.
         """
         posterior, x = self._read(X)
-        evaluations, given = (
-            checks.count("n_evaluations", n_evaluations),
-            self._known_of_new_rows(len(x), **known),
-        )
+        evaluations = checks.count("n_evaluations", n_evaluations)
+        given = self._known_of_new_rows(len(x), **known)
         if background is None:
             rows = self._reference_rows
         else:
@@ -207,12 +224,10 @@ class BayesianEstimator(Estimator):
         rows = rows if posterior.donors is None else posterior.donors.filled(rows)
         labels = self.classes_ if is_classifier(self) else range(posterior.model.likelihood._columns)
         outputs = slice(1, None) if is_classifier(self) and len(labels) == 2 else slice(None)
+        kind = ClassPrediction if is_classifier(self) else Prediction
 
         def predict(points: Tensor, owners: Tensor) -> Tensor:
-            kind, own = (
-                ClassPrediction if is_classifier(self) else Prediction,
-                {k: v[owners] for k, v in given.items()},
-            )
+            own = {name: values[owners] for name, values in given.items()}
             return kind(posterior.for_rows(points), points, True, own).mean.view(len(points), -1)[:, outputs]
 
         if background is None:
@@ -303,11 +318,11 @@ class BayesianEstimator(Estimator):
         )
 
     def _term_names(self) -> list[str]:
-        """Of the terms whose sum is f."""
+        """The names of the terms whose sum is f."""
         return self.kernel_names_
 
     def _read(self, X: Any, as_tensor: bool = False) -> tuple[Posterior, Tensor]:
-        """New rows, which may be a view in any dtype, and the posterior that knows their objects."""
+        """The new rows, which may be a view in any dtype, and a posterior that can read their objects."""
         if not self.__sklearn_is_fitted__():  # scikit-learn's own test is slow beside a row's prediction
             check_is_fitted(self)
         if (as_tensor or getattr(X, "requires_grad", False)) and not self._schema.holds_objects:
@@ -316,7 +331,7 @@ class BayesianEstimator(Estimator):
         return self._posterior.including(table.columns), table.values
 
     def _read_batches(self, X: Any) -> tuple[Posterior, Tensor]:
-        """The rows are a copy, since a distribution reads them long after it is made."""
+        """As `_read`, but the rows are a copy, since a distribution reads them long after it is made."""
         posterior, x = self._read(X, as_tensor=isinstance(X, Tensor) or getattr(X, "ndim", 0) > 2)
         return posterior, x.clone()
 

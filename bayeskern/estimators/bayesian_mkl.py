@@ -45,25 +45,26 @@ class _BayesianMKL(ManyKernels):
         return default_kernels(columns)
 
     def _term_names(self: Any) -> list[str]:
-        return self.kernel_names_ + ["trees"] * (self._posterior.calibration.trees is not None)
+        has_trees = self._posterior.calibration.trees is not None
+        return self.kernel_names_ + (["trees"] if has_trees else [])
 
     def _more_on_terms(self: Any, level: float) -> dict[str, np.ndarray]:
-        posterior = self._posterior
-        rows = posterior if len(posterior.x) else self._kept_rows  # an old file may have neither
         if not self._family().has_views:
             return {}
+        posterior = self._posterior
+        rows = posterior if len(posterior.x) else self._kept_rows  # an old file may have neither
         draws = posterior.model.weight_draws(WEIGHT_DRAWS).numpy(force=True)
         low, high = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
         weights = {"weight": draws.mean(0), "weight_low": low, "weight_high": high}
         if rows is None or rows.y.censored is not None:
             return weights
         kernel = on_table(self.model_.kernel) if self.likelihood_._is_stacked else self.model_.kernel
-        x, y = _alike(rows.x, rows.y)
+        x, y = _unweighted(rows.x, rows.y)
         return weights | (worth.of_terms(kernel, x, y, self.likelihood_.n_classes) if len(x) > 1 else {})
 
 
-def _alike(x: Tensor, y: Targets) -> tuple[Tensor, Targets]:
-    """Rows that a plain regression can score: counts as rates, and a sample by weight that has no gaps."""
+def _unweighted(x: Tensor, y: Targets) -> tuple[Tensor, Targets]:
+    """Rows that a plain regression can score: counts become rates, and rows are sampled by weight."""
     if y.known:
         y = replace(y, values=(y.columns / y._sizes).view_as(y.values))
     if y.weights is None:

@@ -16,15 +16,18 @@ from torch import Tensor
 from bayeskern.engines.forest import Encoding, Forest, Nodes, row_keys
 from bayeskern.linalg.geometry import spread
 
-FOLDS, FOLDS_OF_MANY, MANY_ROWS, MOST_ROWS = 5, 3, 50_000, 250_000
+FOLDS, FOLDS_OF_MANY, MANY_ROWS = 5, 3, 50_000  # a table of many rows gets fewer folds
+MOST_ROWS = 250_000  # that trees are grown on
 RATE, DEPTH, FEWEST_IN_LEAF, RIDGE, COLUMN_SHARE = 0.12, 10, 10, 1.0, 0.35
-FEWEST_LEAVES, MOST_LEAVES, LEAVES_BY_ROOT = 6, 63, 0.4  # the last times the root of the number of rows
-LEAVES_FOR_CLASSES = 16  # a label tells less than a number
-FEWEST_ROUNDS, MOST_ROUNDS, ROUNDS_BY_ROOT = 60, 200, 1.2
-SPARE_ROUNDS = 1.5  # the other folds grow so many times the rounds that did best in the first
+FEWEST_LEAVES, MOST_LEAVES = 6, 63
+LEAVES_BY_ROOT = 0.4  # between those limits, a tree has this many leaves times √rows
+LEAVES_FOR_CLASSES = 16  # at most, since a label holds less information than a number
+FEWEST_ROUNDS, MOST_ROUNDS = 60, 200
+ROUNDS_BY_ROOT = 1.2  # between those limits, there are this many rounds times √rows
+SPARE_ROUNDS = 1.5  # later folds stop at this multiple of the first fold's best number of rounds
 LEAST_VARIANCE = 1e-3  # between categories, over that within them
-TREE_SECONDS, CELL_SECONDS = 2e-3, 2e-8
-TIE = 1e-9  # of a column's range; a value halfway between two others goes the same way in any units
+TREE_SECONDS, CELL_SECONDS = 2e-3, 2e-8  # the time to grow a tree: fixed, and for each cell of the table
+TIE = 1e-9  # of a column's range; added to thresholds, so that a tie falls the same way in any units
 
 
 class Sample(NamedTuple):
@@ -37,7 +40,7 @@ class Sample(NamedTuple):
 
 
 def cross_fitted(sample: Sample, categories: Sequence[int]) -> Forest | None:
-    """There are none if a fold would leave the others without one of the classes."""
+    """The trees of all the folds; or `None`, if leaving a fold out would lose a class or all variation."""
     from threadpoolctl import threadpool_limits
 
     keys, first, of_row = np.unique(row_keys(sample.x).numpy(), return_index=True, return_inverse=True)
@@ -47,7 +50,7 @@ def cross_fitted(sample: Sample, categories: Sequence[int]) -> Forest | None:
     centre, scale = (0.0, 1.0) if sample.classes else (sample.y.mean(), sample.y.std())
     sample = sample if sample.classes else sample._replace(y=(sample.y - centre) / scale)
     encoding, inputs = _encoded(sample, list(categories), folds)
-    with threadpool_limits(1, "openmp"):  # small trees lose by more, and badly on a busy machine
+    with threadpool_limits(1, "openmp"):  # threads slow small trees down, above all on a busy machine
         by_fold = _grown(sample, inputs.numpy(), folds)
     held_out, base = inputs.new_empty(len(inputs), len(by_fold[0][0])), torch.tensor(centre + _base(sample))
     for fold, rounds in enumerate(by_fold):
@@ -60,7 +63,7 @@ def cross_fitted(sample: Sample, categories: Sequence[int]) -> Forest | None:
 
 
 def seconds_to_grow(rows: int, columns: int, outputs: int) -> float:
-    """Roughly, on one core."""
+    """A rough estimate of the time that `cross_fitted` takes on one core."""
     return _fold_count(rows) * _rounds(rows) * outputs * (TREE_SECONDS + CELL_SECONDS * rows * columns)
 
 
@@ -81,7 +84,7 @@ def _base(sample: Sample) -> np.ndarray:
 
 
 def _folds(sample: Sample, distinct: np.ndarray) -> np.ndarray:
-    """Of the `distinct` rows, since equal ones must get one value. Each class is dealt out evenly."""
+    """The fold of each `distinct` row, so that equal rows share one. Each class is spread evenly."""
     shuffled = distinct.argsort()[np.random.default_rng(0).permutation(len(distinct))]
     labels = sample.y[distinct][shuffled] if sample.classes else np.zeros(len(distinct))
     _, firsts, of_row = np.unique(labels, return_index=True, return_inverse=True)
@@ -90,7 +93,7 @@ def _folds(sample: Sample, distinct: np.ndarray) -> np.ndarray:
 
 
 def _encoded(sample: Sample, categories: list[int], folds: np.ndarray) -> tuple[Encoding, Tensor]:
-    """With the training rows' inputs, whose effects come from the other folds."""
+    """The target encoding of the categories, and the training rows encoded by the other folds' targets."""
     x, y, weights, classes = sample
     targets = np.eye(classes)[y][:, classes == 2 :] if classes else y[:, None]
     targets = targets - np.average(targets, 0, weights)
@@ -148,13 +151,14 @@ def _grown(sample: Sample, inputs: np.ndarray, folds: np.ndarray) -> list[list[l
 
 
 def _losses(scores: np.ndarray, y: np.ndarray, classes: int) -> np.ndarray:
+    """Each row's log loss, or its squared error."""
     if classes > 2:
         return logsumexp(scores, 1) - scores[np.arange(len(y)), y]
     return np.logaddexp(0, (1 - 2 * y) * scores.ravel()) if classes else (scores - y) ** 2
 
 
 def _side_by_side(rounds: list[list[Any]], inputs: Tensor) -> Nodes:
-    """scikit-learn numbers a tree's nodes depth first. Here a node's children are neighbours."""
+    """The trees as one table of nodes, renumbered so that a node's two children are adjacent."""
     tables, roots, start = [], [], 0
     for tree in (tree for trees in rounds for tree in trees):
         forks = np.flatnonzero(tree["is_leaf"] == 0)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from bayeskern.kernels.adaptive import Warped
-from bayeskern.kernels.inputs import OneHot
+from bayeskern.kernels.one_hot import OneHot
 from bayeskern.parameters import Parameter
 
 
@@ -18,7 +18,7 @@ class _Coordinates(NamedTuple):
 
 
 def carry_over(old: nn.Module, new: nn.Module, coordinates: _Coordinates | None = None) -> None:
-    """In place. The entries of a new category keep their starting values, and a network starts afresh."""
+    """Copy values into `new`. A new category's entries keep their starting values, as does a network."""
     if isinstance(old, OneHot | Warped) and type(old) is type(new):
         coordinates = _Coordinates(_coordinates_of(old), _coordinates_of(new))
     if isinstance(old, Parameter) and isinstance(new, Parameter) and not (old.is_fixed or new.is_fixed):

@@ -44,14 +44,15 @@ class BayesianClassifier(ClassifierMixin, BayesianEstimator):
         warn_of_normalised_weights(weights)
         if weights is not None:  # a row that is left out brings no class
             labels = np.where(weights[:, 0].numpy() > 0, labels, labels[[int(weights.argmax())]])
-        self.classes_, self._class_order = classes_of(labels), _order_of(y)
+        self.classes_, order = classes_of(labels), ordered_dtype(y)
+        self._class_order = None if order is None else order.categories.tolist()
         indices = class_indices(labels, self.classes_)
         counts = indices.bincount(None if weights is None else weights[:, 0]).tolist()
         self._class_weights = class_weights(self.class_weight, self.classes_.tolist(), counts)
         return self._weighted(indices, weights)
 
     def _targets_of_new_rows(self, y: Any, rows: int, sample_weight: Any = None, **known: Any) -> Targets:
-        """With the further arguments of `fit`."""
+        """The labels of new rows as class indices, with their weights."""
         self._known_of_new_rows(rows, **known)
         return self._weighted(self._new_targets(y, rows), row_weights(sample_weight, rows))
 
@@ -124,10 +125,10 @@ class BayesianClassifier(ClassifierMixin, BayesianEstimator):
         X, y : table and array, optional
             Rows that the model has not seen. Without them, training rows are predicted from the others.
         sample_weight : array, optional
-            That of those rows. The fit's class weights multiply it.
+            The weights of those rows. The fit's class weights multiply it.
         """
         if X is None and sample_weight is not None:
-            raise ValueError("sample_weight is that of new rows. Give their X and y too, or leave it out.")
+            raise ValueError("sample_weight is for new rows. Give their X and y too, or leave it out.")
         return self._diagnosis(X, y, lambda: self._labels_at(X), sample_weight=sample_weight)
 
     def to_tensors(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Tensor, Any]:
@@ -143,6 +144,7 @@ class BayesianClassifier(ClassifierMixin, BayesianEstimator):
         return ClassPrediction(*self._read(X), True, {})
 
 
-def _order_of(y: Any) -> list[Any] | None:
+def ordered_dtype(y: Any) -> pd.CategoricalDtype | None:
+    """The dtype of labels that are an ordered categorical, or `None` for any others."""
     dtype = y.dtypes.iloc[0] if isinstance(y, pd.DataFrame) else getattr(y, "dtype", None)
-    return dtype.categories.tolist() if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered else None
+    return dtype if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered else None

@@ -21,24 +21,26 @@ from bayeskern.training.isolation import seeded
 from bayeskern.training.run import Run
 from bayeskern.workers import team
 
-TRIAL_ROWS, TRIAL_STEPS, TRIAL_TIME = 20_000, 80, 0.3  # the last is the share of `max_time` for all trials
+TRIAL_ROWS, TRIAL_STEPS = 20_000, 80
+TRIAL_TIME = 0.3  # the share of `max_time` for all the trials together
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.15, 1024
-FEWEST_STEPS, FEWEST_SECONDS = 200, 10.0  # lower limits leave no room for a trial
+FEWEST_STEPS, FEWEST_SECONDS = 200, 10.0  # a smaller `max_steps` or `max_time` leaves no room for a trial
 SLOWER = 3.0  # a factor on those seconds, for any likelihood but the Gaussian
-MANY_VALUES = 100  # in a column of measurements, where two equal rows are no coincidence
-NEAR, FAR, PROBE_ROWS, SEARCHED_ROWS = 4, 32, 512, 16_384  # the first two count a row's neighbours
-# Inducing points predict faster and keep no rows, so a contender must beat them surely, and by enough.
-STANDARD_ERRORS, LEAST_GAIN = 2.0, 0.01  # the second is in nats for each row
+MANY_VALUES = 100  # a column with more is a measurement, so equal rows must be copies
+NEAR, FAR = 4, 32  # the two numbers of neighbours that `has_detail` compares
+PROBE_ROWS, SEARCHED_ROWS = 512, 16_384  # the rows that it predicts, and those among which it searches
+# Inducing points predict faster and keep no rows, so a contender must beat them by a clear margin.
+STANDARD_ERRORS = 2.0
+LEAST_GAIN = 0.01  # nats for each row
 
 
 def chosen(engine: Engine, family: Family, task: Task, run: Run) -> Engine:
     """The engine that does the task. For `"auto"`, the `run` records the reason and any trial's scores."""
     usual = engine.select(task)
     if isinstance(engine, Auto):
-        reason = _against_a_trial(engine, usual, task)
-        usual, run.details["reason"] = (
-            (usual, reason) if reason else _among_contenders(usual, family, task, run)
-        )
+        if not (reason := _against_a_trial(engine, usual, task)):
+            usual, reason = _among_contenders(usual, family, task, run)
+        run.details["reason"] = reason
     return usual
 
 
@@ -70,6 +72,7 @@ def _among_contenders(usual: Engine, family: Family, task: Task, run: Run) -> tu
 
 
 def _against_a_trial(auto: Auto, usual: Engine, task: Task) -> str | None:
+    """The reason to keep the usual engine without a trial, if there is one."""
     if task.layers is not None:
         return "the model is deep"
     if type(usual) is not Sparse or task.rows <= task.exact_rows:
@@ -98,16 +101,15 @@ def _winner(engines: list[Engine], family: Family, task: Task, run: Run) -> tupl
     gains = scores - scores[0] - LEAST_GAIN
     sure_gains = (gains.mean(1) - STANDARD_ERRORS * gains.std(1) / size**0.5).nan_to_num(-torch.inf)
     means = {each.name: float(score) for each, score in zip(engines, scores.mean(1), strict=True)}
-    best, run.details["trial"] = team().agreed(
-        (int(sure_gains.argmax()) if sure_gains.max() > 0 else 0, means)
-    )
+    best = int(sure_gains.argmax()) if sure_gains.max() > 0 else 0
+    best, run.details["trial"] = team().agreed((best, means))
     verdict = "it clearly predicted best" if best else "no other engine clearly predicted better"
     shown = ", ".join(f"{name} {score:.3f}" for name, score in run.details["trial"].items())
     return engines[best], f"{verdict} in a short trial (log density of {size:,} held-out rows: {shown})"
 
 
 def _shuffled(task: Task) -> Tensor:
-    """Copies of a measured row, as in a bootstrap sample, stay together. Or one would give away another."""
+    """The rows in random order. Copies of a row stay together, so that none is both seen and held out."""
     measured = [at for at, is_code in task.kernel._column_use(range(task.x.shape[1])) if not is_code]
     columns = torch.column_stack([task.x[:, measured], task.y.columns]).mT
     if any(len(column.unique()) > MANY_VALUES for column in columns):

@@ -9,7 +9,7 @@ from torch import Tensor
 from bayeskern.data.table import float_copy, thinned
 from bayeskern.data.targets import Targets
 from bayeskern.diagnosis import KeptRows
-from bayeskern.diagnosis.leave_one_out import _each_draw
+from bayeskern.diagnosis.leave_one_out import moments_by_draw
 from bayeskern.engines.calibration import Calibration, best_gain, best_gain_and_tree_weight, best_tree_share
 from bayeskern.engines.exact import MAX_LEAVE_ONE_OUT_ROWS
 from bayeskern.engines.forest import Forest
@@ -19,20 +19,21 @@ from bayeskern.engines.process import stacked
 from bayeskern.engines.sparse import SparseGP
 from bayeskern.engines.trends import Trends
 from bayeskern.estimators.boosting import MOST_ROWS, Sample, cross_fitted
-from bayeskern.kernels.adaptive import ColumnWarps
+from bayeskern.kernels.column_warps import ColumnWarps
 from bayeskern.likelihoods import Likelihood
 from bayeskern.likelihoods.base import Moments
 
-FEWEST_ROWS, MOST_COLUMNS, MOST_CLASSES = 300, 256, 8  # for trees
-LEAST_WEIGHT = 0.05  # below it, trees are not worth their steps and their time
+FEWEST_ROWS, MOST_COLUMNS, MOST_CLASSES = 300, 256, 8  # of a table that gets trees
+LEAST_WEIGHT = 0.05  # trees with less are dropped, since they cost time and make the mean jump
 LEFT_OUT_ROWS = 3072  # in all the draws together, where each row needs a factorisation of its own
-FEWEST_LEFT_OUT = 1024
+FEWEST_LEFT_OUT = 1024  # for each draw
 MOST_CELLS = 2**23  # that trees are grown on
 
 
 def corrections(
     posterior: Posterior, x: Tensor, y: Targets, most_rows: int, grows_trees: bool
 ) -> Calibration:
+    """The corrections that left-out rows ask for, and the trends that apply beyond the table's range."""
     found = _of_left_out_rows(posterior, x, y, most_rows, grows_trees)
     (model, f), *_ = posterior.parts
     # Under any other likelihood a wider f moves the mean of y, so it must not widen without bound.
@@ -74,7 +75,8 @@ def _of_classifier(
 def _of_regressor(
     posterior: Posterior, x: Tensor, y: Targets, moments: Moments, forest: Forest | None, columns: list[bool]
 ) -> Calibration:
-    likelihood, (mean, variance), found = posterior.model.likelihood, moments, Calibration()
+    likelihood, found = posterior.model.likelihood, Calibration()
+    mean, variance = moments
     target = likelihood.transformed(y.columns)
     if forest is not None and (share := best_tree_share(y, target, mean, forest.left_out(x))) > LEAST_WEIGHT:
         found = Calibration(1 - share, trees=forest, tree_weight=share, retreats=True)
@@ -82,20 +84,22 @@ def _of_regressor(
     # One curve would take the place of the noise's posterior.
     if y.weights is not None or is_given or posterior.model.weak_priors:
         return found
-    moments, noise = (found.blended(mean, x, left_out=True), variance), float(likelihood.noise())
+    moments = found.blended(mean, x, left_out=True), variance
+    noise = float(likelihood.noise())
     curve, spread = best_noise_curve(noise, target[:, 0], moments, columns, x, found.trees is not None)
     return found._replace(curve=curve, spread=spread)
 
 
 def _left_out(posterior: Posterior, x: Tensor, y: Targets, most_rows: int) -> tuple[Tensor, Targets, Any]:
-    """Some rows, with the moments of f at each given all the others, if the model can tell.
+    """Some rows and their targets, with the leave-one-out moments of f; `None`, if the model has none.
 
-    The parameters have seen every row. A draw's errors make up for that, where a draw has its own fit.
+    The parameters were fitted to every row, so these moments are a little optimistic. Predicting with each
+    draw of the parameters, and not with their mean, makes up for that.
     """
     model, draws = posterior.model, [model for model, _ in posterior.parts]
     if len(posterior.x):
         rows = KeptRows(x, y, np.arange(len(x)), len(x))
-        moments = [each for _, each in _each_draw(posterior, rows, len(draws), MAX_LEAVE_ONE_OUT_ROWS)]
+        moments = [each for _, each in moments_by_draw(posterior, rows, len(draws), MAX_LEAVE_ONE_OUT_ROWS)]
     else:
         if not isinstance(model, SparseGP):
             most_rows = min(most_rows, max(LEFT_OUT_ROWS // len(draws), FEWEST_LEFT_OUT))
@@ -108,13 +112,9 @@ def _left_out(posterior: Posterior, x: Tensor, y: Targets, most_rows: int) -> tu
 
 def _forest(likelihood: Likelihood, x: Tensor, y: Targets, holds_categories: list[bool]) -> Forest | None:
     classes = likelihood.n_classes
-    has_our_outputs = likelihood._outputs == (classes if classes > 2 else 1)
-    if not (
-        has_our_outputs
-        and classes <= MOST_CLASSES
-        and len(x) >= FEWEST_ROWS
-        and 1 < x.shape[1] <= MOST_COLUMNS
-    ):
+    has_usual_outputs = likelihood._outputs == (classes if classes > 2 else 1)
+    suits_trees = len(x) >= FEWEST_ROWS and 1 < x.shape[1] <= MOST_COLUMNS and classes <= MOST_CLASSES
+    if not (has_usual_outputs and suits_trees):
         return None
     most = min(MOST_ROWS, MOST_CELLS // x.shape[1])
     some, y = float_copy(thinned(x, most), torch.device("cpu")), thinned(y, most)

@@ -24,7 +24,7 @@ class _DeepGP(OneKernel):
     ----------
     kernel : Kernel, str or list
         Each layer gets its own copy; by default `ArcCosine(degree=1)`. A list gives a kernel for each layer.
-        A later layer reads the last one's outputs, and then the table's numeric columns, standardised.
+        A later layer reads the previous outputs, and then the table's numeric columns, standardised.
     inference : str or Engine
         `'features'` (Cutajar et al. 2017), which reads `n_features` and `frequencies`, and on a small table
         makes the last layer an exact or sparse GP; `'inducing'` (Salimbeni & Deisenroth 2017), which reads
@@ -49,9 +49,8 @@ class _DeepGP(OneKernel):
 
     def _kernels(self, columns: tuple[Column, ...]) -> list[Kernel]:
         if isinstance(self.kernel, list | tuple) and self.kernel:
-            return [
-                settings.kernel(copy.deepcopy(kernel)) for kernel in self.kernel
-            ]  # no layer shares values
+            # Copies, so that no two layers share parameters.
+            return [settings.kernel(copy.deepcopy(kernel)) for kernel in self.kernel]
         return [super()._kernel(columns)]
 
 

@@ -20,13 +20,15 @@ from bayeskern.engines.posterior import Posterior
 from bayeskern.engines.sparse import SparseGP
 from bayeskern.engines.task import Task
 from bayeskern.engines.weights import WeightPosterior
+from bayeskern.estimators import skew
 from bayeskern.estimators.boosting import MOST_ROWS, seconds_to_grow
 from bayeskern.estimators.contest import has_detail
 from bayeskern.estimators.corrections import corrections
 from bayeskern.estimators.family import Family, WeightedKernels
-from bayeskern.estimators.skew import power_likelihood
+from bayeskern.estimators.training_data import Data
 from bayeskern.kernels import RBF, Kernel
-from bayeskern.kernels.adaptive import Adaptive, ColumnWarps, Effects, Local, Rough
+from bayeskern.kernels.adaptive import Adaptive, Effects, Local, Rough
+from bayeskern.kernels.column_warps import ColumnWarps
 from bayeskern.kernels.groups import FEW_CATEGORIES, Groups
 from bayeskern.kernels.sum import Sum
 from bayeskern.likelihoods import Likelihood
@@ -35,34 +37,40 @@ from bayeskern.training.schedule import Schedule
 
 USUAL_TERMS = 3  # smooth, rough and linear
 SEPARATION = 30.0  # the variance at which a classifier's f starts; at 1, classes could hardly separate
-POINTS_UP_TO = {300: 300, 1000: 128, 10_000: 256, math.inf: 512}  # by rows; the smallest tables use them all
-POINTS_WITHOUT_DETAIL = 128  # the trees see to such a table's thresholds
+POINTS_UP_TO = {300: 300, 1000: 128, 10_000: 256, math.inf: 512}  # inducing points, by the number of rows
+POINTS_WITHOUT_DETAIL = 128  # for classes without local detail, whose sharp boundaries the trees fit
 BATCH_ROWS, EXACT_ROWS = 1024, 3000
 ROWS_WITH_DRAWS = 4000  # with more, the posterior is so narrow that its centre will do
-TRAINING_TIME = 0.5  # of what is left of `max_time`, where a pass over the neighbours must follow
-FEWEST_STEPS = 100  # a fit that is allowed fewer is a trial, and grows no trees
+TRAINING_TIME = 0.5  # the share of the time left that blocks may take, if an approximate engine must follow
+FEWEST_STEPS = 100  # with a smaller `max_steps`, the user wants a quick look and gets no trees
 
-# Parameters are drawn at each step, which blurs small gains. Minibatches add noise that needs more patience.
+# Sampling the parameters makes the loss noisy. Minibatches add more noise, and so need longer windows.
 BRISK = Schedule(rate=0.12, window=25, tolerance=2e-3, plateaus=2, betas=(0.8, 0.95))
 PATIENT = Schedule(rate=0.08, window=50, tolerance=5e-3, plateaus=3)
 WITHOUT_DETAIL = replace(BRISK, tolerance=0.01, plateaus=3)
 ON_BLOCKS = replace(BRISK, tolerance=0.03, plateaus=3)
 ON_MANY_BLOCKS = replace(ON_BLOCKS, window=50)
+GAIN_FOR_EACH_ROW, LEAST_GAIN, MOST_GAIN = 0.04, 1.0, 40.0  # nats below which a window is a plateau
 
-# A block's rows are too far apart to show so little noise, so such a table ends with steps on all its rows.
-QUIET = 1e-3  # of the target's variance
+# A block's rows are too far apart to measure very low noise, so such a fit ends with steps on all the rows.
+LOW_NOISE = 1e-3  # of the target's variance
 CLOSING, CLOSING_STEPS, CLOSING_ROWS = replace(BRISK, rate=0.08), 50, 2000
 
 
-def default_kernels(columns: Sequence[Column] = (), without: Sequence[int] = ()) -> list[Kernel]:
-    """The terms that need no targets. They ignore the columns at the positions `without`."""
-    warps = ColumnWarps(columns, without)
-    counts = {at: len(column.levels or ()) for at, column in enumerate(columns) if at not in without}
+def default_kernels(columns: Sequence[Column]) -> list[Kernel]:
+    """The terms that can be chosen without a look at the targets."""
+    warps = ColumnWarps(columns)
+    return terms_on(columns, warps, warps)
+
+
+def terms_on(columns: Sequence[Column], warps: ColumnWarps, linear_warps: ColumnWarps) -> list[Kernel]:
+    """The smooth, rough and linear terms, and one for any column of many categories that the warps read."""
+    counts = {at: len(column.levels or ()) for at, column in enumerate(columns) if at not in warps.without}
     many = {at: count for at, count in counts.items() if count > FEW_CATEGORIES}
     return [
         Adaptive(RBF(), warps, mixes=True).named("smooth"),
         Adaptive(Rough(), warps).named("rough"),
-        Effects(warps).named("linear"),
+        Effects(linear_warps).named("linear"),
         *([Groups(many).named("groups")] if many else []),
     ]
 
@@ -70,7 +78,10 @@ def default_kernels(columns: Sequence[Column] = (), without: Sequence[int] = ())
 @dataclass(frozen=True)
 class DefaultModel(WeightedKernels):
     grows_trees: bool = True
-    marks_missing, reads_free_text, has_views, pilot_thrift = True, True, False, 2
+    marks_missing = True
+    reads_free_text = True
+    has_views = False
+    pilot_divisor = 2
 
     def usual_settings(self, rows: int) -> dict[str, Any]:
         points = next(points for most, points in POINTS_UP_TO.items() if rows <= most)
@@ -82,18 +93,19 @@ class DefaultModel(WeightedKernels):
 
     @property
     def prior_entries(self) -> int:
+        """How many kernels the prior has separate entries for; 1 if it treats them all alike."""
         return getattr(self.prior, "batch_shape", torch.Size()).numel()
 
-    def kernels(self, estimator: Any, data: Any) -> list[Kernel]:
+    def kernels(self, estimator: Any, data: Data) -> list[Kernel]:
         """A prior with an entry for each of the three usual terms leaves no place for the groups."""
         (whole,) = map(Sum._of, super().kernels(estimator, data))
         return [Sum(whole.parts[:USUAL_TERMS]) if self.prior_entries == USUAL_TERMS else whole]
 
-    def transform(self, data: Any) -> Likelihood | None:
-        return power_likelihood(data.table, data.y)
+    def power_likelihood(self, data: Data) -> Likelihood | None:
+        return skew.power_likelihood(data.table, data.y)
 
     def initialised(self, task: Task) -> Task:
-        """A long table shows finer detail than the other terms can find."""
+        """A long table also gets a short-range term, for detail that the other terms would not find."""
         warps = [part for part in task.kernel.modules() if isinstance(part, ColumnWarps)]
         if warps and self.prior_entries == 1 and task.rows > task.exact_rows and is_plain_regression(task):
             task = replace(task, kernel=task.kernel + Local(warps[0]).named("local"))
@@ -118,7 +130,7 @@ class DefaultModel(WeightedKernels):
         return weights
 
     def train(self, engine: Engine, model: Model, x: Tensor, y: Targets, run: Run, task: Task) -> None:
-        """Blocks may learn the parameters. Then the engine takes no steps, and only fits f to the rows."""
+        """If blocks of rows learn the parameters, the engine takes no steps and only conditions f."""
         if not task.learns_on_blocks or isinstance(model, SparseGP):
             run.schedule = WITHOUT_DETAIL if task.lacks_detail else run.schedule
             return engine.train(model, x, y, run)
@@ -128,20 +140,22 @@ class DefaultModel(WeightedKernels):
         run.max_time = run.seconds + share * (limit - run.seconds)
         Blocks(self.block_coordinates).train(model, x, y, run)
         run.max_time = limit
-        if is_split and type(model) is ExactGP and len(x) <= CLOSING_ROWS and _is_quiet(model, task):
-            _close_on_all_rows(engine, model, x, y, run)
+        if is_split and type(model) is ExactGP and len(x) <= CLOSING_ROWS and _has_low_noise(model, task):
+            _finish_on_all_rows(engine, model, x, y, run)
         if len(x) > ROWS_WITH_DRAWS:
-            model._most_pairs = 0
-        return engine.train(model, x, y, run.aside(0, max(run.max_time - run.seconds, math.ulp(0))))
+            model._predict_without_draws()
+        seconds_left = max(run.max_time - run.seconds, math.ulp(0))  # a limit must be positive
+        return engine.train(model, x, y, run.aside(0, seconds_left))
 
     def block_coordinates(self, kernel: Any, x: Tensor) -> Tensor:
         return local_coordinates(kernel, x)
 
     def schedule(self, model: Model, rows: int) -> Schedule:
-        is_free_of_noise = type(model) is ExactGP or rows <= BATCH_ROWS
-        return replace(BRISK, least_gain=min(max(0.04 * rows, 1.0), 40.0)) if is_free_of_noise else PATIENT
+        uses_all_rows = type(model) is ExactGP or rows <= BATCH_ROWS
+        least_gain = min(max(GAIN_FOR_EACH_ROW * rows, LEAST_GAIN), MOST_GAIN)
+        return replace(BRISK, least_gain=least_gain) if uses_all_rows else PATIENT
 
-    def in_time(self, run: Run, data: Any) -> Family:
+    def within_time(self, run: Run, data: Data) -> Family:
         rows, columns = data.table.values.shape
         seconds = seconds_to_grow(min(rows, MOST_ROWS), columns, outputs=1)
         is_trial = run.is_interrupted or run.max_steps < FEWEST_STEPS
@@ -152,11 +166,11 @@ class DefaultModel(WeightedKernels):
 
 
 @torch.no_grad()
-def _is_quiet(model: Model, task: Task) -> bool:
-    return model.likelihood._latent_noise() < QUIET * task.variance
+def _has_low_noise(model: Model, task: Task) -> bool:
+    return model.likelihood._latent_noise() < LOW_NOISE * task.variance
 
 
-def _close_on_all_rows(engine: Engine, model: Model, x: Tensor, y: Targets, run: Run) -> None:
+def _finish_on_all_rows(engine: Engine, model: Model, x: Tensor, y: Targets, run: Run) -> None:
     if run.stopped_by == "convergence" and (seconds := run.max_time - run.seconds) > 0:
         closing = run.aside(min(CLOSING_STEPS, run.max_steps - run.steps), seconds)
         closing.schedule = CLOSING

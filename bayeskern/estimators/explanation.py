@@ -85,7 +85,7 @@ class Paths(NamedTuple):
 def contributions(
     predict: Predict, x: Tensor, background: Tensor, schema: Schema, donors: Donors | None, evaluations: int
 ) -> Tensor:
-    """Of shape (rows, the user's columns + 1, outputs), on the CPU. The base is last."""
+    """The Shapley values on the CPU, of shape (rows, the user's columns + 1, outputs). The base is last."""
     players = len(schema.given)
     # The mark of a missing cell joins along with its column.
     owner = torch.tensor([*range(players), *(schema.missing.marked if schema.missing else ())])
@@ -96,7 +96,7 @@ def contributions(
 
     def of_rows(rows: Tensor) -> Tensor:
         own = x[rows].to(background)
-        # An unknown cell takes the values that suit its real row. Mixed rows would suggest others.
+        # Fill unknown cells before the rows are mixed, so that their values suit the real row.
         is_unknown = own.isnan() if donors is None else donors.unknown(own)
         completed = donors.completions(own, COMPLETIONS) if donors and is_unknown.any() else own[:, None]
         values = []
@@ -107,7 +107,7 @@ def contributions(
                 predict(mine.where(has_joined[:, owner].to(mine.device), background[other]), rows[row])
             )
         parts = design.contributions(torch.cat(values).unflatten(0, (len(rows), -1)))
-        # The model's own average over those values may differ a little, and that is the unknown cells' doing.
+        # The model's own average over those values may differ a little. The unknown cells share the rest.
         rest, shares = predict(own, rows) - parts.sum(1), is_unknown[:, :players].cpu().double()
         parts[:, :-1] += (shares / shares.sum(1, keepdim=True).clamp_min(1))[..., None] * rest[:, None]
         return parts
@@ -146,7 +146,7 @@ def _distances(columns: Tensor) -> Tensor:
 def as_frame(
     parts: Tensor, schema: Schema, outputs: Sequence[Hashable], index: pd.Index | None
 ) -> pd.DataFrame:
-    """Several `outputs` are the first level of its columns."""
+    """The contributions as a frame. With several `outputs`, those are the first level of its columns."""
     names = [column.name for column in schema.given]
     renamed = BASE
     while renamed in names:

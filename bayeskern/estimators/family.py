@@ -1,7 +1,7 @@
 """What sets GPs, Bayesian MKL and deep GPs apart. All three go through the same fit."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,28 +18,32 @@ from bayeskern.engines.posterior import Posterior
 from bayeskern.engines.remoteness import Remoteness
 from bayeskern.engines.task import Task
 from bayeskern.engines.weights import WeightPosterior
+from bayeskern.estimators.training_data import Data
 from bayeskern.kernels.base import Kernel
 from bayeskern.likelihoods import Likelihood
 from bayeskern.parameters import fixed
 from bayeskern.training.run import Run
 from bayeskern.training.schedule import Schedule
 
-if TYPE_CHECKING:
-    from bayeskern.estimators.steps import Data
+FEW_POINTS, MANY_POINTS = 128, 256  # inducing points, for a small table and for a larger one
+SMALL_TABLE_ROWS = 1000
+MKL_EXACT_ROWS = 2000  # up to which "auto" gives Bayesian MKL exact inference
+LEAVE_ONE_OUT_ROWS = 1000  # up to which its classifier may be fitted by leave-one-out probability
+LAYER_FEATURES = 128  # random features in each layer of a deep GP
 
 
 @dataclass(frozen=True)
 class Family:
-    """As it stands, a GP: one kernel, with point estimates of its parameters."""
+    """The hooks by which a kind of model changes the fit. This base class is a plain GP with one kernel."""
 
     kind = "shallow"
     marks_missing = False  # whether further columns tell the kernels which numbers were missing
     reads_free_text = False  # whether a column of many different texts is used or left out, and not refused
-    pilot_thrift = 1  # a divisor of the rows and the steps of the fit that fills missing cells
+    pilot_divisor = 1  # it divides the rows and the steps of the small fit that fills missing cells
     has_views = False  # whether the kernel's terms may stand for sources, which a row can lack
     free_arguments = ("inference", "n_inducing", "n_features", "dtype")  # which a warm start may change
 
-    def for_table(self, data: "Data") -> "Family":
+    def for_table(self, data: Data) -> "Family":
         """The family that suits the table, once it has been read."""
         return self
 
@@ -47,47 +51,45 @@ class Family:
         """The family of the small fit that fills missing cells."""
         return self
 
-    def kernels(self, estimator: Any, data: "Data") -> list[Kernel]:
+    def kernels(self, estimator: Any, data: Data) -> list[Kernel]:
         return estimator._kernels(data.table.columns)
 
-    def likelihood(self, usual: Likelihood, y: Targets, is_left_out: bool) -> Likelihood:
-        """Before it is initialised. `is_left_out` says that the user has said nothing about the noise."""
-        return usual
-
-    def transform(self, data: "Data") -> Likelihood | None:
-        """One for a transformed target, in place of plain Gaussian noise that nobody has asked for."""
+    def power_likelihood(self, data: Data) -> Likelihood | None:
+        """A Box-Cox likelihood to use in place of the Gaussian, if the user has left the noise to us."""
         return None
 
     def usual_settings(self, rows: int) -> dict[str, Any]:
-        return {"n_inducing": 128 if rows <= 1000 else 256}
+        """The task's settings, where the user gives none."""
+        return {"n_inducing": FEW_POINTS if rows <= SMALL_TABLE_ROWS else MANY_POINTS}
 
     def layers(self, first: Any, later: list[Any], x: Tensor) -> Layers | None:
         return None
 
-    def in_time(self, run: Run, data: "Data") -> "Family":
-        """Without the closing work for which the `run` has no time."""
+    def within_time(self, run: Run, data: Data) -> "Family":
+        """The family without any work after training that the `run` has no time for."""
         return self
 
     def initialised(self, task: Task) -> Task:
+        """The task with its kernel's starting values set from the data."""
         return replace(task, kernel=task.kernel._initialised_at(task.x[task.y._repeats], task.variance))
 
     def planned(self, task: Task, engine: Engine) -> Task:
-        """With what bears on the choice of an engine, given the one that the user named."""
+        """The task with any facts that bear on the choice of an engine. `engine` is the one asked for."""
         return task
 
     def schedule(self, model: Model, rows: int) -> Schedule | None:
-        """In place of the model's own."""
+        """The learning-rate schedule; `None` keeps the model's own."""
         return None
 
     def train(self, engine: Engine, model: Model, x: Tensor, y: Targets, run: Run, task: Task) -> None:
         engine.train(model, x, y, run)
 
     def calibration(self, posterior: Posterior, x: Tensor, y: Targets, most_rows: int) -> Calibration:
-        """`most_rows` is how many there is time to predict, if the posterior keeps none."""
+        """Corrections to the posterior. There is time to predict `most_rows` rows, if it keeps none."""
         return Calibration()
 
     def remoteness(self, model: Model, posterior: Posterior, x: Tensor) -> Remoteness | None:
-        """Only a last layer of learned features needs it."""
+        """Extra variance far from the training rows, which only a last layer of learned features needs."""
         return None
 
 
@@ -99,14 +101,15 @@ class WeightedKernels(Family):
     has_views = True
 
     def usual_settings(self, rows: int) -> dict[str, Any]:
-        return super().usual_settings(rows) | {"exact_rows": 2000, "leave_one_out_rows": 1000}
+        return super().usual_settings(rows) | {
+            "exact_rows": MKL_EXACT_ROWS,
+            "leave_one_out_rows": LEAVE_ONE_OUT_ROWS,
+        }
 
     def initialised(self, task: Task) -> Task:
         kernel = super().initialised(task).kernel
-        kernel = kernel._with_weights(
-            fixed(task.x.new_ones(())) for _ in kernel.parts
-        )  # the draws take their place
-        task = replace(task, kernel=kernel)
+        ones = (fixed(task.x.new_ones(())) for _ in kernel.parts)  # sampled weights take their place
+        task = replace(task, kernel=kernel._with_weights(ones))
         return replace(task, weight_posterior=self.weight_posterior(task))
 
     def weight_posterior(self, task: Task) -> WeightPosterior:
@@ -123,11 +126,11 @@ class Deep(Family):
     free_arguments = ()  # type: ignore[assignment]
 
     def for_pilot(self) -> Family:
-        """One layer of it."""
+        """A single layer is enough to fill missing cells."""
         return Family()
 
     def usual_settings(self, rows: int) -> dict[str, Any]:
-        usual = {"n_inducing": 128, "n_features": 128, "dtype": "float32"}
+        usual = {"n_inducing": FEW_POINTS, "n_features": LAYER_FEATURES, "dtype": "float32"}
         return usual | super().usual_settings(rows) if self.has_features else usual
 
     def layers(self, first: Any, later: list[Any], x: Tensor) -> Layers:

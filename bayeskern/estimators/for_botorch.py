@@ -15,11 +15,12 @@ from bayeskern.engines.posterior import Posterior
 from bayeskern.engines.prediction import Prediction
 from bayeskern.linalg.factors import differentiable_root, solve_lower
 
-LEAST_VARIANCE = 1e-14  # of a typical change squared, since rounding may leave none
+LEAST_VARIANCE = 1e-14  # in the likelihood's units squared, since rounding may leave none
+TINY = 1e-300  # a variance in place of zero
 
 
 class Observations(NamedTuple):
-    """What BoTorch has made up or added: `x` (..., rows, d), and `y` and its `noise` (..., rows, outputs)."""
+    """Rows that BoTorch has added: `x` (..., rows, d), and `y` and its `noise` (..., rows, outputs)."""
 
     x: Tensor
     y: Tensor
@@ -92,7 +93,7 @@ class BoTorchModel(Model, FantasizeMixin):
         return mean, covariance[..., new, new] - explained.mT @ explained
 
     def _fitted_moments(self, X: Tensor) -> tuple[Tensor, Tensor]:
-        """The covariance is the mean of the draws' own, plus that of their means."""
+        """The mixture's moments. Its covariance is the mean of the draws' own, plus that of their means."""
         likelihood, batches, rows = self._posterior.model.likelihood, X.shape[:-2], X.shape[-2]
         means, covariance = _by_draw(self._prediction(X, noise=False))
         mean = means.mean(-1)
@@ -126,10 +127,13 @@ class BoTorchModel(Model, FantasizeMixin):
 
 
 class _Normal(GPyTorchPosterior):
-    """In the dtype and on the device of `like`. GPyTorch's own jitter and least variance ignore units."""
+    """A normal posterior like `like` in dtype and device.
+
+    It avoids GPyTorch's jitter, which ignores units.
+    """
 
     def __init__(self, mean: Tensor, covariance: Tensor, like: Tensor) -> None:
-        variances = covariance.diagonal(dim1=-2, dim2=-1).clamp_min(1e-300).to(like)
+        variances = covariance.diagonal(dim1=-2, dim2=-1).clamp_min(TINY).to(like)
         self._variances, mean = variances.unflatten(-1, mean.shape[-2:]).expand_as(mean), mean.to(like)
         if covariance.shape[-1] == 1:
             matrix = DiagLinearOperator(self._variances[..., 0])
@@ -180,8 +184,8 @@ def _by_draw(f: Prediction) -> tuple[Tensor, Tensor]:
 
 
 def _root(covariance: Tensor) -> Tensor:
-    """By way of the correlations, so that one target's jitter cannot swamp another in smaller units."""
-    deviations = covariance.diagonal(dim1=-2, dim2=-1).detach().clamp_min(1e-300).sqrt()[..., None]
+    """A Cholesky factor, by way of the correlations, so that jitter cannot swamp a target in small units."""
+    deviations = covariance.diagonal(dim1=-2, dim2=-1).detach().clamp_min(TINY).sqrt()[..., None]
     return deviations * differentiable_root(covariance / deviations / deviations.mT)
 
 
@@ -193,6 +197,6 @@ def _of_outputs(mean: Tensor, covariance: Tensor, chosen: Any) -> tuple[Tensor, 
 
 
 def _followed_by(first: Tensor, second: Tensor) -> Tensor:
-    """Rows, in batches that broadcast."""
+    """The rows of `first` and then of `second`, with their batch dimensions broadcast."""
     batches = torch.broadcast_shapes(first.shape[:-2], second.shape[:-2])
     return torch.cat([rows.expand(*batches, -1, -1) for rows in (first, second)], -2)

@@ -3,30 +3,32 @@
 import copy
 import math
 from collections.abc import Mapping
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import torch
-from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from bayeskern import checks, diagnosis
+from bayeskern import checks
+from bayeskern.data.column_names import name_or_position
 from bayeskern.data.table import Column
 from bayeskern.engines import Engine
-from bayeskern.estimators import imputation, searching, settings, shares, steps
+from bayeskern.engines.task import Task
+from bayeskern.estimators import searching, settings, shares, steps
 from bayeskern.estimators.bayesian import BayesianEstimator
 from bayeskern.estimators.classifier import BayesianClassifier
+from bayeskern.estimators.family import Family
 from bayeskern.estimators.many_kernels import ManyKernels
 from bayeskern.estimators.regressor import BayesianRegressor
+from bayeskern.estimators.training_data import Data
 from bayeskern.glossary import documented
 from bayeskern.kernels import RBF, Categorical, Constant, Kernel, Linear, Matern, Periodic, RandomWalk
 from bayeskern.kernels.sum import Sum
 from bayeskern.kernels.wrappers import Named
 from bayeskern.likelihoods import Additive, Gaussian, Likelihood
-from bayeskern.search.factors import name_or_position, shipped
+from bayeskern.search.factors import shipped
 from bayeskern.search.sentences import percent, sentence
-from bayeskern.training.run import INTERRUPT
+from bayeskern.training.run import INTERRUPT, Run
 
 
 class _KernelSearch(ManyKernels, BayesianEstimator):
@@ -62,51 +64,40 @@ class _KernelSearch(ManyKernels, BayesianEstimator):
     n_jobs: int | None
     warm_start, checkpoint, distributed = False, None, False
 
-    def _fit(self, X: Any, y: Any, seed: int, **known: Any) -> None:
-        family = self._family()
-        engine = settings.engine(self.inference, family.kind)
-        self.__dict__.pop("kernel_", None)
-        with steps.running(self, seed) as run:
-            data = imputation.completed(self, family, steps.read(self, family, X, y, known), run)
-            task = steps.initialise(self, family, data, run).with_settings_of(engine)
-            engine.select(task).check(task)  # before the search spends its time
-            found = searching.search(engine, task, data, self._settings(data.table.columns), run)
-            fits = searching.train(engine, found, task, data, run)
-            posterior = run.complete(searching.posterior_of, fits, found.counts[: len(fits)], data, run)
-            run.complete(self._keep, data.schema, fits[0], posterior)
-            self._keep_structures(found, fits)
-            self.fit_report_ = steps.check(fits[0], run)
-            self._kept_rows, signs = diagnosis.self_check(self._as_fit(), fits[0].x, fits[0].y, run)
-        diagnosis.warn_of(signs)
+    def _learn(self, engine: Engine, family: Family, task: Task, data: Data, run: Run) -> steps.Fitted:
+        """Search, fit the best structures, and average them. The result is the fit of the most probable."""
+        task = task.with_settings_of(engine)
+        engine.select(task).check(task)  # before the search spends its time
+        found = searching.search(engine, task, data, self._settings(data.table.columns), run)
+        fits = searching.train(engine, found, task, data, run)
+        posterior = run.complete(searching.posterior_of, fits, found.counts[: len(fits)], data, run)
+        run.complete(self._keep, data.schema, fits[0], posterior)
+        self._keep_structures(found, fits)
+        return fits[0]
 
     def _keep_structures(self, found: searching.Found, fits: list[steps.Fitted]) -> None:
-        """The models hold settled kernels as fixed, but one that is used again should be free to adapt."""
+        """Set `structures_`. Their values are free to be learned again, even if this fit held them fixed."""
         kernels = [
             member.kernel.to(fitted.x.device) if found.is_settled else _ungrouped(fitted.model.kernel)
             for member, fitted in zip(found.members, fits, strict=False)
         ]
         self.kernel_, self.structures_ = copy.deepcopy(kernels[0]), kernels
-        self.structure_weights_ = np.divide(counts := found.counts[: len(fits)], sum(counts))
+        counts = found.counts[: len(fits)]
+        self.structure_weights_ = np.divide(counts, sum(counts))
         for term in (term for kernel in kernels for term in kernel.parts):
             term._fitted_on = self._schema.labels
 
     def _settings(self, columns: tuple[Column, ...]) -> searching.Settings:
-        if self.n_jobs is not None and (not isinstance(self.n_jobs, Integral) or not self.n_jobs):
-            raise ValueError(f"n_jobs must be a number of processes, -1 or None; got {self.n_jobs!r}.")
+        jobs = settings.jobs(self.n_jobs)
         rounds = settings.count("max_rounds", self.max_rounds, default=math.inf)
         has_changes = checks.flag("change_points", self.change_points)
-        return searching.Settings(self._bases(columns), has_changes, rounds, self.n_jobs, self.verbose)
+        return searching.Settings(self._bases(columns), has_changes, rounds, jobs, self.verbose)
 
     def _bases(self, columns: tuple[Column, ...]) -> list[Kernel]:
         if self.kernels is None:
             is_series = len(columns) == 1 or any(column.time for column in columns)
-            return [
-                RBF(),
-                Matern(0.5),
-                Linear(),
-                (shipped("Seasonal") or Periodic)(),
-                *[RandomWalk()] * is_series,
-            ]
+            usual = [RBF(), Matern(0.5), Linear(), (shipped("Seasonal") or Periodic)()]
+            return [*usual, RandomWalk()] if is_series else usual
         given = list(self.kernels.values()) if isinstance(self.kernels, Mapping) else self.kernels
         bases = list(map(settings.kernel, given if isinstance(given, list | tuple | np.ndarray) else [given]))
         if not bases:
@@ -114,7 +105,7 @@ class _KernelSearch(ManyKernels, BayesianEstimator):
         return [base.kernel if isinstance(base, Named) else base for base in bases]
 
     def _kernel(self, columns: tuple[Column, ...]) -> Sum:
-        """The one that was found. Until then, a plain one stands in, such as to fill missing cells."""
+        """The kernel that was found. Before that, a plain one stands in, such as to fill missing cells."""
         if self.__sklearn_is_fitted__():
             return copy.deepcopy(self.structures_[0])
         names = {name_or_position(columns, at): column for at, column in enumerate(columns)}
@@ -134,15 +125,15 @@ class _KernelSearch(ManyKernels, BayesianEstimator):
             if (reason := self.fit_report_.stopped_by) in ("max_time", INTERRUPT):
                 return f"No pattern was found before the search was stopped by {reason}."
             return "No pattern was found: the target looks like noise, whatever the columns."
-        f = shares.Latent(self._posterior.as_fitted, rows, is_classifier(self))
-        means, explained, rest = f.terms().mean(0), 1.0, []
+        means = self._latent().terms().mean(0)
+        explained, rest = 1.0, []
         if isinstance(likelihood := self._posterior.model.likelihood, Additive):
             noise = self._noise_share()
             deviation = likelihood.noise().sqrt()
             is_plain = type(likelihood) is Gaussian and deviation.numel() == 1
             size = f", with a deviation of {float(deviation):.3g}" if is_plain else ""
             explained, rest = 1 - noise, [f"The rest is noise{size}; {percent(noise)} of the variance."]
-        sizes = np.abs(shares._covariances(means, np.full(len(rows), 1 / len(rows))))
+        sizes = np.abs(shares.covariances(means))
         lines = []
         for term in np.argsort(-sizes, kind="stable"):
             words = sentence(terms[term], self._schema.columns, rows.cpu(), means[term])
@@ -162,12 +153,13 @@ class _KernelSearch(ManyKernels, BayesianEstimator):
 
 
 def _ungrouped(kernel: Sum) -> Sum:
-    """A copy with each product as a term of its own, and without the terms that only hold a place."""
+    """A copy with each product as a term of its own, and without the placeholders of weight zero."""
     terms, weights = list[Kernel](), list[float]()
     for weight, group in zip(kernel.weights.tolist(), kernel.parts, strict=True):
-        inner = group if isinstance(group, Sum) else 1.0 * group
-        terms += inner.parts if weight else []
-        weights += (weight * inner.weights).tolist() if weight else []
+        if weight:
+            inner = group if isinstance(group, Sum) else 1.0 * group
+            terms += inner.parts
+            weights += (weight * inner.weights).tolist()
     return copy.deepcopy(Sum(terms, weights))
 
 

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 
 from bayeskern.data.missing import missing_counts
-from bayeskern.data.table import Table
 from bayeskern.engines.unknown_cells import COMPLETIONS
 from bayeskern.estimators import imputation, settings, steps
 from bayeskern.estimators.family import Family
+from bayeskern.estimators.training_data import Data
 from bayeskern.training.checkpoint import Checkpoint
 from bayeskern.training.run import Run
 
@@ -23,8 +23,11 @@ LACKING_SHARE = 0.5  # a row lacks a view if more of its cells than this are mis
 FEWEST_WHOLE = 4  # rows that have every view, from which the others learn what to expect
 
 
-def filled(estimator: Any, family: Family, data: steps.Data, run: Run) -> steps.Data:
-    """Other missing cells are left to `imputation`; so are all, if the engine has no noise for each row."""
+def filled(estimator: Any, family: Family, data: Data, run: Run) -> Data:
+    """The data with expected values in the views that rows lack, and with `y.lacks` set.
+
+    Other missing cells are left to `imputation`. So are all, if the engine has no noise for each row.
+    """
     if not family.has_views or not missing_counts(data.table).any():
         return data
     x = data.table.values.double()
@@ -36,15 +39,15 @@ def filled(estimator: Any, family: Family, data: steps.Data, run: Run) -> steps.
     expected = x.clone()
     expected[~is_whole] = imputation.donors_among(x[is_whole], data).filled(x[~is_whole], COMPLETIONS)
     x = expected.where(lacks.double() @ is_read.double() > 0, x)
-    return data._replace(table=Table(x, data.table.columns), y=replace(data.y, lacks=lacks.to(data.device)))
+    return data.with_values(x)._replace(y=replace(data.y, lacks=lacks.to(data.device)))
 
 
-def _views(estimator: Any, family: Family, data: steps.Data, run: Run) -> Tensor:
-    """Whether each term reads each column. It is all false if the engine cannot tell the rows apart."""
+def _views(estimator: Any, family: Family, data: Data, run: Run) -> Tensor:
+    """Whether each term reads each column. It is all false if the engine cannot handle lacking views."""
     x = data.table.values.double()
-    rough = data._replace(table=Table(x.where(~x.isnan(), x.nanmedian(0).values), data.table.columns))
+    with_medians = data.with_values(x.where(~x.isnan(), x.nanmedian(0).values))
     trial = Run(0, batch_size=run.batch_size, checkpoint=Checkpoint(seed=run.checkpoint.seed))
-    task = steps.initialise(imputation.unfitted(estimator), family, rough, trial)
+    task = steps.initialise(imputation.unfitted(estimator), family, with_medians, trial)
     engine = settings.engine(estimator.inference, family.kind)
     is_read = torch.zeros(len(task.kernel.parts), x.shape[1], dtype=torch.bool)
     if engine.select(task.with_settings_of(engine))._takes_lacking_views:

@@ -29,9 +29,8 @@ class ManyKernels(Estimator):
         for prefix, kernel in self._listed_kernels().items():
             if own := {k.removeprefix(prefix): params.pop(k) for k in list(params) if k.startswith(prefix)}:
                 kernel.set_params(**own)
-        if not isinstance(self.kernels, Kernel) and (
-            lost := [k for k in params if k.startswith("kernels__")]
-        ):
+        lost = [name for name in params if name.startswith("kernels__")]
+        if lost and not isinstance(self.kernels, Kernel):
             raise ValueError(f"Unknown setting {lost[0]!r}; there are {sorted(self.get_params())}.")
         return super().set_params(**params)
 

@@ -31,8 +31,8 @@ from bayeskern.training.isolation import isolated
 from bayeskern.training.run import INTERRUPT, Run
 
 MAX_ROWS = 20_000  # the combined matrix and its factor take 10 GB
-MAX_ADDITIVE_COLUMNS = 32
-MAX_NONLINEAR_COLUMNS = 1000
+MAX_ADDITIVE_COLUMNS = 32  # up to so many, the default kernels include an RBF on each column
+MAX_NONLINEAR_COLUMNS = 1000  # beyond so many, they are only a linear kernel on each column
 MAX_DEFAULT_COLUMNS = 20_000
 
 
@@ -125,12 +125,13 @@ class MKLEstimator(ManyKernels):
         )
 
     def _refit(self, problem: Problem, kernel: Sum) -> Solution:
+        """Fit the machine to the learned kernel, and set the fitted attributes."""
         parts = kernel.parts
         of_base_kernels = len(parts) == len(problem.kernels) and all(
             map(operator.is_, parts, problem.kernels)
         )
         if not of_base_kernels:
-            problem._cache_bytes = 0  # one pass follows
+            problem._cache_bytes = 0  # the matrices are read only once more
             problem = problem.with_kernels(parts)
         self.kernel_ = kernel._with_parts(problem.kernels).to(problem.y.device)
         self.kernel_.zero_grad()

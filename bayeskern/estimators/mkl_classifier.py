@@ -24,7 +24,7 @@ from bayeskern.mkl.svm import SVM
 
 @documented
 class MKLClassifier(ClassifierMixin, MKLEstimator):
-    """An SVM whose kernel a strategy learns. With more classes than two, each faces the rest on one kernel.
+    """An SVM whose kernel a strategy learns. Several classes are one-against-rest on one kernel.
 
     Parameters
     ----------

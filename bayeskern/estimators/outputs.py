@@ -13,16 +13,19 @@ from bayeskern.engines.stacked import StackedLayers, StackedMean, across, factor
 from bayeskern.engines.task import Task
 from bayeskern.kernels.sum import Sum
 
-FEWEST_PAIRS = 5  # of rows that have both outputs, from which their correlation can start
+FEWEST_PAIRS = 5  # rows with both outputs, from which their correlation gets a starting value
 MOST_POINTS = 512  # usual inducing points, for all the outputs together
 
 
 def as_asked(estimator: Any, task: Task, whole: Targets) -> Task:
-    """The task of the long table, if the estimator correlates several columns of the `whole` targets."""
+    """The task on the stacked table, if `outputs="correlated"` and y has several columns; else as it is.
+
+    `whole` holds all the rows' targets, of which the task may have only a sample.
+    """
     choice = checks.choice(
         "outputs", getattr(estimator, "outputs", "independent"), ["independent", "correlated"]
     )
-    likelihood, (_, width), count = task.likelihood, task.x.shape, task.likelihood._columns
+    likelihood, width, count = task.likelihood, task.x.shape[1], task.likelihood._columns
     if choice == "independent" or count == 1:
         return task
     if likelihood.n_latent > 1:
@@ -30,7 +33,8 @@ def as_asked(estimator: Any, task: Task, whole: Targets) -> Task:
             f"outputs='correlated' needs one latent function for a target, and {type(likelihood).__name__} "
             f"has {likelihood.n_latent}. Use outputs='independent', or another likelihood."
         )
-    likelihood._is_stacked, correlation = True, _correlation(task.y).to(task.x.device)
+    likelihood._is_stacked = True
+    correlation = _correlation(task.y).to(task.x.device)
     if task.layers is None:
         task = replace(task, kernel=across(task.kernel, width, correlation))
     elif task.layers.widths and estimator._family().has_features:
@@ -52,7 +56,7 @@ def as_asked(estimator: Any, task: Task, whole: Targets) -> Task:
 
 
 def correlation_of(model: Any, kernel: Sum, x: Tensor) -> Tensor:
-    """Between the outputs' functions under the prior: each term's B, by its variance at the table's rows.
+    """The prior correlation between the outputs' functions. Each term's B counts by that term's variance.
 
     The terms of a deep GP's last layer do not read the table, so they count by their weights alone.
     """
@@ -66,7 +70,7 @@ def correlation_of(model: Any, kernel: Sum, x: Tensor) -> Tensor:
 
 
 def _correlation(y: Targets) -> Tensor:
-    """Of the targets' ranks, which suits any likelihood."""
+    """The rank correlation between the targets, which suits any likelihood."""
     values = y.columns if y.weights is None else y.columns.where(y.weights > 0, torch.nan)
     pairwise = pd.DataFrame(values.numpy(force=True)).corr("spearman", FEWEST_PAIRS).fillna(0.0)
     return torch.tensor(pairwise.to_numpy()).fill_diagonal_(1)

@@ -15,8 +15,9 @@ from bayeskern.engines.engine import Engine
 from bayeskern.engines.exact import Exact
 from bayeskern.engines.posterior import Posterior
 from bayeskern.engines.task import Task
-from bayeskern.estimators import readable_cells, steps
+from bayeskern.estimators import donors, steps
 from bayeskern.estimators.family import Family
+from bayeskern.estimators.training_data import Data
 from bayeskern.kernels.base import Kernel
 from bayeskern.search.clues import Cycles
 from bayeskern.search.exploration import FINAL_STEPS, Exploration
@@ -26,11 +27,13 @@ from bayeskern.search.observations import Observations
 from bayeskern.training.run import Run
 
 SEARCH_ROWS, FINAL_ROWS = 400, 1500  # on which all structures are scored, and the best ones again
+SETTLING_SHARE = 0.5  # if the final rows are this share of the table, the kernels need no more training
 FINALISTS = 6
 MOST_DRAWS, FEWEST_DRAWS = 8, 4  # of structures, for exact inference and for an engine that takes longer
-TEMPERATURE = 2.0  # no structure is the truth, so their evidence overstates how far they differ
-# Shares of `max_time` by which the search ends, if an engine has little or much left to do.
-SEARCH_TIME, EARLY_SEARCH_TIME, FINAL_TIME = 0.9, 0.5, 0.25  # the last is the finalists' part of that
+TEMPERATURE = 2.0  # it flattens the weights: no structure is the truth, so the evidence is too decisive
+SEARCH_TIME = 0.9  # the share of `max_time` for the search, if the engine has little left to do
+EARLY_SEARCH_TIME = 0.5  # the same, if it has more
+FINAL_TIME = 0.25  # the finalists' share of the search's time
 
 
 class Settings(NamedTuple):
@@ -42,7 +45,10 @@ class Settings(NamedTuple):
 
 
 class Found(NamedTuple):
-    """Each member has `counts` of the draws. `is_settled` says that no engine need improve their kernels."""
+    """The best structures, and how many of the posterior's draws each gets.
+
+    If `is_settled`, the engine keeps their kernels' values as the search left them.
+    """
 
     members: list[Member]
     counts: list[int]
@@ -50,22 +56,24 @@ class Found(NamedTuple):
     stopped_by: str
 
 
-def search(engine: Engine, task: Task, data: steps.Data, settings: Settings, run: Run) -> Found:
-    most = FINAL_ROWS / math.sqrt(task.outputs)  # each output has a matrix of its own
-    is_settled = isinstance(engine, Auto | Exact) and task.rows <= 2 * most
+def search(engine: Engine, task: Task, data: Data, settings: Settings, run: Run) -> Found:
+    final_rows = FINAL_ROWS / math.sqrt(task.outputs)  # each output has a matrix of its own
+    is_settled = isinstance(engine, Auto | Exact) and SETTLING_SHARE * task.rows <= final_rows
     is_quick = is_settled and isinstance(engine.select(task), Exact)
     seconds = run.max_time * (SEARCH_TIME if is_quick else EARLY_SEARCH_TIME) - run.seconds
-    begun, few, many = time.time(), _rows(task, SEARCH_ROWS), _rows(task, FINAL_ROWS)
+    begun = time.time()
+    few, many = _rows(task, SEARCH_ROWS), _rows(task, FINAL_ROWS)
 
     with torch.no_grad():
         factors = Factors(settings.bases, data.table.columns, task.x.cpu(), settings.change_points)
         seen = Observations.of(task, few)
         exploration = Exploration(factors, Cycles(factors, task.y.values), seen, settings.n_jobs)
-    deadline = begun + seconds * (1 - FINAL_TIME * (len(many) > len(few)))
+    has_final = len(many) > len(few)
+    deadline = begun + seconds * (1 - FINAL_TIME if has_final else 1)
     stopped_by = exploration.run(settings.max_rounds, deadline, settings.verbose)
     best = exploration.ranked()
 
-    if len(many) > len(few):
+    if has_final:
         wider = Observations.of(task, many)
         finalists = [s._replace(sites=wider.first_sites(), log_evidence=-math.inf) for s in best[:FINALISTS]]
         finalists = exploration.improved(finalists, wider, FINAL_STEPS, begun + seconds)
@@ -73,7 +81,7 @@ def search(engine: Engine, task: Task, data: steps.Data, settings: Settings, run
         if finalists := [structure for structure in finalists if math.isfinite(structure.log_evidence)]:
             best, seen = sorted(finalists, key=exploration.score, reverse=True), wider
 
-    best = best if best[0].terms else best[:1]  # what was not found gets no say
+    best = best if best[0].terms else best[:1]  # if pure noise wins, no other structure is averaged in
     scores = np.array([exploration.score(structure) for structure in best])
     counts = apportioned(np.exp((scores - scores[0]) / TEMPERATURE), MOST_DRAWS if is_quick else FEWEST_DRAWS)
     counts = [count for count in counts if count]
@@ -81,7 +89,7 @@ def search(engine: Engine, task: Task, data: steps.Data, settings: Settings, run
     return Found(members(best[: len(counts)], seen), counts, is_settled, stopped_by)
 
 
-def train(engine: Engine, found: Found, task: Task, data: steps.Data, run: Run) -> list[steps.Fitted]:
+def train(engine: Engine, found: Found, task: Task, data: Data, run: Run) -> list[steps.Fitted]:
     """The best structure, and as many others as there is time for. The report is of the best."""
     fits, seconds = list[steps.Fitted](), 0.0
     for member in found.members:
@@ -91,9 +99,9 @@ def train(engine: Engine, found: Found, task: Task, data: steps.Data, run: Run) 
         own = run.aside(run.max_steps, max(left, (1 - SEARCH_TIME) * run.max_time))
         ready = _task_of(member, task, data.device)
         if found.is_settled:
-            freeze(
-                ready.kernel, *([ready.likelihood, ready.mean] if fits and isinstance(engine, Exact) else [])
-            )
+            freeze(ready.kernel)
+            if fits and isinstance(engine, Exact):
+                freeze(ready.likelihood, ready.mean)
         fitted = steps.train(engine, Family(), ready, data, own)
         if not fits:
             run.steps, run.rollbacks, run.details = own.steps, own.rollbacks, run.details | own.details
@@ -107,13 +115,13 @@ def train(engine: Engine, found: Found, task: Task, data: steps.Data, run: Run) 
 
 
 @torch.no_grad()
-def posterior_of(fits: list[steps.Fitted], counts: list[int], data: steps.Data, run: Run) -> Posterior:
+def posterior_of(fits: list[steps.Fitted], counts: list[int], data: Data, run: Run) -> Posterior:
     first = steps.posterior_of(fits[0], Family(), data, run)
     if len(fits) == 1:
         return first
     posterior = AveragedPosterior([fitted.model for fitted in fits], counts, first.x, first.y)
     posterior.calibration = first.calibration
-    readable_cells.give_donors(posterior, data.table, data.lacked, fits[0].y)
+    donors.choose(posterior, data)
     return posterior
 
 

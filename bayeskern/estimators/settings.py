@@ -1,9 +1,10 @@
 """Checks of constructor arguments, which scikit-learn's conventions put off until `fit`."""
 
+import inspect
 import math
 import os
 from collections.abc import Sized
-from numbers import Real
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,12 @@ def seconds(name: str, value: Any) -> float | None:
     return value if value is None else float(value)
 
 
+def jobs(value: Any) -> Any:
+    if value is not None and (not isinstance(value, Integral) or value == 0):
+        raise ValueError(f"n_jobs must be a number of processes, -1 for every core, or None; got {value!r}.")
+    return value
+
+
 def path(name: str, value: Any) -> Path | None:
     if value is not None and not isinstance(value, str | os.PathLike):
         raise ValueError(f"{name} must be the path of a file, or None; got {value!r}.")
@@ -37,13 +44,25 @@ def path(name: str, value: Any) -> Path | None:
 def plugin(kind: str, value: Any) -> Any:
     """An instance of a registered kind, from itself or from its name."""
     noun, method, example = KINDS[kind].noun, KINDS[kind].method, KINDS[kind].example
-    value = registry.lookup(kind, value)() if isinstance(value, str) else value
+    value = _by_name(kind, value) if isinstance(value, str) else value
     if isinstance(value, type) or not hasattr(value, method):
         hint = f" Call it: {value.__name__}()." if isinstance(value, type) else ""
         raise TypeError(
             f"Expected a bayeskern {noun}, or a {noun}'s name such as {example!r}; got {value!r}.{hint}"
         )
     return value
+
+
+def _by_name(kind: str, name: str) -> Any:
+    cls = registry.lookup(kind, name)
+    try:
+        inspect.signature(cls).bind()
+    except TypeError as error:
+        raise TypeError(
+            f"The {KINDS[kind].noun} {name!r} cannot be given by name ({error}). "
+            f"Give an instance: bayeskern.{kind}.{cls.__name__}(...)."
+        ) from None
+    return cls()
 
 
 def kernel(value: Any) -> Kernel:
@@ -64,6 +83,8 @@ def engine(value: Any, kind: str) -> Any:
 
 
 def _suiting(kind: str, value: Any, attribute: str, need: str, complaint: str) -> Any:
+    """The plugin, if its `attribute` lists the `need`. Otherwise the error names those that do."""
+
     def suits(candidate: Any) -> bool:
         return need in getattr(candidate, attribute, [need])
 
@@ -92,7 +113,7 @@ def device(value: Any) -> torch.device:
 
 
 def is_small(X: Any) -> bool:
-    """Whether a fit to this table is bound by its number of operators, which cost more to launch on a GPU."""
+    """Whether the table is so small that launching operations on a GPU would cost more than it saves."""
     shape = tuple(getattr(X, "shape", None) or [len(X) if isinstance(X, Sized) else math.inf])
     is_on_gpu = isinstance(X, torch.Tensor) and X.is_cuda
     return shape[0] <= SMALL_ROWS and math.prod(shape) <= SMALL_CELLS and not is_on_gpu
@@ -107,7 +128,7 @@ def sampling(n_samples: Any, random_state: Any) -> tuple[int, np.random.Generato
 
 
 def seed(random_state: Any) -> int:
-    """`None` gives fresh entropy and leaves NumPy's global generator alone."""
+    """An integer seed. `None` gives fresh entropy, and leaves NumPy's global generator alone."""
     if isinstance(random_state, np.random.RandomState):
         return int(random_state.randint(2**31))
     if not isinstance(random_state, np.random.Generator):
@@ -119,3 +140,13 @@ def level(value: Any) -> float:
     if not isinstance(value, Real) or not 0 < float(value) < 1:
         raise ValueError(f"level must be between 0 and 1, such as 0.95; got {value!r}.")
     return float(value)
+
+
+def levels(given: Any) -> list[float]:
+    values = np.atleast_1d(given.numpy(force=True) if isinstance(given, torch.Tensor) else given)
+    are_numbers = values.ndim == 1 and values.dtype.kind in "iuf" and len(values) > 0
+    if not (are_numbers and ((values > 0) & (values < 1)).all()):
+        raise ValueError(
+            f"levels must be probabilities between 0 and 1, such as [0.1, 0.5, 0.9]; got {given!r}."
+        )
+    return values.astype(float).tolist()

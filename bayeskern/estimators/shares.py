@@ -4,24 +4,18 @@ Both divisions are Shapley values. They are taken of the posterior mean, because
 wiggles along every column that the data say nothing about. Samples serve for the intervals.
 """
 
-from collections.abc import Callable, Iterator
-from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from bayeskern.engines.posterior import Posterior
-from bayeskern.estimators import terms
-from bayeskern.linalg.factors import symmetric_root
+from bayeskern.estimators.latent import SAMPLES, Latent
 
-SAMPLES = 512
-PLAYERS = 24  # columns that are followed one by one; the rest move together
-PATH_POINTS, PROBE_POINTS = 6144, 2048  # evaluations of the mean: along paths, and to rank columns
-JOINT_POINTS, JOINT_DRAWS = 640, 4  # the side of a covariance matrix, and how many of them are factorised
-TERM_DRAWS = 16  # the same for the terms, whose weights differ from draw to draw
-TINY = 1e-300
+PLAYERS = 24  # the most columns that are followed one by one; the rest move together
+PATH_POINTS = 6144  # evaluations of the mean along the paths
+PROBE_POINTS, FEWEST_PROBES = 2048, 4  # evaluations that rank the columns: in all, and for each column
+PROBE_PAIRS = 4  # pairs for each row, from which those probes are drawn
+JOINT_POINTS = 640  # the most points in one joint sample
+TINY = 1e-300  # a divisor in place of zero
 
 
 class Shares(NamedTuple):
@@ -31,112 +25,33 @@ class Shares(NamedTuple):
     samples: np.ndarray
 
     def columns(self, level: float) -> dict[str, np.ndarray]:
-        """A part that offsets the others has a negative value, but it matters, so its size is reported."""
+        """The columns of `summary`. A part that offsets the others is negative, so its size is reported."""
         scale = np.where(self.estimate < 0, -1, 1) / (np.abs(self.estimate).sum() or 1.0)
         share = scale * self.estimate
         low, median, high = np.quantile(scale * self.samples, [(1 - level) / 2, 0.5, (1 + level) / 2], axis=0)
-        # Wiggle lifts the samples of a useless part off zero. So cover them also when centred on the share.
+        # Samples of a useless part lie above zero. So the interval also covers them centred on the share.
         shift = share - median
         low, high = low + shift.clip(max=0), high + shift.clip(min=0)
         return {"share": share, "low": low.clip(0, share), "high": high.clip(share, 1)}
 
 
-@torch.enable_grad()
-def _moves_the_mean(likelihood: Any, f: Tensor) -> np.ndarray:
-    """Which latent functions do, as one that sets only the noise does not."""
-    f = f.clone().requires_grad_()
-    (slopes,) = torch.autograd.grad(likelihood.distribution(likelihood._latent(f, f)[0]).mean.sum(), f)
-    return slopes.any(0).numpy(force=True)
-
-
-class Latent:
-    """A posterior as NumPy arrays (..., rows, outputs), in units that let outputs' variances be added."""
-
-    def __init__(self, posterior: Posterior, rows: Tensor, has_classes: bool) -> None:
-        self.posterior, self.rows = posterior, rows.numpy(force=True)
-        self.generator = np.random.default_rng(0)
-        self._chunk = min(max(2**23 // posterior.width, 16), 512)
-        means = torch.cat([posterior.means(x) for x in self._chunks(len(rows), self.rows.__getitem__)], 1)
-        mean, outputs = means.mean(0).numpy(force=True), means.shape[2]
-        variances = posterior.marginals(self._tensor(self.rows[:16]))[1].numpy(force=True)
-        # What is left of a constant target is rounding, or is lost in the posterior's own deviation.
-        varies = mean.std(0) > 1e-12 * np.abs(mean).max(0) + 1e-3 * np.sqrt(variances.mean((0, 1)))
-        if not has_classes and posterior.model.likelihood.n_latent > 1:
-            varies &= _moves_the_mean(posterior.model.likelihood, means.mean(0))
-        if has_classes and outputs > 1:  # one unit for all, and a softmax ignores what they have in common
-            self._units = (np.eye(outputs) - 1 / outputs) * varies.any()
-        else:
-            self._units = np.diag(varies / np.where(varies, mean.std(0), 1))
-        self.mean = mean @ self._units
-
-    def means(self, count: int, points: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """Each draw's mean at `count` points, which are made from their numbers, a few at a time."""
-        means = torch.cat([self.posterior.means(x) for x in self._chunks(count, points)], 1)
-        return means.numpy(force=True) @ self._units
-
-    def terms(self) -> np.ndarray:
-        """The terms' means at the rows: (draws, terms, rows, outputs)."""
-        chunks = self._chunks(len(self.rows), self.rows.__getitem__)
-        means = [torch.stack([mean for mean, _ in self.posterior.components(x)], 1) for x in chunks]
-        return torch.cat(means, 2).numpy(force=True) @ self._units
-
-    def memorised(self) -> np.ndarray | float:
-        """The part of `terms` that each row owes to its own target."""
-        own = terms.memorised(self.posterior, self._tensor(self.rows))
-        return self._for_each_term(own) if isinstance(own, Tensor) else own
-
-    def term_samples(self, means: np.ndarray) -> Iterator[np.ndarray]:
-        """Joint samples (terms, rows, outputs) around the `means`, from each of the first draws in turn."""
-        if self.posterior.model.is_deep:  # its terms have no prior on the rows, so they divide errors evenly
-            for s, error in enumerate(self.errors(self.rows)):
-                yield means[s % len(means)] + error / means.shape[1]
-            return
-        count = SAMPLES // min(len(means), TERM_DRAWS)
-        by_draw = terms.errors(self.posterior, self._tensor(self.rows), count, self.generator)
-        for mean, errors in zip(means[:TERM_DRAWS], by_draw, strict=False):
-            yield from mean + self._for_each_term(errors)
-
-    def _for_each_term(self, of_kernels: Tensor) -> np.ndarray:
-        """(any, terms, rows, outputs), with zeros for any trees."""
-        trees = int(self.posterior.calibration.trees is not None)
-        return np.pad(of_kernels.numpy(force=True), [(0, 0), (0, trees), (0, 0), (0, 0)]) @ self._units
-
-    def errors(self, points: np.ndarray) -> np.ndarray:
-        """Joint samples of f less its mean, from each of the first draws in turn."""
-        count = min(self.posterior.draws, JOINT_DRAWS)
-        errors = np.empty((SAMPLES, len(points), len(self._units)))
-        for draw, (_, covariances) in enumerate(islice(self.posterior.joint(self._tensor(points)), count)):
-            for output, covariance in enumerate(covariances):
-                own = errors[draw::count, :, output]
-                own[:] = self.generator.standard_normal(own.shape) @ _root(covariance).T
-        return errors @ self._units
-
-    def _chunks(self, count: int, points: Callable[[np.ndarray], np.ndarray]) -> Iterator[Tensor]:
-        for start in range(0, count, self._chunk):
-            yield self._tensor(points(np.arange(start, min(start + self._chunk, count))))
-
-    def _tensor(self, points: np.ndarray) -> Tensor:
-        return torch.tensor(points, device=self.posterior.device)
-
-
 def of_terms(f: Latent, count: int) -> Shares:
-    """cov(fₖ, f) / var f, where f = Σ fₖ. A term earns nothing by remembering a row's own noise."""
+    """Each term's cov(fₖ, f) / var f, where f = Σ fₖ. What it owes to a row's own target does not count."""
     if count == 1 or not f.mean.any():
         return Shares(np.full(count, float(f.mean.any())), np.full((SAMPLES, count), float(f.mean.any())))
     means = f.terms()
-    estimate = _fractions(
-        _covariances((means - f.memorised()).mean(0), np.full(len(f.rows), 1 / len(f.rows)))
-    )
+    estimate = _fractions(covariances((means - f.memorised()).mean(0)))
     samples = [
-        _fractions(_covariances(parts, f.generator.dirichlet(np.ones(len(f.rows)))))  # a bootstrap
+        _fractions(covariances(parts, f.generator.dirichlet(np.ones(len(f.rows)))))  # a bootstrap
         for parts in f.term_samples(means)
     ]
     return Shares(estimate, np.stack(samples))
 
 
-def _covariances(parts: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Of each of the `parts` (terms, rows, outputs) with their sum, over rows of these `weights`."""
+def covariances(parts: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """The covariance of each of the `parts` (terms, rows, outputs) with their sum, over weighted rows."""
     total = parts.sum(0)
+    weights = np.full(len(total), 1 / len(total)) if weights is None else weights
     return np.tensordot(parts, weights[:, None] * (total - weights @ total), 2)
 
 
@@ -177,10 +92,10 @@ def of_columns(f: Latent) -> Shares:
 
 
 def _changes(by_path: np.ndarray, sampled: np.ndarray) -> np.ndarray:
-    """How each sample would move the shares on all the paths, from its parts on the first few.
+    """How each sample would change the shares over all the paths, judged from its first few paths.
 
-    A joint sample is affordable only on those. The paths' separate fluctuations average out less there, so
-    the excess is taken from the variance, and what the paths have in common stays.
+    A joint sample is affordable only on those. Their separate fluctuations average out less than they would
+    over all the paths, so that excess is taken from the variance. What the paths have in common stays.
     """
     few = by_path[: sampled.shape[1]]
     moved = sampled - _fractions(few.sum(0)) * sampled.sum(2, keepdims=True)
@@ -192,7 +107,10 @@ def _changes(by_path: np.ndarray, sampled: np.ndarray) -> np.ndarray:
 
 
 def _players(f: Latent, varying: np.ndarray) -> tuple[np.ndarray, Shares]:
-    """The player that moves each column, and the column's portion of that player's share."""
+    """Each column's player in the Shapley game, and its portion of that player's share.
+
+    The strongest columns are players of their own, and all the others move as one.
+    """
     player, portions = np.zeros(f.rows.shape[1], int), np.zeros((1 + SAMPLES, f.rows.shape[1]))
     portions[:, varying] = 1
     if len(varying) <= PLAYERS + 1:
@@ -210,8 +128,8 @@ def _players(f: Latent, varying: np.ndarray) -> tuple[np.ndarray, Shares]:
 
 def _probed_effects(f: Latent, columns: np.ndarray) -> np.ndarray:
     """A few estimates, for each column, of the mean squared change in f when it alone is replaced."""
-    a, b = _pairs(len(f.rows), 4 * len(f.rows))
-    probes = max(PROBE_POINTS // len(columns), 4)
+    a, b = _pairs(len(f.rows), PROBE_PAIRS * len(f.rows))
+    probes = max(PROBE_POINTS // len(columns), FEWEST_PROBES)
     # Only pairs that differ are tried, or so few probes would miss a rare category.
     differing = [np.flatnonzero(f.rows[a, column] != f.rows[b, column]) for column in columns]
     pair = np.concatenate([f.generator.choice(pairs, probes) for pairs in differing])
@@ -234,9 +152,3 @@ def _pairs(rows: int, count: int) -> tuple[np.ndarray, np.ndarray]:
 def _fractions(parts: np.ndarray) -> np.ndarray:
     total = parts.sum(-1, keepdims=True)
     return np.divide(parts, total, out=np.zeros_like(parts), where=total > 0)
-
-
-def _root(covariance: Tensor) -> np.ndarray:
-    """Cholesky is ten times as fast as eigenvectors, but fails if the covariance is mostly rounding."""
-    root, failed = torch.linalg.cholesky_ex(covariance + torch.diag(1e-8 * covariance.diagonal()))
-    return (symmetric_root(covariance) if failed else root).numpy(force=True)

@@ -27,16 +27,16 @@ from bayeskern.engines.heeding import require_heed
 from bayeskern.engines.means import make_mean
 from bayeskern.engines.model import Model
 from bayeskern.engines.posterior import Posterior
-from bayeskern.engines.restarts import revive
 from bayeskern.engines.stacked import posterior_for, rows_for
 from bayeskern.engines.task import Task
-from bayeskern.estimators import contest, outputs, readable_cells, settings, warm_start
+from bayeskern.estimators import contest, donors, outputs, readable_cells, settings, warm_start
 from bayeskern.estimators.agreement import agree
 from bayeskern.estimators.family import Family
+from bayeskern.estimators.training_data import Data
 from bayeskern.kernels.periods import start_periods
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.kernels.sum import Sum
-from bayeskern.likelihoods import BoxCox, Gaussian, Likelihood
+from bayeskern.likelihoods import Gaussian, Likelihood
 from bayeskern.linalg.factors import cholesky
 from bayeskern.training.checkpoint import Checkpoint
 from bayeskern.training.isolation import isolated
@@ -44,17 +44,7 @@ from bayeskern.training.run import NO_REASON, FitReport, Run
 from bayeskern.workers import team, together
 
 MAX_STEPS = 50_000
-PROBE_ROWS = 256  # on which a broken kernel is found before a step can hide it
-
-
-class Data(NamedTuple):
-    """The table may be a view of the user's own, in its dtype and on the CPU. The targets are on `device`."""
-
-    schema: Schema
-    table: Table
-    y: Targets
-    device: torch.device
-    lacked: Tensor | None = None  # which cells were missing, once they are filled
+PROBE_ROWS = 256  # on which the kernel is factorised first, so that a broken one fails before training
 
 
 class Fitted(NamedTuple):
@@ -84,14 +74,14 @@ def running(estimator: Any, seed: int) -> Iterator[Run]:
 
 
 def read(estimator: Any, family: Family, X: Any, y: Any, known: dict[str, Any]) -> Data:
-    """Step 1. A classifier learns its `classes_` here."""
+    """Step 1. Read the table and the targets, without rows of weight 0. A classifier sets `classes_` here."""
     last = estimator._schema if warm_start.is_asked_for(estimator) else None
     missing_values = partial(readable_cells.missing_values, estimator, family, last)
     schema, table = Schema.of(estimator, X, missing_values, last, family.reads_free_text)
     device = settings.device(estimator.device)
     targets = estimator._training_targets(y, len(table.values), **known)
-    if targets.weights is not None and not (counts := targets.weights.any(1)).all():
-        table, targets = table.at(counts.nonzero()[:, 0]).without_absent_categories(), targets[counts]
+    if targets.weights is not None and not (is_kept := targets.weights.any(1)).all():
+        table, targets = table.at(is_kept.nonzero()[:, 0]).without_absent_categories(), targets[is_kept]
         schema = replace(schema, columns=table.described)
     return Data(schema, table, targets.to(device), device)
 
@@ -125,48 +115,45 @@ def initialise(estimator: Any, family: Family, data: Data, run: Run) -> Task:
     if not warm_start.is_asked_for(estimator):
         estimator._structure = structure
         return family.initialised(task)
-    task = replace(task, last_engine=estimator.fit_report_.inference)
-    drops_power = isinstance(estimator.model_.likelihood, BoxCox) and not isinstance(likelihood, BoxCox)
-    if drops_power or warm_start.has_new_categories(estimator.model_, table):
-        return warm_start.rebuilt(estimator.model_, estimator._structure, structure, family.initialised(task))
-    task = warm_start.continued(estimator.model_, estimator._structure, structure, table, task)
-    if run.max_steps and not task.last.is_deep:
-        revive(task.last, task.x)
-    return task
+    return warm_start.resumed(estimator, family, structure, table, task, trains=run.max_steps > 0)
 
 
 def _likelihood(estimator: Any, family: Family, data: Data) -> Likelihood:
-    """Where the choice is the family's, a warm start keeps the last fit's, but no power of a negative y."""
+    """The likelihood. If the user left it out, the family chooses, and a warm start keeps that choice.
+
+    A warm start drops the last fit's power if y has become negative.
+    """
     y, name = data.y, estimator.likelihood
     usual = estimator._likelihood(y)
     is_left_out = isinstance(name, str) and name == "auto" and not y.known
     is_left_out &= getattr(estimator, "noise_variance", None) is None and estimator.mean == "constant"
     if is_left_out and warm_start.is_asked_for(estimator):
         last = estimator.model_.likelihood
-        stays = isinstance(last, Gaussian) and (last.is_linear or y.values.min() >= 0)
-        return type(last)(**copy.deepcopy(last.get_params())) if stays else usual
-    chosen = family.likelihood(usual, y, is_left_out)
-    return (is_left_out and type(chosen) is Gaussian and family.transform(data)) or chosen
+        still_suits = isinstance(last, Gaussian) and (last.is_linear or y.values.min() >= 0)
+        return type(last)(**copy.deepcopy(last.get_params())) if still_suits else usual
+    may_transform = is_left_out and type(usual) is Gaussian
+    return (family.power_likelihood(data) if may_transform else None) or usual
 
 
 def train(engine: Engine, family: Family, task: Task, data: Data, run: Run) -> Fitted:
-    """Step 3."""
+    """Step 3. Choose the engine, build its model, and train it."""
     task = family.planned(task.with_settings_of(engine), engine)
     engine = contest.chosen(engine, family, task, run)
     with torch.no_grad():
         engine.check(task)
-        model, few = engine.build(task).to(data.device), thinned(task.x, PROBE_ROWS)
+        model = engine.build(task).to(data.device)
+        few = thinned(task.x, PROBE_ROWS)
         cholesky(model._first_kernel.forward(few, few))
     require_heed(engine, model, task)
-    is_guarded = run.max_steps and model.can_overfit(task.rows)
-    model.weak_priors = None if is_guarded or engine.guide else weak_priors_of(model, task, run)
+    stops_early = run.max_steps and model.can_overfit(task.rows)
+    model.weak_priors = None if stops_early or engine.guide else weak_priors_of(model, task, run)
     plan_closing(model, task, run)
     run.schedule = family.schedule(model, task.rows)
-    is_usual = run.max_steps >= FEWEST_STEPS and not (task.last or engine.guide)
-    holds_out = is_usual and needs_held_out_rows(model, task.rows, task.x.shape[1])
-    x = (moved if engine.streams and not is_guarded else float_copy)(data.table.values, data.device)
+    is_full_fit = run.max_steps >= FEWEST_STEPS and not (task.last or engine.guide)
+    holds_out = is_full_fit and needs_held_out_rows(model, task.rows, task.x.shape[1])
+    x = (moved if engine.streams and not stops_early else float_copy)(data.table.values, data.device)
     rows = rows_for(model, x, data.y)
-    if is_guarded:
+    if stops_early:
         train_with_early_stopping(engine, model, *rows, run)
     elif holds_out:
         train_with_held_out_rows(engine, model, *rows, run)
@@ -179,20 +166,20 @@ def train(engine: Engine, family: Family, task: Task, data: Data, run: Run) -> F
 
 @torch.no_grad()
 def posterior_of(fitted: Fitted, family: Family, data: Data, run: Run) -> Posterior:
-    """Step 4."""
+    """Step 4. The posterior, with its corrections and the donors that fill unknown cells."""
     engine, model, x, y = fitted
     none = torch.arange(0, device=x.device)
     posterior = posterior_for(model, *((x[none].double(), y[none]) if engine.streams else (x, y)))
-    calibration = family.in_time(run, data).calibration(posterior, x, y, held_out_rows(posterior, run))
+    calibration = family.within_time(run, data).calibration(posterior, x, y, held_out_rows(posterior, run))
     excess, remoteness = run.details.get("excess_variance", 0.0), family.remoteness(model, posterior, x)
     posterior.calibration = calibration._replace(excess=excess, remoteness=remoteness)
-    readable_cells.give_donors(posterior, data.table, data.lacked, y)
+    donors.choose(posterior, data)
     run.details |= posterior.report()
     return posterior
 
 
 def check(fitted: Fitted, run: Run) -> FitReport:
-    """Step 5. The estimator warns of a report that is not `converged`."""
+    """Step 5. Write the report. The estimator warns if it is not `converged`."""
     run.stopped_by = run.stopped_by or NO_REASON
     run.details = {"held_out_rows": 0, "excess_variance": 0.0} | run.details
     report = run.report(inference=fitted.engine.name, noise_floor=fitted.model.likelihood._floor_reached())
@@ -209,8 +196,14 @@ def refit(estimator: Any, x: Tensor, y: Targets) -> Posterior:
     data = Data(schema, Table(x.cpu(), schema.columns), y, x.device)
     family = family.for_table(data)
     with running(twin, seed=0) as run:
-        task = initialise(twin, family, data, run)
-        fitted = train(settings.engine(twin.inference, family.kind), family, task, data, run)
-        if run.is_interrupted:
-            raise KeyboardInterrupt
+        fitted = train_aside(twin, twin.inference, family, data, run)
         return posterior_of(fitted, family, data, run)
+
+
+def train_aside(estimator: Any, inference: Any, family: Family, data: Data, run: Run) -> Fitted:
+    """Steps 2 and 3 for a model that only serves another fit, so that an interrupt leaves nothing to keep."""
+    task = initialise(estimator, family, data, run)
+    fitted = train(settings.engine(inference, family.kind), family, task, data, run)
+    if run.is_interrupted:
+        raise KeyboardInterrupt
+    return fitted

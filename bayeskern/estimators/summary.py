@@ -1,4 +1,4 @@
-"""What a fitted estimator says about itself."""
+"""The table that `summary()` returns."""
 
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -17,7 +17,7 @@ class Summary(pd.DataFrame):
 
     @classmethod
     def of(cls, **kinds: tuple[Sequence[Hashable], dict[str, np.ndarray]]) -> "Summary":
-        """From each kind's names and values."""
+        """The table, from each kind's names and its columns of values."""
         frames = {
             kind: pd.DataFrame(values, index=names).sort_values("share", ascending=False, kind="stable")
             for kind, (names, values) in kinds.items()

@@ -12,13 +12,13 @@ from bayeskern.engines.posterior import Posterior
 from bayeskern.engines.shallow import AllRowsModel, ShallowProcess
 from bayeskern.linalg.factors import differentiable_root, ridged_cholesky
 
-MOST_LEFT_OUT_ROWS = 4096  # of a table; each draw solves with its factor
+MOST_LEFT_OUT_ROWS = 4096  # in the table, since each draw solves with its Cholesky factor
 
 
 def memorised(posterior: Posterior, x: Tensor) -> Tensor | float:
     """What each row's own target adds to each term's mean there: (draws, terms, rows, outputs).
 
-    With B = (K + noise)⁻¹ and α = By, it is (KₖB)ᵢᵢ αᵢ/Bᵢᵢ. Only a small exact posterior can tell.
+    With B = (K + noise)⁻¹ and α = By, it is (KₖB)ᵢᵢ αᵢ/Bᵢᵢ. It is 0 but for a small exact posterior.
     """
     processes: list[Any] = [f for _, f in posterior.parts]
     is_exact = isinstance(posterior.model, AllRowsModel) and isinstance(processes[0], ShallowProcess)

@@ -15,52 +15,51 @@ from bayeskern.parameters import Parameter, fixed
 
 # The median of a term's variance over the target's, and the deviation of its logarithm.
 LEVEL, TREND, SEASON, SMOOTH, ROUGH = (0.1, 1.8), (0.35, 1.6), (0.037, 2.2), (0.13, 1.5), (0.015, 1.9)
-IDLE = 1e-8, 1.0  # programs may ask for the term "linear", but it leaves the slope to the trend
+IDLE = 1e-8, 1.0  # older programs look up the term "linear", so it stays, with no weight to speak of
 LENGTH_SPREAD, BEND_SPREAD, DRIFT_SPREAD = 0.7, 2.0, 1.0  # deviations of logarithms
 BEND_LENGTH = 0.8  # of the span of the dates
 SMOOTH_LENGTH, ROUGH_LENGTH = 1.75, 0.45  # of the shortest season
 DRIFT_CYCLES = 33.0  # after which a season has mostly changed its shape
 MONTHLY_SHAPE = 0.8  # the lengthscale within a season of 12 steps; more steps can show more detail
-FEWEST_STEPS, MONTHS, MOST_STEPS = 9, 12, 52  # in a season, as far as that lengthscale goes
+FEWEST_STEPS, MONTHS, MOST_STEPS = 9, 12, 52  # the steps in a season are clipped to this range
 
 
 class Term(NamedTuple):
     kernel: Kernel
-    median: float
-    spread: float
+    prior: tuple[float, float]  # of its weight: the median, and the deviation of the logarithm
 
 
 def time_terms(clock: Clock) -> dict[str, Term]:
-    """By name. Outside a series they are plainer, since the table's own terms read the dates too."""
-    terms = _swings(clock) if clock.is_series else {}
+    """The terms by name. Outside a series they are plainer, since the other terms read the dates too."""
+    terms = _fluctuations(clock) if clock.is_series else {}
     line_and_bends = [Linear(), Matern(1.5, _around(BEND_LENGTH * clock.span))]
     trend = Sum(line_and_bends, [fixed(1.0), _around(1.0, BEND_SPREAD)]) if clock.is_series else Linear()
-    terms["level"], terms["trend"] = Term(RandomWalk(), *LEVEL), Term(trend, *TREND)
+    terms["level"], terms["trend"] = Term(RandomWalk(), LEVEL), Term(trend, TREND)
     for name, period in clock.seasons.items():
-        terms[name] = Term(_season(clock, period, is_known=name in CALENDAR), *SEASON)
+        terms[name] = Term(_season(clock, period, is_known=name in CALENDAR), SEASON)
     return {
         name: term._replace(kernel=term.kernel.on(clock.column).named(name)) for name, term in terms.items()
     }
 
 
-def _swings(clock: Clock) -> dict[str, Term]:
-    """Those that pass. Alone, the dates are the whole table, so they take the names of its terms."""
-    smooth = Term(Matern(1.5, _around(SMOOTH_LENGTH * clock.cycle)), *SMOOTH)
-    rough = Term(Matern(0.5, _around(ROUGH_LENGTH * clock.cycle)), *ROUGH)
+def _fluctuations(clock: Clock) -> dict[str, Term]:
+    """The short-lived terms. If the dates are the only column, these take the usual terms' names."""
+    smooth = Term(Matern(1.5, _around(SMOOTH_LENGTH * clock.cycle)), SMOOTH)
+    rough = Term(Matern(0.5, _around(ROUGH_LENGTH * clock.cycle)), ROUGH)
     if clock.is_alone:
-        return {"smooth": smooth, "rough": rough, "linear": Term(Linear(), *IDLE)}
+        return {"smooth": smooth, "rough": rough, "linear": Term(Linear(), IDLE)}
     return {"smooth in time": smooth, "rough in time": rough}
 
 
 def _season(clock: Clock, period: float, is_known: bool) -> Kernel:
-    """A wave of any shape. In a series, that shape slowly changes."""
+    """A periodic kernel. In a series, the shape of its cycle may slowly change."""
     steps = min(max(period / clock.step, FEWEST_STEPS), MOST_STEPS)
     wave = Periodic(fixed(period) if is_known else period, _around(MONTHLY_SHAPE * math.sqrt(MONTHS / steps)))
     return wave * Matern(0.5, _around(DRIFT_CYCLES * period, DRIFT_SPREAD)) if clock.is_series else wave
 
 
 def _around(median: float, spread: float = LENGTH_SPREAD) -> Parameter:
-    """`SeriesPriors` gives each value a deviation of one typical change."""
+    """A parameter whose log-normal prior, under `SeriesPriors`, has this median and spread."""
     parameter = Parameter(median)
     parameter.start_at(median, unit=spread)
     return parameter

@@ -14,15 +14,18 @@ from bayeskern.data.table import Column, Table
 from bayeskern.data.targets import Targets
 from bayeskern.engines.basis import Points
 from bayeskern.engines.model import Model
+from bayeskern.engines.stacked import column_use
 from bayeskern.engines.task import Task
+from bayeskern.engines.warm_start import revive
 from bayeskern.engines.weak_priors import WeakPriors
 from bayeskern.estimators.carry_over import carry_over
 from bayeskern.estimators.family import Family
 from bayeskern.estimators.fingerprint import fingerprint
-from bayeskern.kernels.adaptive import ColumnWarps
+from bayeskern.kernels.column_warps import ColumnWarps
 from bayeskern.kernels.encoded import readers
 from bayeskern.kernels.indexed import Indexed
-from bayeskern.kernels.inputs import OneHot
+from bayeskern.kernels.one_hot import OneHot
+from bayeskern.likelihoods import BoxCox
 from bayeskern.linalg.geometry import varies
 from bayeskern.parameters import Parameter
 
@@ -35,14 +38,14 @@ def is_asked_for(estimator: Any) -> bool:
 
 
 def fingerprints(estimator: Any, family: Family, y: Targets) -> dict[str, str]:
-    """Of the arguments that a warm start must find unchanged."""
+    """The fingerprints of the arguments that a warm start must find unchanged."""
     free = (*RUN_ARGUMENTS, *family.free_arguments)
     return {name: fingerprint(v) for name, v in estimator._shaping_arguments(y).items() if name not in free}
 
 
 @dataclass(frozen=True)
 class Structure:
-    """What a model's parameters belong to."""
+    """The arguments, columns and classes for which a model's parameters were fitted."""
 
     arguments: dict[str, str]  # the fingerprints of those that shape the model
     columns: tuple[Column, ...]
@@ -57,12 +60,25 @@ class Structure:
         return cls(arguments, schema.columns, classes, varying, "noise_variance" in task.y.known)
 
 
-def continued(last: Model, then: Structure, now: Structure, table: Table, task: Task) -> Task:
-    """The task with a copy of the last fit's model, ready for this table."""
+def resumed(estimator: Any, family: Family, now: Structure, table: Table, task: Task, trains: bool) -> Task:
+    """The task, with the last fit's values in it. It raises a `ValueError` if they cannot apply."""
+    last, then = estimator.model_, estimator._structure
     _require_same(then, now)
-    _require_nothing_new(last, then, now)
     if changed := last.likelihood._known.keys() ^ task.y.known.keys():
         _refuse(f"only one of the two fits was given {min(changed)}")
+    task = replace(task, last_engine=estimator.fit_report_.inference)
+    drops_power = isinstance(last.likelihood, BoxCox) and not isinstance(task.likelihood, BoxCox)
+    if drops_power or _has_new_categories(last, table):
+        return _rebuilt(last, family.initialised(task))
+    _require_nothing_new(last, then, now)
+    task = _continued(last, table, task)
+    if trains and not task.last.is_deep:
+        revive(task.last, task.x)
+    return task
+
+
+def _continued(last: Model, table: Table, task: Task) -> Task:
+    """The task with a copy of the last fit's model, ready for this table."""
     if last.can_overfit(task.rows):
         _refuse("its network needs held-out rows to stop in time, and has already seen the old ones")
     model = copy.deepcopy(last).to(task.x.device)
@@ -79,8 +95,8 @@ def continued(last: Model, then: Structure, now: Structure, table: Table, task: 
     return replace(task, last=model, **{name: getattr(model, name) for name in parts})
 
 
-def has_new_categories(last: Model, table: Table) -> bool:
-    """Whether the table has one for which a kernel has no indicator or index."""
+def _has_new_categories(last: Model, table: Table) -> bool:
+    """Whether the table has a category for which a kernel has no indicator or index."""
     levels = {column.name: set(column.levels or ()) for column in table.columns}
     known = [column for m in last.modules() if isinstance(m, OneHot | Indexed) for column in m.columns]
     warps = (m for m in last.modules() if isinstance(m, ColumnWarps))
@@ -89,10 +105,9 @@ def has_new_categories(last: Model, table: Table) -> bool:
 
 
 @torch.no_grad()
-def rebuilt(last: Model, then: Structure, now: Structure, task: Task) -> Task:
+def _rebuilt(last: Model, task: Task) -> Task:
     """A freshly initialised task, with each of the last fit's parameters that has a place in it."""
-    _require_same(then, now)
-    if task.layers is not None:  # which have no use for values without the weights that went with them
+    if task.layers is not None:  # a deep GP's old values mean nothing beside its new weights
         return task
     for name in ("kernel", "likelihood", "mean"):
         carry_over(getattr(last, name), getattr(task, name))
@@ -122,8 +137,8 @@ def _require_same(then: Structure, now: Structure) -> None:
 
 
 def _require_nothing_new(model: Model, then: Structure, now: Structure) -> None:
-    """A model's starting values ignore a constant for good."""
-    use = set(model.kernel._column_use(range(len(now.columns) + model.likelihood._is_stacked)))
+    """Refuse a column or a target that has begun to vary, since the model was set up to ignore it."""
+    use = column_use(model, len(now.columns))
     for position, column in enumerate(now.columns):
         if (position, False) in use and now.varying[position] > then.varying[position]:
             _refuse(f"column {column.name!r} was constant then, and now varies")

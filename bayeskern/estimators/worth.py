@@ -19,10 +19,12 @@ from bayeskern.engines.weak_priors import LONE_SPREAD
 from bayeskern.linalg.factors import cholesky, inverse_
 from bayeskern.parameters import Parameter
 
-MOST_ROWS, MOST_WORK = 512, 2**30  # the second is kernels × rows³
+MOST_ROWS = 512
+MOST_WORK = 2**30  # kernels × rows³
 STEPS = 12  # of L-BFGS
 FAINTEST, STRONGEST = -12.0, 12.0  # the logarithm of a kernel's variance over the ridge
 INTERCEPT_VARIANCE = 1e4  # over the ridge, which leaves the intercept free
+ROUNDING = 1e-8  # a kernel whose centred variance is a smaller share of its diagonal is constant
 
 
 class Trial(NamedTuple):
@@ -92,7 +94,7 @@ def _best_trial(matrices: list[Tensor], y: Tensor, start: np.ndarray, classifies
 
 
 def _score(y: Tensor, errors: Tensor, classifies: bool) -> float:
-    """At least a constant's. Noise would fall below that, as leaving a row out tilts the mean against it."""
+    """R² or accuracy, but at least a constant's. Leaving a row out biases the mean, so noise scores less."""
     if not len(y):
         return 0.0
     if classifies:
@@ -101,12 +103,13 @@ def _score(y: Tensor, errors: Tensor, classifies: bool) -> float:
 
 
 def _at_start(term: Any) -> Any:
+    """The term at its starting values."""
     learned = [part.raw for part in term.modules() if isinstance(part, Parameter) and not part.is_fixed]
     return bind(term, [(raw, torch.zeros_like(raw)) for raw in learned if raw is not None])
 
 
 def _scaled(K: Tensor) -> Tensor:
-    """Centred, and with a mean diagonal of one unless it is constant."""
+    """The matrix centred, and scaled to a mean diagonal of one unless it is constant."""
     centred = K - K.mean(0) - K.mean(1, keepdim=True) + K.mean()
     variance = centred.diagonal().mean()
-    return (centred / variance if variance > 1e-8 * K.diagonal().mean() else 0 * K).cpu()
+    return (centred / variance if variance > ROUNDING * K.diagonal().mean() else 0 * K).cpu()

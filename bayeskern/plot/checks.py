@@ -15,6 +15,8 @@ from bayeskern.plot.drawing import Curve
 
 LEVELS = np.array([0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99])
 BINS = 10
+CHANCE_TAILS = 0.025, 0.975  # the quantiles between which a calibrated model's point lies
+MOST_MARKERS = 50  # a longer curve of losses is drawn without dots
 
 
 @documented
@@ -29,9 +31,9 @@ def calibration(
     Parameters
     ----------
     exposure : array
-        That of these rows, if the fit was given one.
+        The exposure of these rows, if the fit was given one.
     trials : array
-        Those of these rows, if the fit was given any.
+        The number of trials in these rows, if the fit was given any.
     """
     known = {
         name: value for name, value in {"exposure": exposure, "trials": trials}.items() if value is not None
@@ -53,7 +55,7 @@ def calibration(
         counts = (~np.isnan(y)).sum()
         found, claimed, labels = found / counts, LEVELS, ("level of the interval", "share of targets inside")
     ax = drawing.axes(ax)
-    chance = (binom.ppf(tail, counts, claimed).clip(min=0) / counts for tail in (0.025, 0.975))
+    chance = (binom.ppf(tail, counts, claimed).clip(min=0) / counts for tail in CHANCE_TAILS)
     ax.vlines(claimed, *chance, color="lightgrey", linewidth=5, label="within chance", zorder=1)
     ax.plot([0, 1], [0, 1], color="black", linewidth=0.8)
     drawing.points(ax, claimed, Curve(type(model).__name__, found))
@@ -64,12 +66,12 @@ def calibration(
 
 @documented
 def loss(model: Any, *, ax: Any = None) -> Any:
-    """The losses in `fit_report_`. Trials far above the first loss run off the top."""
+    """The losses in `fit_report_`. Values far above the first loss run off the top."""
     check_is_fitted(model)
     if not len(losses := np.asarray(getattr(model, "fit_report_", {}).get("losses", []))):
         raise ValueError(f"This {type(model).__name__} took no steps, so it has no losses to plot.")
     ax = drawing.axes(ax)
-    ax.plot(1 + np.arange(len(losses)), losses, marker="." if len(losses) < 50 else "", linewidth=1)
+    ax.plot(1 + np.arange(len(losses)), losses, marker="." if len(losses) < MOST_MARKERS else "", linewidth=1)
     low, high = losses.min(), max(losses[0], np.quantile(losses, 0.9))
     if len(ax.lines) == 1 and losses.max() > high > low:
         ax.set_ylim(low - (high - low) / 20, high + (high - low) / 20)

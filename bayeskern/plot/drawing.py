@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-PANEL = 3.2, 2.4  # inches, for each of several
+WIDTH, HEIGHT = 7, 3.8  # inches, for a figure
+PANEL = 3.2, 2.4  # for each of several panels
+ROW_HEIGHT = 0.32  # for each name in a ranking
 
 
 class Curve(NamedTuple):
@@ -15,8 +17,8 @@ class Curve(NamedTuple):
     interval: tuple[np.ndarray, np.ndarray] | None = None
 
 
-def axes(ax: Any, height: float = 3.8) -> Any:
-    return _subplots(figsize=(7, height)) if ax is None else ax
+def axes(ax: Any, height: float = HEIGHT) -> Any:
+    return _subplots(figsize=(WIDTH, height)) if ax is None else ax
 
 
 def panels(ax: Any, count: int, across: int, **shared: bool) -> np.ndarray:
@@ -28,7 +30,7 @@ def panels(ax: Any, count: int, across: int, **shared: bool) -> np.ndarray:
         return given[:count]
     across = min(across, count)
     down = math.ceil(count / across)
-    size = max(7, PANEL[0] * across), max(3.8, PANEL[1] * down)
+    size = max(WIDTH, PANEL[0] * across), max(HEIGHT, PANEL[1] * down)
     grid = _subplots(down, across, figsize=size, squeeze=False, **shared).ravel()
     for unused in grid[count:]:
         unused.remove()
@@ -44,7 +46,7 @@ def _subplots(*shape: int, **options: Any) -> Any:
 
 
 def text(name: Any) -> str:
-    """Between dollar signs, matplotlib would read a user's text as a formula."""
+    """A name with its dollar signs escaped, or matplotlib would read it as a formula."""
     return str(name).replace("$", r"\$")
 
 
@@ -78,7 +80,7 @@ def tidy_dates(axis: Any, x: np.ndarray) -> None:
 
 def ranking(ax: Any, names: Sequence[Any], curve: Curve) -> Any:
     """A row for each name, from the top, with a point and any interval."""
-    ax, rows = axes(ax, height=1.2 + 0.32 * len(names)), np.arange(len(names))
+    ax, rows = axes(ax, height=1.2 + ROW_HEIGHT * len(names)), np.arange(len(names))
     (drawn,) = ax.plot(curve.mean, rows, "o")
     if curve.interval is not None:
         ax.hlines(rows, *curve.interval, color=drawn.get_color())

@@ -47,7 +47,7 @@ def explanation(
     steps = np.append(steps[shown], [steps[rest].sum()] * bool(len(rest)))
     ends, places = base + steps.cumsum(), np.arange(len(steps))
 
-    ax = drawing.axes(ax, height=1.5 + 0.32 * len(steps))
+    ax = drawing.axes(ax, height=1.5 + drawing.ROW_HEIGHT * len(steps))
     ax.use_sticky_edges = False
     bars = ax.barh(places, steps, 0.6, ends - steps, color=np.where(steps > 0, RAISES, LOWERS))
     ax.bar_label(bars, [f"{step:+z,.{_decimals(steps)}f}" for step in steps], padding=3, fontsize="small")
@@ -88,5 +88,5 @@ def _label(cell: pd.Series) -> str:
 
 
 def _decimals(steps: np.ndarray) -> int:
-    """For three digits of the largest."""
+    """The decimals that show three digits of the largest step."""
     return max(2 - int(np.floor(np.log10(abs(steps).max() or 1.0))), 0)

@@ -21,6 +21,7 @@ from bayeskern.plot.drawing import text
 LONGITUDE, LATITUDE = r"lon|lng|long|longitude", r"lat|latitude"
 MOST_DOTS = 2000  # more rows would hide the map
 MOST_STRETCH = 5.0  # of a degree of latitude beside one of longitude, near a pole
+LONGITUDE_TICKS = 4  # their labels are long, and more would overlap
 NODES = 64  # values of the latent functions, over which a probability's deviation is taken
 
 
@@ -91,6 +92,7 @@ def map(
         panel.set_xlabel(text(reading.label(across)))
         if _is_angle(across, LONGITUDE, 360) and _is_angle(up, LATITUDE, 90):
             panel.set_aspect(min(1 / np.cos(np.deg2rad(vertical.places.mean())), MOST_STRETCH))
+            panel.locator_params(axis="x", nbins=LONGITUDE_TICKS)
     panels[0].set_ylabel(text(reading.label(up)))
     if len(table) <= MOST_DOTS:
         dots = {"markersize": 3, "color": "black", "markeredgecolor": "white", "markeredgewidth": 0.3}
@@ -145,7 +147,7 @@ def _side(values: pd.Series, resolution: int) -> Side:
 
 
 def _typical_row(table: pd.DataFrame, across: pd.Series, up: pd.Series, at: Mapping) -> pd.DataFrame:
-    """Each cell is one of its column's own, so that it keeps the dtype."""
+    """One row of medians and commonest values. Each is one of its column's own, to keep the dtype."""
     row = table.iloc[:1].copy()
     for name in table.columns.drop([across.name, up.name]):
         if len(values := table[name].dropna()):

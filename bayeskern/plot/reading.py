@@ -22,7 +22,7 @@ def frame(X: Any) -> pd.DataFrame:
 
 
 def column(table: pd.DataFrame, name: Any) -> pd.Series:
-    """By label, by a label's spelling, or by position."""
+    """A column, by its label, its label as text, or its position."""
     for own in table.columns:
         if name in (own, str(own)):
             return table[own]

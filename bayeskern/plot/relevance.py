@@ -14,7 +14,7 @@ from bayeskern.glossary import documented
 from bayeskern.plot import drawing, reading
 from bayeskern.plot.drawing import Curve, text
 
-VALUES, ROWS = 24, 24  # of a column, and of the table; a covariance matrix spans their product
+VALUES, ROWS = 24, 24  # values of a column, and rows to average over; a covariance spans all their pairs
 MAX_PANELS, MAX_CATEGORIES, MAX_NAMES = 12, 15, 25
 
 

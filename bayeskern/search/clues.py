@@ -17,10 +17,13 @@ from bayeskern.linalg.periodogram import likeliest_period
 from bayeskern.search.evidence import Evaluation
 from bayeskern.search.factors import Factors
 
-FEW_CYCLES = np.linspace(1.4, 3.0, 17)  # across the data
-MULTIPLES, CLOSER = range(1, 13), 0.7  # the second is how much better a multiple must repeat
-PAIRED_COLUMNS = 12
-MOST_CYCLIC, SCAN_TIME = 32, 0.25  # columns besides dates, and their periodograms' share of the time left
+FEW_CYCLES = np.linspace(1.4, 3.0, 17)  # counts of cycles across the data, too few for the periodogram
+MULTIPLES = range(1, 13)  # of a period, which may be the true one
+CLOSER = 0.7  # a multiple wins if its mismatch is below this share of the period's own
+FEWEST_REPEATS = 3  # of such a multiple in the data
+PAIRED_COLUMNS = 12  # among which an interacting pair is sought
+MOST_CYCLIC = 32  # columns that are scanned for cycles, besides dates
+SCAN_TIME = 0.25  # their periodograms' share of the time left
 EDGE = 0.04  # the least share of the rows on each side of a change
 
 
@@ -31,7 +34,7 @@ class Cycles:
         self._factors, self._series, self._found = factors, series_of(y), dict[int, list[float]]()
 
     def is_series(self, position: int) -> bool:
-        """Then doubtful periods are worth trying too."""
+        """Whether this column is a series' time. Then even periods that are not significant are tried."""
         return bool(self._factors.columns[position].time) or len(self._factors.numeric) == 1
 
     def scanned(self, deadline: float) -> list[int]:
@@ -43,6 +46,7 @@ class Cycles:
         return [at for at in sorted(self._found) if factors.columns[at].time or at < MOST_CYCLIC]
 
     def along(self, position: int) -> list[float]:
+        """The periods to try along this column."""
         if position not in self._found:
             t, column = self._factors.x[:, position].numpy(), self._factors.columns[position]
             found = cycles_of(t, self._series)
@@ -60,7 +64,7 @@ class Cycles:
 
 
 def _truest_multiple(t: np.ndarray, y: np.ndarray, period: float) -> float:
-    """The one after which `y` comes back most closely, as a week's traffic does and a day's does not."""
+    """The multiple of the period after which `y` repeats best, such as a week for daily traffic."""
     t, y = t[order := t.argsort()], y[order]
 
     def mismatch(lag: float) -> float:
@@ -68,14 +72,16 @@ def _truest_multiple(t: np.ndarray, y: np.ndarray, period: float) -> float:
         changes = np.interp(t[is_early] + lag, t, y) - y[is_early]
         return float(changes.var()) * (CLOSER if lag == period else 1)
 
-    lags = [times * period for times in MULTIPLES if times == 1 or 3 * times * period < np.ptp(t)]
+    lags = [
+        times * period for times in MULTIPLES if times == 1 or FEWEST_REPEATS * times * period < np.ptp(t)
+    ]
     return min(lags, key=mismatch)
 
 
 class Clues:
-    """A `term` is a position in the structure, or `None` for a new one.
+    """Quick tests on a fitted structure. A `term` is a position in it, or `None` for a new term.
 
-    A smooth probe cannot see a cycle, so all the `cyclic` columns are tried for one.
+    The test of a column's relevance cannot see a cycle, so all the `cyclic` columns are tried for one.
     """
 
     def __init__(self, fit: Evaluation, factors: Factors, cycles: Cycles, deadline: float) -> None:
@@ -116,7 +122,7 @@ class Clues:
         return np.array(effects)
 
     def periods(self, position: int) -> list[float]:
-        """Those of the targets, and the clearest of the residuals."""
+        """The periods that the targets suggest, and the clearest one in the residuals."""
         if position not in self._periods:
             left_out = self.fit.alpha / self.fit.inverse.diagonal(dim1=1, dim2=2)
             found = cycles_of(self._x[:, position].numpy(), series_of(left_out.mT))[:1]
@@ -141,7 +147,7 @@ class Clues:
         return float(places[gains.argmax()]) if is_open.any() else None
 
     def change(self, term: int, position: int) -> tuple[float, str] | None:
-        """Where the rows' demands on this term's amplitude differ most, and the side that wants more."""
+        """Where the gradient in this term's amplitude changes most, and the side that needs more."""
         order, places, is_open = self._splits(position)
         demands = (self.fit.slope * self.fit.products[term]).sum(1)[order]
         sums, counts = (demands - demands.mean()).cumsum(0)[:-1], torch.arange(1, len(order))
@@ -165,12 +171,12 @@ class Clues:
 
     @cached_property
     def _relevance(self) -> np.ndarray:
-        """Of each column, to a new term and to each present one."""
+        """The relevance of each column to a new term, and to each present one."""
         slopes = torch.stack([self.fit.slope, *(self.fit.slope * K for K in self.fit.products)]).flatten(1)
         return torch.stack([slopes @ self._probe(at) for at in self._testable]).numpy()
 
     def _probe(self, position: int) -> Tensor:
-        """A kernel matrix on this column, centred, flat and of unit length."""
+        """A kernel matrix on this column: centred, flattened and of unit norm."""
         t = self._x[:, [position]]
         K = (
             (t == t.mT).double()

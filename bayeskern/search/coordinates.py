@@ -11,7 +11,7 @@ from torch import nn
 from bayeskern.parameters import Parameter
 from bayeskern.training.isolation import seeded
 
-PRIOR_DRAWS = 1024  # from which a parameter's own prior is made normal
+PRIOR_DRAWS = 1024  # of a parameter's own prior, to which a normal distribution is fitted
 
 
 class Coordinates:
@@ -60,5 +60,6 @@ class Coordinates:
 
 
 def learned(*modules: nn.Module) -> list[Any]:
+    """The modules' parameters that are not fixed, each once."""
     parts: Iterable[nn.Module] = dict.fromkeys(part for module in modules for part in module.modules())
     return [part for part in parts if isinstance(part, Parameter) and not part.is_fixed]

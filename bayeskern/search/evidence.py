@@ -20,9 +20,10 @@ from bayeskern.linalg.factors import inverse_
 from bayeskern.search.observations import Observations
 from bayeskern.search.structure import Structure, Term
 
-NUDGE = 1e-6
+NUDGE = 1e-6  # the step of the finite differences
 LONGEST_STEP = 2.0  # of any coordinate
-STEP_RATES = (1.0, 1 / 4, 1 / 16)
+STEP_RATES = (1.0, 1 / 4, 1 / 16)  # the fractions of Newton's step that are tried in turn
+FIRST_DAMPING, DAMPING_GROWTH = 0.1, 1.5
 TOLERANCE = 0.1  # nats
 JITTER = 1e-9  # of f's variance, in every entry and again on the diagonal
 
@@ -65,13 +66,13 @@ class Evaluation:
 
     @cached_property
     def slope(self) -> Tensor:
-        """Of the log density, in each entry of K."""
+        """The gradient of the log density in each entry of K."""
         B = self.inverse[0] if len(self.alpha) == 1 else self.inverse.sum(0)
         return B.addmm(self.alpha.mT, self.alpha, beta=-0.5, alpha=0.5)
 
     @cached_property
     def f(self) -> Moments | None:
-        """Its posterior moments at the rows, if sites need them."""
+        """The posterior moments of f at the rows, if there are variational sites to update."""
         if (sites := self.structure.sites) is None:
             return None
         variance = self.noise - self.noise.square() * self.inverse.diagonal(dim1=1, dim2=2)
@@ -84,7 +85,7 @@ class Evaluation:
         ]
 
     def gradient_and_information(self) -> tuple[np.ndarray, np.ndarray]:
-        """Of `log_joint`, in `theta`."""
+        """The gradient of `log_joint` in `theta`, and the average information as its curvature."""
         slopes, changes, shifts, scores = self._of_own()
         for term, grams, product in zip(self.structure.terms, self.grams, self.products, strict=True):
             slope, change = self._response(term, product)
@@ -93,7 +94,7 @@ class Evaluation:
             for index, (factor, theta) in enumerate(term.parts):
                 others = grams[:index] + grams[index + 1 :]
                 rest = reduce(operator.mul, others) if others and len(theta) else None
-                is_held = rest is None and factor.origin is not None  # the mean does that work
+                is_held = rest is None and factor.origin is not None  # the mean already shifts a lone line
                 for nudged in theta + NUDGE * np.eye(len(theta)):
                     gram = product if is_held else factor.gram(nudged, self.seen)
                     new_slope, new_change = self._response(term, gram if rest is None else gram.mul_(rest))
@@ -137,7 +138,7 @@ class Evaluation:
 
 @torch.no_grad()
 def improved(structure: Structure, seen: Observations, steps: int, deadline: float = math.inf) -> Structure:
-    """After up to so many steps, with its log evidence. `deadline` is a value of `time.time()`."""
+    """The structure after up to so many steps, with its log evidence. `deadline` is a `time.time()`."""
     if time.time() > deadline or not (now := _evaluation(structure, seen)):
         return structure
     for _ in range(steps):
@@ -164,15 +165,14 @@ def _after_a_step(now: Evaluation, step: np.ndarray) -> Evaluation:
 
 
 def _bounded_step(gradient: np.ndarray, information: np.ndarray) -> np.ndarray:
-    """Newton's, damped as Levenberg's is until no coordinate moves too far."""
+    """Newton's step, with Levenberg's damping until no coordinate moves too far."""
     curvatures, axes = np.linalg.eigh(information)
     damping = 0.0
-    while (
-        np.abs(step := axes @ (gradient @ axes / (np.abs(curvatures) + damping))).max(initial=0)
-        > LONGEST_STEP
-    ):
-        damping = max(1.5 * damping, 0.1)
-    return step
+    while True:
+        step = axes @ (gradient @ axes / (np.abs(curvatures) + damping))
+        if not np.abs(step).max(initial=0) > LONGEST_STEP:
+            return step
+        damping = max(DAMPING_GROWTH * damping, FIRST_DAMPING)
 
 
 def _evaluation(structure: Structure, seen: Observations) -> Evaluation | None:

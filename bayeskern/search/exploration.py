@@ -18,13 +18,14 @@ from bayeskern.search.structure import Structure
 from bayeskern.training.isolation import isolated
 from bayeskern.training.run import INTERRUPT
 
-HEATS = (2, 12), (3, 5)  # so many steps for each candidate, and then so many of them go on
+STAGES = (2, 12), (3, 5)  # in each, every candidate takes so many steps, and the best so many go on
 FINAL_STEPS = 20
-PATIENCE, LEAST_GAIN = 3, 1.0  # rounds in a row that gain fewer nats than this end the search
-COLUMN_COST = 1.0  # nats in the prior for each that a factor reads, besides the choice of that factor
-MOST_PROMISED = 10.0  # nats
-HOPELESS = 10.0  # nats below its parent, from which a move is not tried again
-ALONE_FOR, START_UP = 5.0, 10.0  # seconds after which other processes join, if the second is still to spare
+PATIENCE, LEAST_GAIN = 3, 1.0  # the search ends after so many rounds in a row that gain fewer nats
+COLUMN_COST = 1.0  # nats that the prior charges for each column that a factor reads
+MOST_PROMISED = 10.0  # nats that further steps are expected to gain, at most
+HOPELESS = 10.0  # a move that ends so many nats below its parent is not tried again
+ALONE_FOR = 5.0  # seconds after which other processes join
+START_UP = 10.0  # seconds that must be left, for starting them to pay
 
 
 class Exploration:
@@ -48,7 +49,7 @@ class Exploration:
         return sorted(self.found.values(), key=self.score, reverse=True)
 
     def run(self, max_rounds: float, deadline: float, verbose: bool | str) -> str:
-        """The result is why it stopped."""
+        """Search until there is no more to gain or a limit is reached, and return the reason for stopping."""
         bar, idle = progress.bar(verbose, desc="search", unit=" rounds"), 0
         try:
             while idle < PATIENCE and (waiting := [s for s in self.ranked() if s.key not in self._expanded]):
@@ -73,7 +74,10 @@ class Exploration:
     def improved(
         self, structures: Sequence[Structure], seen: Observations, steps: int, deadline: float
     ) -> list[Structure]:
-        """Starting processes takes seconds, so a short search does without them. The result is the same."""
+        """Each structure after so many steps.
+
+        Other processes join only a long search, with the same result.
+        """
         now = time.time()
         self._has_workers |= self.jobs > 1 and self._begun + ALONE_FOR < now < deadline - START_UP
         jobs = min(self.jobs, len(structures)) if self._has_workers else 1
@@ -90,42 +94,44 @@ class Exploration:
 
     @torch.no_grad()
     def _expand(self, parent: Structure, deadline: float) -> None:
+        """Try all the moves from this structure, and keep the best of them in `found`."""
         self._expanded.add(parent.key)
         self.rounds += 1
         if not math.isfinite(parent.log_evidence):
             return
         clues = Clues(Evaluation(parent, self.seen), self.factors, self.cycles, deadline)
-        field = [(move, move.of(parent)) for move in moves(clues) if move.key not in self._hopeless]
-        field = [(move, s) for move, s in field if s.key == parent.key or s.key not in self._expanded]
-        for heat, (steps, kept) in enumerate([*HEATS, (FINAL_STEPS, len(field))]):
-            moving = [structure for _, structure in field if structure.gain >= TOLERANCE]
+        candidates = [(move, move.of(parent)) for move in moves(clues) if move.key not in self._hopeless]
+        candidates = [
+            (move, s) for move, s in candidates if s.key == parent.key or s.key not in self._expanded
+        ]
+        for stage, (steps, kept) in enumerate([*STAGES, (FINAL_STEPS, len(candidates))]):
+            moving = [structure for _, structure in candidates if structure.gain >= TOLERANCE]
             after = iter(self.improved(moving, self.seen, steps, deadline))
-            field = [(move, next(after) if s.gain >= TOLERANCE else s) for move, s in field]
-            field = [(move, s) for move, s in field if math.isfinite(s.log_evidence)]
-            field.sort(key=lambda entry: self._promise(entry[1]), reverse=True)
-            self.tried += 0 if heat else len(field)
-            bar = self.score(parent) - HOPELESS
+            candidates = [(move, next(after) if s.gain >= TOLERANCE else s) for move, s in candidates]
+            candidates = [(move, s) for move, s in candidates if math.isfinite(s.log_evidence)]
+            candidates.sort(key=lambda entry: self._promise(entry[1]), reverse=True)
+            self.tried += 0 if stage else len(candidates)
+            least = self.score(parent) - HOPELESS
             self._hopeless |= {
-                move.key for move, s in field if move.old and move.new and self._promise(s) < bar
+                move.key for move, s in candidates if move.old and move.new and self._promise(s) < least
             }
-            field = _varied(field)[:kept]
-        for _, structure in field:
-            if structure.key not in self.found or self.score(structure) > self.score(
-                self.found[structure.key]
-            ):
+            candidates = _varied(candidates)[:kept]
+        for _, structure in candidates:
+            known = self.found.get(structure.key)
+            if known is None or self.score(structure) > self.score(known):
                 if structure.key == parent.key and self.score(structure) > self.score(parent) + LEAST_GAIN:
-                    self._expanded.discard(parent.key)  # other values make it another structure
+                    self._expanded.discard(parent.key)  # with better values, it deserves another round
                 self.found[structure.key] = structure
 
     def _promise(self, structure: Structure) -> float:
-        """Further steps may gain as much as the last one did, unless that only mended a bad start."""
+        """The score that it may reach, if further steps gain as much as the last one did."""
         return self.score(structure) + min(structure.gain, MOST_PROMISED)
 
 
-def _varied(field: list[tuple[Any, Structure]]) -> list[tuple[Any, Structure]]:
-    """Without a structure's other starts, if they have come to the same place."""
+def _varied(candidates: list[tuple[Any, Structure]]) -> list[tuple[Any, Structure]]:
+    """The candidates without duplicates: the same structure from another start, at the same evidence."""
     kept: list[tuple[Any, Structure]] = []
-    for move, s in field:
+    for move, s in candidates:
         if not any(
             s.key == other.key and abs(s.log_evidence - other.log_evidence) < LEAST_GAIN for _, other in kept
         ):
@@ -134,7 +140,7 @@ def _varied(field: list[tuple[Any, Structure]]) -> list[tuple[Any, Structure]]:
 
 
 def _in_worker(structures: Sequence[Structure], seen: Observations, steps: int, deadline: float) -> list[Any]:
-    """Only numbers go back, so that each factor stays one object."""
+    """`improved` in another process. Only numbers go back, so that each factor stays one object."""
     with isolated(0, seen.x.device):
         results = [improved(structure, seen, steps, deadline) for structure in structures]
     return [(s.theta, {"sites": s.sites, "log_evidence": s.log_evidence, "gain": s.gain}) for s in results]

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from bayeskern import registry
+from bayeskern.data.column_names import name_or_position
 from bayeskern.data.table import Column, thinned
 from bayeskern.engines.weak_priors import LONE_SPREAD
 from bayeskern.kernels import Categorical, Constant, Kernel, Linear, Periodic
@@ -69,7 +70,7 @@ class Factor(Coordinates):
 
     @property
     def lengthscale(self) -> Any:
-        """If it has one that is learned, and measures its columns."""
+        """Its learned lengthscale in the columns' units, if it has one."""
         return next((parameter for parameter in self.parameters if parameter.upper_guess), None)
 
     def gram(self, theta: np.ndarray, seen: Observations) -> Tensor:
@@ -90,7 +91,7 @@ class Factor(Coordinates):
         return len(self.positions) == 1 and not self.leaf.child_kernels()
 
     def _depends_on_lags(self, t: Tensor) -> bool:
-        """Tried away from the starting values, which may be a special case."""
+        """Whether the kernel is stationary. It is tested away from its start, which may be a special case."""
         if self.leaf.discrete or encodes(self.leaf):
             return False
         self.at(self.centre + np.sin(np.arange(1, len(self.centre) + 1)) / 3)
@@ -98,7 +99,7 @@ class Factor(Coordinates):
         return torch.allclose(self.leaf.forward(t, t).flatten(), of_lags.flatten(), rtol=1e-9, atol=1e-9)
 
     def _freed_origin(self, x: Tensor) -> Any:
-        """Where a line is zero, the amplitude of its product is. So the search learns that place."""
+        """A linear kernel's centre, made learnable, since a product's amplitude is zero there."""
         if not (type(self.leaf) is Linear and self._is_simple and self.leaf.parameter("centre").is_guessed):
             return None
         (centre := self.leaf.parameter("centre"))._thaw()
@@ -107,7 +108,7 @@ class Factor(Coordinates):
 
 
 class Factors:
-    """It makes each factor when it is first asked for, and gives `None` if the kernel cannot read that."""
+    """Makes each factor when it is first asked for. It gives `None` if the kernel cannot read the columns."""
 
     def __init__(self, bases: list[Kernel], columns: Sequence[Column], x: Tensor, has_changes: bool) -> None:
         self.columns, self.x = columns, x
@@ -129,7 +130,10 @@ class Factors:
         return math.log(max(len(self.bases), 1) * max(len(self.numeric) + len(self.coded), 1))
 
     def on(self, positions: Positions) -> list[Factor]:
-        """Of every base kernel that can read these columns. Those that name their own come under `()`."""
+        """The factors of all base kernels that can read these columns.
+
+        `()` gives those with their own `.on`.
+        """
         return list(filter(None, (self.get(base, positions) for base in range(len(self.bases)))))
 
     def get(self, base: int | str, positions: Positions) -> Factor | None:
@@ -167,7 +171,7 @@ class Factors:
         return base.reads_numbers or not reads_objects
 
     def _check(self) -> None:
-        """Nothing that the user gave is ignored in silence."""
+        """Refuse a column that no kernel can read, and warn of a given kernel that can read no column."""
         for at in self.coded:
             if not self.on((at,)) and not any(at in dict(self._reads(factor)) for factor in self.on(())):
                 self.columns[at].require_plain()
@@ -185,13 +189,6 @@ class Factors:
         return factor.module._column_use(range(len(self.columns)))
 
 
-def name_or_position(columns: Sequence[Column], position: int) -> Any:
-    name = columns[position].name
-    return (
-        name if isinstance(name, str) and [column.name for column in columns].count(name) == 1 else position
-    )
-
-
 def freeze(*modules: Any) -> None:
     for parameter in learned(*modules):
         parameter.freeze()
@@ -204,7 +201,7 @@ def shipped(name: str) -> Any:
 
 
 def _levels(side: str) -> tuple[Kernel, Kernel]:
-    """The variances before and after a change. On both sides, the pattern starts afresh at another size."""
+    """The variances before and after a change point. With "both", the pattern restarts at another size."""
     levels = {"before": (1.0, fixed(0.0)), "after": (0.0, fixed(1.0)), "both": (1.0, Parameter(1.0))}
     before, after = levels[side]
     return Constant() * fixed(before), Constant() * after

@@ -14,7 +14,7 @@ from bayeskern.search.structure import Structure, Term
 
 
 class Member(NamedTuple):
-    """`grouped` is the same kernel, with one term for each of the best structure's.
+    """A structure to average over. `grouped` is its `kernel`, with one term for each of the best one's.
 
     So a component of the average is the average of the members' components.
     """
@@ -35,7 +35,7 @@ class Fitted(NamedTuple):
 
 @torch.no_grad()
 def members(structures: list[Structure], seen: Observations) -> list[Member]:
-    """The best comes first, and stands alone if it has no terms."""
+    """A member for each structure. The best structure must come first."""
     by_structure = [_fitted_terms(Evaluation(structure, seen)) for structure in structures]
     found, leading = list[Member](), by_structure[0]
     for structure, terms in zip(structures, by_structure, strict=True):
@@ -52,7 +52,7 @@ def members(structures: list[Structure], seen: Observations) -> list[Member]:
 
 
 def _fitted_terms(fit: Evaluation) -> list[Fitted]:
-    """The largest first."""
+    """The structure's terms, the largest first."""
     means = [(mean - mean.mean(1, keepdim=True)).flatten() for mean in fit.term_means()]
     return sorted(map(Fitted, fit.structure.terms, fit.weights, means), key=lambda t: -float(t.mean.norm()))
 

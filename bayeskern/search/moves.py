@@ -14,16 +14,18 @@ from bayeskern.search.factors import Factor
 from bayeskern.search.structure import USUAL_SHARE, Part, Structure, Term
 
 MOST_FACTORS = 4  # in a term
-ADDED_COLUMNS, MULTIPLYING_COLUMNS, WIDEST = 3, 2, 16  # the most that one round tries, and reads at once
+ADDED_COLUMNS, MULTIPLYING_COLUMNS = 3, 2  # that one round tries for a new term, and for a new factor
+MULTIPLYING_STARTS = 2  # the most periods from which a new factor is tried
+WIDEST = 16  # the most columns that one factor reads
 LONG, SHORT = 0.0, -3.0  # the logarithms of a new term's lengthscales, over the column's deviation
 DRIFT = 1.0  # the same for a new factor, which should change little at first
 BEYOND = 4.0  # deviations from the middle, where a growing amplitude starts at zero
 UNUSED = 0.01  # a column's share of a factor's variance, below which the factor is tried without it
-MOST_TIMES = 13  # by which a period is changed
+MOST_TIMES = 13  # the largest factor by which a move changes a period
 
 
 class Move(NamedTuple):
-    """The `new` terms take the place of an `old` one, or join the rest. `start` tells their values apart."""
+    """The `new` terms replace the `old` one, if any. `start` tells apart moves that differ in values only."""
 
     old: Term | None
     new: tuple[Term, ...]
@@ -39,7 +41,7 @@ class Move(NamedTuple):
 
 
 def moves(clues: Clues) -> list[Move]:
-    """The likeliest to help come first."""
+    """All the moves from the fitted structure, the likeliest to help first."""
     terms = clues.fit.structure.terms
     found = [*_additions(clues)]
     for kind in (_products, _simplifications, _swaps, _changes):
@@ -48,6 +50,7 @@ def moves(clues: Clues) -> list[Move]:
 
 
 def _additions(clues: Clues) -> Iterator[Move]:
+    """Moves that add a term: one factor, a drifting cycle, an interaction of two columns, or a step."""
     factors, fit = clues.factors, clues.fit
     left_out = float((1 / fit.inverse.diagonal(dim1=1, dim2=2)).median())  # a row's variance given the others
     share = math.log(min(left_out / fit.seen.variance, USUAL_SHARE))
@@ -79,28 +82,28 @@ def _additions(clues: Clues) -> Iterator[Move]:
 
 
 def _products(clues: Clues, index: int, term: Term) -> Iterator[Move]:
+    """Moves that multiply the term by one more factor."""
     has_cycle = any(part.factor.period is not None for part in term.parts)
     for positions in [(), *((at,) for at in clues.columns(index, MULTIPLYING_COLUMNS))]:
         for factor in clues.factors.on(positions):
-            starts: list[tuple[object, Part]]
+            starts: list[tuple[object, Part]] = []
             if factor.origin is not None:
                 starts = [(side, Part(factor, factor.centre + side)) for side in (-BEYOND, BEYOND)]
-            else:
-                starts = (
-                    [] if has_cycle and factor.period is not None else _starts(clues, factor, (DRIFT,))[:2]
-                )
+            elif factor.period is None or not has_cycle:
+                starts = _starts(clues, factor, (DRIFT,))[:MULTIPLYING_STARTS]
             for start, part in starts:
                 yield Move(term, (term._replace(parts=(*term.parts, part)),), start)
 
 
 def _simplifications(clues: Clues, index: int, term: Term) -> Iterator[Move]:
-    """Without the term, without a factor, with that factor as a term of its own, or on fewer columns."""
+    """Moves that drop the term, drop a factor, make a factor a term of its own, or drop columns."""
     yield Move(term, ())
     for place, part in enumerate(term.parts):
         if len(term.parts) > 1:
             yield (rest := _replacing(term, part))
             alone = _replacing(term._replace(parts=(part,)), part, part)
-            yield from [Move(term, rest.new + alone.new)] if place or len(term.parts) > 2 else ()
+            if place or len(term.parts) > 2:  # splitting a pair from either side gives the same sum
+                yield Move(term, rest.new + alone.new)
         if len((old := part.factor).positions) < 2:
             continue
         effects = clues.effects(index, place)
@@ -115,11 +118,12 @@ def _simplifications(clues: Clues, index: int, term: Term) -> Iterator[Move]:
 
 
 def _swaps(clues: Clues, index: int, term: Term) -> Iterator[Move]:
-    """Another base kernel on the same columns, or a multiple of the period."""
+    """Moves that put another base kernel on the same columns, or change the period."""
     for part in term.parts:
         old, theta = part
         if old.period is not None:
-            yield from () if old.period.is_fixed else _other_periods(clues, term, part)
+            if not old.period.is_fixed:
+                yield from _other_periods(clues, term, part)
             continue
         for new in () if old.is_change else clues.factors.on(old.positions):
             if new.period is not None and len(term.parts) == 1:
@@ -132,7 +136,7 @@ def _swaps(clues: Clues, index: int, term: Term) -> Iterator[Move]:
 
 
 def _other_periods(clues: Clues, term: Term, part: Part) -> Iterator[Move]:
-    """A multiple needs a shorter lengthscale to hold the same detail."""
+    """Moves to a multiple or a fraction of the period. The lengthscale changes to keep the same detail."""
     factor, theta = part
     factor.at(theta)
     period, lengthscale = float(factor.period.value), float(factor.leaf.lengthscale)
@@ -145,7 +149,7 @@ def _other_periods(clues: Clues, term: Term, part: Part) -> Iterator[Move]:
 
 
 def _changes(clues: Clues, index: int, term: Term) -> Iterator[Move]:
-    """The term starts afresh at some place, is confined to one side of it, or is split in two there."""
+    """Moves in which the term restarts at a change point, is confined to one side, or is split in two."""
     for at in (at for at in clues.columns(index, 1) if at in clues.factors.numeric):
         sides = {side: clues.factors.get(side, (at,)) for side in ("before", "after", "both")}
         if all(sides.values()) and (change := clues.change(index, at)):
@@ -169,7 +173,7 @@ def _starts(clues: Clues, factor: Factor, lengths: tuple[float, ...]) -> list[tu
 
 
 def _first_local(clues: Clues, positions: tuple[int, ...], length: float) -> Part | None:
-    """Of the first base kernel that tells near rows from far ones in these columns."""
+    """A part from the first base kernel that tells near rows from far ones in these columns."""
     factors = [f for f in clues.factors.on(positions) if f.lengthscale is not None or f.leaf.discrete]
     return _scaled(factors[0], length) if factors else None
 
@@ -182,6 +186,7 @@ def _scaled(factor: Factor, length: float) -> Part:
 
 
 def _like(growth: np.ndarray, new: Factor) -> np.ndarray:
+    """An old factor's log lengthscales for the `new` one, averaged if it has another number of them."""
     return growth if len(growth) == new.lengthscale.start.numel() else growth.mean(keepdims=True)
 
 
@@ -197,7 +202,10 @@ def _replacing(term: Term, old: Part, *new: Part, start: object = None) -> Move:
 
 
 def _is_sensible(term: Term, move: Move, terms: tuple[Term, ...]) -> bool:
-    """It must be short, and neither repeat a factor nor a term without values to tell the two apart."""
+    """Whether the term is short, repeats no factor, and has at most one change point.
+
+    It may repeat another term only if it has parameters by which the two can differ.
+    """
     repeatable = [part.factor.key for part in term.parts if part.factor.origin is None]
     changes = sum(part.factor.is_change for part in term.parts)
     has_values = any(len(part.theta) and part.factor.origin is None for part in term.parts)

@@ -21,10 +21,10 @@ from bayeskern.engines.weak_priors import LONE_SPREAD
 from bayeskern.likelihoods.base import Moments
 from bayeskern.search.coordinates import Coordinates
 
-LAG_STEPS = 2.0**40  # across a column; differences that are closer count as the same
+LAG_STEPS = 2.0**40  # lags are rounded to so many steps across a column, to find the equal ones
 PAIRS_FOR_EACH_LAG = 12  # with fewer, it is as quick to evaluate a kernel for every pair
 LEAST_PRECISION = 1e-4  # of a site, in units of f
-SITE_RATE = 0.8
+SITE_RATE = 0.8  # the size of a natural-gradient step on the sites
 
 
 class Sites(NamedTuple):
@@ -42,7 +42,7 @@ class Lags(NamedTuple):
 
 
 class Observations:
-    """Of a Gaussian likelihood. `coordinates` are those of the likelihood and the mean."""
+    """Rows under a Gaussian likelihood. `coordinates` are those of the likelihood and the mean."""
 
     def __init__(self, task: Task, rows: Tensor) -> None:
         self.x, self.y = task.x[rows].cpu(), task.y[rows].to("cpu")
@@ -65,7 +65,7 @@ class Observations:
         return torch.stack(noises), torch.stack(residuals)
 
     def remainder(self, theta: np.ndarray, sites: Sites | None, f: Moments | None) -> Tensor:
-        """What the log evidence holds besides their normal density. With sites, it is given for each row."""
+        """The rest of the log evidence, besides the normal density. With sites, it is given for each row."""
         self.coordinates.at(theta)
         return torch.as_tensor(self._gp.log_remainder(self.y))
 
@@ -76,7 +76,7 @@ class Observations:
         return None
 
     def lags(self, position: int) -> Lags | None:
-        """They are few if the column is evenly spaced, and a stationary kernel needs nothing else."""
+        """The column's distinct lags if they are few, as on a grid. A stationary kernel needs only those."""
         if position not in self._lags:
             t = self.x[:, position].numpy()
             distances = np.abs(t[:, None] - t).ravel()
@@ -92,6 +92,8 @@ class Observations:
 
 
 class VariationalObservations(Observations):
+    """Rows under any other likelihood, each stood in for by a variational site."""
+
     def first_sites(self) -> Sites:
         theta, y = self.coordinates.centre, self.y
         self.coordinates.at(theta)

@@ -15,8 +15,9 @@ from bayeskern.kernels.product import Product
 
 DATE_UNITS = {"D": DAY, "m": MINUTE, "s": 1.0, "ms": 1e-3}  # NumPy's, in seconds
 TREND = 0.1  # of a column's range; a longer lengthscale makes a trend, and a shorter one variations
-GRADUAL = 0.03  # of the range; nine tenths of a change take six such widths
+GRADUAL = 0.03  # of the range; a change point with a greater width is called gradual
 NEAR_END = 0.15  # of the range; an amplitude that is least within this of an end only grows or shrinks
+NAMED = 3  # the columns that a sentence names, of a factor that reads many
 
 
 class Leaf(NamedTuple):
@@ -38,7 +39,9 @@ class Leaf(NamedTuple):
     @property
     def names(self) -> str:
         names = [c.name if isinstance(c.name, str) else f"column {c.name}" for c in self.columns]
-        return _listed(names if len(names) <= 4 else [*names[:3], f"{len(names) - 3} more columns"])
+        return _listed(
+            names if len(names) <= NAMED + 1 else [*names[:NAMED], f"{len(names) - NAMED} more columns"]
+        )
 
     def is_a(self, *classes: type) -> bool:
         return type(self.kernel) in classes and len(self.columns) == 1
@@ -62,7 +65,7 @@ class Leaf(NamedTuple):
 
 
 def sentence(term: Kernel, columns: Sequence[Column], x: Tensor, mean: np.ndarray) -> str:
-    """Without a capital or a full stop. `mean` is the term's at the rows `x`, of shape (rows, outputs)."""
+    """The term in words, without a capital or a full stop. `mean` (rows, outputs) is its mean at `x`."""
     leaves = [Leaf.of(part, columns, x) for part in (term.parts if isinstance(term, Product) else [term])]
     head, *others = sorted(leaves, key=_rank)
     if len(others) == 1 and head.is_a(Linear) and others[0].is_a(Linear) and head.names == others[0].names:
@@ -79,13 +82,13 @@ def percent(share: float) -> str:
 
 
 def _rank(leaf: Leaf) -> int:
-    """The first factor names the pattern, and the others change it."""
+    """The order of the factors in a sentence. The first names the pattern, and the others modify it."""
     kinds: dict[type, int] = {Linear: 2, Categorical: 3}
     return 4 if _is_change(leaf.kernel) else kinds.get(type(leaf.kernel), 0 if leaf.is_cycle else 1)
 
 
 def _noun(leaf: Leaf, where: str, mean: np.ndarray | None) -> str:
-    """`mean` is given if the factor stands alone."""
+    """The words for the first factor. `mean` is given if it is the only one."""
     kernel, trend, step = leaf.kernel, "", ""
     if mean is not None and mean.shape[1] == 1 and len(leaf.columns) == 1:
         rises = np.cov(leaf.x[:, 0].numpy(), mean[:, 0])[0, 1] > 0
@@ -113,6 +116,7 @@ def _noun(leaf: Leaf, where: str, mean: np.ndarray | None) -> str:
 
 
 def _clause(leaf: Leaf, head: Leaf) -> str:
+    """The words for a further factor."""
     kernel, is_same = leaf.kernel, leaf.names == head.names
     if _is_change(kernel):
         before, after = (float(side.weights[0]) for side in (kernel.before, kernel.after))
@@ -146,7 +150,7 @@ def _at(change: Leaf) -> str:
 
 
 def _is_change(kernel: Any) -> bool:
-    """Between two constants, as the search makes them."""
+    """Whether it is a change point between two constants, as the search makes them."""
     leaves = (side.parts[0] for name in ("before", "after") if (side := getattr(kernel, name, None)))
     return type(kernel).__name__ == "ChangePoint" and all(isinstance(leaf, Constant) for leaf in leaves)
 

@@ -39,7 +39,10 @@ class Term(NamedTuple):
 
 
 class Structure(NamedTuple):
-    """`own` are the coordinates of the likelihood and the mean. `gain` is the last step's, in nats."""
+    """A sum of terms. `own` holds the coordinates of the likelihood and the mean.
+
+    `gain` is what the last step added to the log joint density, in nats.
+    """
 
     terms: tuple[Term, ...]
     own: np.ndarray

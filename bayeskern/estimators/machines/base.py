@@ -14,9 +14,10 @@ from bayeskern.data.table import Column
 from bayeskern.estimators import settings
 from bayeskern.estimators.one_kernel import OneKernel
 from bayeskern.kernels.base import Kernel
+from bayeskern.kernels.devices import device_of
 from bayeskern.kernels.encoded import including
 from bayeskern.kernels.periods import start_periods
-from bayeskern.kernels.reading import device_of, finite
+from bayeskern.kernels.reading import finite
 from bayeskern.kernels.stationary import RBF
 from bayeskern.kernels.sum import Sum
 from bayeskern.training.isolation import isolated

@@ -7,6 +7,8 @@ from bayeskern.estimators.machines.base import KernelColumns
 from bayeskern.kernels.base import Kernel
 from bayeskern.linalg.geometry import ROUNDING
 
+TOLERANCE = 1e-6  # a relative difference that rounding could not explain
+
 
 class CentredGram:
     """K = U diag(λ) Uᵀ, the Gram matrix of features less their mean. It overwrites `gram`.
@@ -18,7 +20,7 @@ class CentredGram:
         self.kernel, self.x, self.means = kernel, x, gram.mean(0)
         size = gram.diagonal().abs().sum()
         values, vectors = torch.linalg.eigh(gram.sub_(self.means).sub_(gram.mean(1, keepdim=True)))
-        if values[0] < -1e-6 * size:
+        if values[0] < -TOLERANCE * size:
             raise ValueError(
                 f"{kernel!r} is not positive semi-definite on these rows. "
                 "Test it with bayeskern.testing.check_kernel."
@@ -41,5 +43,5 @@ class CentredGram:
 def signs(scores: Tensor) -> Tensor:
     """For each column, the sign that makes its largest entry positive: a solver's own choice is arbitrary."""
     sizes = scores.abs()
-    first = (sizes >= (1 - 1e-6) * sizes.amax(0)).int().argmax(0)  # rounding must not break a tie
+    first = (sizes >= (1 - TOLERANCE) * sizes.amax(0)).int().argmax(0)  # rounding must not break a tie
     return scores.new_ones(scores.shape[1]).copysign(scores.gather(0, first[None])[0])

@@ -18,11 +18,13 @@ from bayeskern.training.run import Run
 
 TOLERANCE = 1e-3  # the log evidence that a new column must add
 PROGRESS = 0.05  # a round that gains less is on a plateau
-PATIENCE = 3  # such rounds in a row: Laplace's approximation moves, so the evidence need not rise in each
+PATIENCE = 3  # such rounds in a row end the fit; under Laplace's approximation, one round may lose evidence
 INDEPENDENCE = 1e-11  # the part of a new column's square that the others must leave unexplained
 NOISE_FLOOR = 1e-6
 FIRST_NOISE = 1e-3  # a low start lets in columns that help only together, as those of a wide kernel do
-BATCH = 32
+BATCH = 32  # columns that a round may add, or half of the active ones if that is more
+REFINEMENTS = 3  # of the active columns in each round; they cost far less than a look at every column
+NEWTON_STEPS, HALVINGS, NEWTON_TOLERANCE = 100, 30, 1e-8  # for the mode of a classifier's weights
 
 
 @dataclass
@@ -84,11 +86,11 @@ class Classification:
             return log_expit(self.y * (phi @ w)).sum() - alpha @ w**2 / 2
 
         w = max(old.mean, np.zeros(len(alpha)), key=log_joint)
-        for _ in range(100):
+        for _ in range(NEWTON_STEPS):
             step = Posterior(old.active, alpha, *self._linearised(phi @ w)).solve(design).mean - w
             before = log_joint(w)
-            w = next((w + step / 2**k for k in range(30) if log_joint(w + step / 2**k) >= before), w)
-            if log_joint(w) - before < 1e-8:
+            w = next((w + step / 2**k for k in range(HALVINGS) if log_joint(w + step / 2**k) >= before), w)
+            if log_joint(w) - before < NEWTON_TOLERANCE:
                 break
         new = Posterior(old.active, alpha, *self._linearised(phi @ w)).solve(design)
         return new, new.occam + log_expit(self.y * new.fitted).sum()
@@ -99,7 +101,7 @@ class Classification:
 
 
 class _Search:
-    """The climb for one likelihood. It keeps the best posterior that it has seen."""
+    """The maximisation for one likelihood. It keeps the best posterior that it has seen."""
 
     def __init__(self, design: np.ndarray, likelihood: Regression | Classification) -> None:
         self.design, self.likelihood = design, likelihood
@@ -108,7 +110,7 @@ class _Search:
 
     def step(self) -> None:
         before, self.current = self.evidence, _grown(self.design, self.current)
-        for _ in range(3):  # these cost far less than a look at every column
+        for _ in range(REFINEMENTS):
             posterior, evidence = self.likelihood.update(self.design, self.current)
             if evidence > self.evidence:
                 self.best, self.evidence = posterior, evidence

@@ -15,6 +15,9 @@ from bayeskern.glossary import documented
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.sampler import Sampler
 
+FEATURES = 256
+LEAST_WIDTH = 100  # columns that the limit on memory assumes, however narrow the table is
+
 
 @documented
 class RandomFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
@@ -45,7 +48,7 @@ class RandomFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMa
         self,
         kernel: Kernel | str | None = None,
         *,
-        n_features: int = 256,
+        n_features: int = FEATURES,
         sampling: str = "orthogonal",
         device: Any = "auto",
         random_state: Any = None,
@@ -57,8 +60,8 @@ class RandomFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMa
         return super().fit(X, y)
 
     def _learn(self, x: Tensor, columns: tuple[Column, ...], y: Any, seed: int) -> None:
-        count = settings.count("n_features", self.n_features, default=256)
-        limits.require_room("n_features", count, limits.MAX_VALUES // max(x.shape[1], 100))
+        count = settings.count("n_features", self.n_features, default=FEATURES)
+        limits.require_room("n_features", count, limits.MAX_VALUES // max(x.shape[1], LEAST_WIDTH))
         sampler = Sampler(self.sampling, seed)
         self._initialise_kernel(x, columns)
         self._features = self.kernel_.feature_map(x, count, sampler).to(x.device)

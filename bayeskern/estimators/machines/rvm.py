@@ -142,7 +142,7 @@ class RVMRegressor(RegressorMixin, _RVM):
 
 @documented
 class RVMClassifier(ClassifierMixin, _RVM):
-    """Sparse Bayesian logistic regression. With more classes than two, each faces the rest.
+    """Sparse Bayesian logistic regression. More than two classes are fitted one-against-rest.
 
     Attributes
     ----------
