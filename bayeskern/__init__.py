@@ -5,7 +5,7 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
-# These imports make half a million lasting objects, and searching them for garbage takes a fifth of the time.
+# These imports make half a million lasting objects. Pausing the garbage collector saves a fifth of the time.
 _was_collecting = _gc.isenabled()
 _gc.disable()
 try:
@@ -43,7 +43,7 @@ try:
     from bayeskern.registry import available, hookimpl, register
 finally:
     if _was_collecting:
-        if not _gc.get_freeze_count():  # the pair makes them old, which spares them the next search too
+        if not _gc.get_freeze_count():  # this moves them to the oldest generation, which is seldom searched
             _gc.freeze()
             _gc.unfreeze()
         _gc.enable()

@@ -29,13 +29,11 @@ def number(name: str, value: Any, low: float = 0.0, high: float = math.inf, *, c
     closed : bool, default=False
         Whether `low` itself is allowed.
     """
-    if not (isinstance(value, Real) and math.isfinite(value) and low <= float(value) <= high) or (
-        value == low and not closed
-    ):
-        limit = f" and at most {high:g}" if high < math.inf else ""
-        raise ValueError(
-            f"{name} must be a number {'of at least' if closed else 'above'} {low:g}{limit}; got {value!r}."
-        )
+    is_within = isinstance(value, Real) and math.isfinite(value) and low <= float(value) <= high
+    if not is_within or (value == low and not closed):
+        lower = f"of at least {low:g}" if closed else f"above {low:g}"
+        upper = f" and at most {high:g}" if high < math.inf else ""
+        raise ValueError(f"{name} must be a number {lower}{upper}; got {value!r}.")
     return float(value)
 
 
@@ -92,7 +90,7 @@ def limit(owner: object, size: float, most: float, what: str, cure: str) -> None
 
 
 def may_read(values: Tensor) -> bool:
-    """Whether a check may look at these values. It may not in a step of training on a GPU, which would wait.
+    """Whether a check may look at these values. Not in a training step on a GPU, where a read is slow.
 
     A fit evaluates the kernel outside its steps too, so the check still finds a fault there.
 
@@ -106,6 +104,7 @@ def may_read(values: Tensor) -> bool:
 
 @contextmanager
 def stepping() -> Iterator[None]:
+    """Mark a training step, for `may_read`."""
     token = _is_stepping.set(True)
     try:
         yield

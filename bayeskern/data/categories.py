@@ -13,15 +13,18 @@ VERSION = r"(?!\d\d?\.\d\d?\.\d\d$)\d+\.\d\d?(\.\d+)+$"  # "5.2.23" may be a dat
 NUMBER = rf"(?!{VERSION})\s*[-−+(]?[$€£¥]?\s*[-−+]?[.,]*+\d[\d.,'\s]*+([eE][-+]?\d+)?\s*[%$€£¥)]?\s*"
 DATE = r"\d{4}-\d\d-\d\d([ T].*)?"
 UNLESS_CATEGORIES = "If they really are categories, use .astype('category')."
+MOSTLY = 0.8  # the share of distinct texts that must be numbers or dates
+USUAL_CATEGORIES = 20  # so many different texts are plausible in a table of any size
+FEWEST_IDENTIFIERS = 10  # unless each row has its own, and there are at least so many
 
 
 def false_categories(column: Column) -> str:
-    """Text that is really numbers, dates or identifiers would give a model that is silently useless."""
+    """Why the column is refused, or "". Numbers, dates or identifiers make useless categories."""
     if column.cells is None or not column.is_plain_text:
         return ""
     texts = pd.Series(column.spellings, dtype=object)
     for kind, pattern in {"numbers": NUMBER, "dates": DATE}.items():
-        if texts.str.fullmatch(pattern).mean() > 0.8:
+        if texts.str.fullmatch(pattern).mean() > MOSTLY:
             return (
                 f"Column {column.name!r} holds {kind} as text, such as {texts[0]!r}. Convert them. "
                 f"{UNLESS_CATEGORIES}"
@@ -37,7 +40,7 @@ def is_free_text(column: Column) -> bool:
 def _many_texts(column: Column) -> str:
     assert column.cells is not None
     texts, rows = len(column.spellings), int(column.cells.series.count())
-    if texts > max(20, rows / 2) or texts == rows >= 10:
+    if texts > max(USUAL_CATEGORIES, rows / 2) or texts == rows >= FEWEST_IDENTIFIERS:
         return (
             f"Column {column.name!r} has {texts} different texts in {rows} rows, as identifiers "
             f"or dates would. Drop or convert it, or let only a kernel on strings read it. "
@@ -49,7 +52,7 @@ def _many_texts(column: Column) -> str:
 def in_known_spelling(known: Column, new: Column, values: Tensor) -> pd.Series | None:
     """The new cells, if a known category has changed between a number and text; otherwise `None`.
 
-    `read_csv` gives the 1 in a column of 1, 2 and "4+" as text, but as a number where no "4+" is near.
+    `read_csv` gives the 1 in a column of 1, 2 and "4+" as text, but as a number in a file without "4+".
     """
     if not (known.has_text or new.has_text) or new.time or new.refusal:
         return None
@@ -60,10 +63,11 @@ def in_known_spelling(known: Column, new: Column, values: Tensor) -> pd.Series |
         return None
     cells = pd.Series(values.numpy()) if new.cells is None else new.cells.series
     rows, given = pd.factorize(cells)
-    meant = [
-        twin if isinstance(twin := labels.get(number, label), str) != isinstance(label, str) else label
-        for label, number in zip(given, _numbers(map(str, given)), strict=True)
-    ]
+    meant = []
+    for label, number in zip(given, _numbers(map(str, given)), strict=True):
+        at_fit = labels.get(number, label)
+        has_changed_type = isinstance(at_fit, str) != isinstance(label, str)
+        meant.append(at_fit if has_changed_type else label)
     if meant == list(given) and new.cells is not None:
         return None
     # New rows may hold nothing but numbers, which are categories all the same.
@@ -76,7 +80,7 @@ def _labels_by_number(column: Column) -> dict[float, float | str]:
     """The categories that are numbers or spell one. The level of a number is that number."""
     categories = zip(_numbers(column.spellings), column.levels or (), column.spellings, strict=True)
     return {
-        number: level if level == number else text for number, level, text in categories if number == number
+        number: level if level == number else text for number, level, text in categories if pd.notna(number)
     }
 
 

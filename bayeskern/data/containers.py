@@ -30,7 +30,7 @@ def as_frame_or_array(X: Any) -> Any:
 
 
 def unwrapped(X: Any) -> Any:
-    """Polars and Arrow data as pandas', and masked cells as gaps. Polars' `to_pandas` would need pyarrow."""
+    """Polars and Arrow data as pandas', and masked cells as NaN. Polars' `to_pandas` would need pyarrow."""
     if isinstance(X, np.ma.MaskedArray):
         gap: Any = np.nan if X.dtype.kind in "biuf" else None
         return np.where(X.mask, gap, X.data) if X.mask.any() else X.data

@@ -39,6 +39,8 @@ OTHER_DATES = "(?i)" + "|".join(
 )
 LONGEST = 50  # characters
 TRIED_TEXTS = 64  # on which formats are tried before a whole column is parsed
+MOSTLY = 0.5  # the share of those that must be dates
+NEARLY_ALL = 0.99  # that a rival format must read; one without a year cannot read 29 February
 
 
 class AmbiguousDates(ValueError):
@@ -53,13 +55,13 @@ def look_like_dates(texts: pd.Series) -> bool:
     days, is_date = _days_and_clocks(some)[0], some.str.fullmatch(OTHER_DATES)
     for format in FORMATS if days.notna().any() else ():
         is_date |= _parsed(days, format).notna()
-    return bool(is_date.mean() > 0.5)
+    return bool(is_date.mean() > MOSTLY)
 
 
 def read_dates(texts: pd.Series, formats: tuple[str, ...] = ()) -> tuple[pd.Series, tuple[str, ...]]:
     """The dates of these distinct texts, and the formats that give them. A `ValueError` says what is amiss.
 
-    Any `formats` of a fit settle the order of day and month. ISO dates are always taken, and settle nothing.
+    The `formats` of an earlier fit fix the order of day and month. ISO dates are accepted with any of them.
     """
     days, clocks = _days_and_clocks(texts)
     if (dates := _parsed(days, ISO)).notna().all():
@@ -98,10 +100,12 @@ def _readings(days: pd.Series, formats: tuple[str, ...]) -> Iterator[tuple[str, 
 
 
 def _other_years(days: pd.Series, dates: pd.Series, format: str) -> Iterator[pd.Series]:
-    """What else years of two digits may mean."""
-    span = dates.max().year - dates.min().year if "%y" in format else 0
-    for rival in RIVALS if "%y" in format else ():
-        reads_all = (other := _parsed(days, rival)).notna().mean() > 0.99  # without a year, no 29 February
+    """Other plausible readings of dates whose years have two digits."""
+    if "%y" not in format:
+        return
+    span = dates.max().year - dates.min().year
+    for rival in RIVALS:
+        reads_all = (other := _parsed(days, rival)).notna().mean() > NEARLY_ALL
         if reads_all and (span > RIVAL_SPAN or _is_neater(other, dates)):
             yield other
     if span > CENTURY_SPAN:

@@ -12,6 +12,8 @@ from torch import Tensor
 
 from bayeskern import checks
 
+ONE_ROW = 1.001  # the total of weights that were scaled to add up to 1, allowing for rounding
+
 
 class Rule(NamedTuple):
     """What one entry is called, which values are allowed, in code and in words, and the cure for others."""
@@ -53,7 +55,7 @@ RULES = {
 def of_rows(name: str, given: Any, rows: int, columns: int, is_gap: Any = False) -> Tensor:
     """The argument of this name, of shape (rows, columns). One number, or one for each row, is repeated.
 
-    Where y has a gap, its value does not matter.
+    Where y is missing, the argument may have any value.
     """
     rule, values = RULES[name], _numbers(name, given)
     if values.shape not in ((), (rows,), (rows, 1), (rows, columns)):
@@ -62,9 +64,8 @@ def of_rows(name: str, given: Any, rows: int, columns: int, is_gap: Any = False)
             + (f", or shape {(rows, columns)}" if columns > 1 else "")
             + ". Cross-validation can slice them only as an argument of fit, through its `params`."
         )
-    values = np.where(
-        is_gap, 1.0, np.broadcast_to(values.reshape(-1, 1) if values.ndim < 2 else values, (rows, columns))
-    )
+    matrix = values.reshape(-1, 1) if values.ndim < 2 else values
+    values = np.where(is_gap, 1.0, np.broadcast_to(matrix, (rows, columns)))  # every rule allows 1
     if (wrong := ~(np.isfinite(values) & rule.allows(values))).any():
         raise ValueError(
             f"{name} must be {rule.allowed}; got {values[wrong][0]} at row {np.argwhere(wrong)[0, 0]}. "
@@ -74,14 +75,14 @@ def of_rows(name: str, given: Any, rows: int, columns: int, is_gap: Any = False)
 
 
 def all_of_rows(given: Mapping[str, Any], rows: int, columns: int, is_gap: Any = False) -> dict[str, Tensor]:
-    """Of the arguments that are not `None`."""
+    """`of_rows` for each argument that is not `None`."""
     if unknown := given.keys() - RULES.keys():
         raise TypeError(f"Unknown argument {min(unknown)!r}; choose from {', '.join(RULES)}.")
     return {name: of_rows(name, v, rows, columns, is_gap) for name, v in given.items() if v is not None}
 
 
 def row_weights(sample_weight: Any, rows: int) -> Tensor | None:
-    """Of shape (rows, 1)."""
+    """The checked weights, of shape (rows, 1)."""
     if sample_weight is None:
         return None
     weights = of_rows("sample_weight", sample_weight, rows, 1)
@@ -91,7 +92,7 @@ def row_weights(sample_weight: Any, rows: int) -> Tensor | None:
 
 
 def warn_of_normalised_weights(weights: Tensor | None) -> None:
-    if weights is not None and weights.count_nonzero() > 1 and (total := float(weights.sum())) < 1.001:
+    if weights is not None and weights.count_nonzero() > 1 and (total := float(weights.sum())) < ONE_ROW:
         warnings.warn(
             f"sample_weight adds up to {total:.3g}, and a weight of 1 is one row, so the whole table counts "
             "for no more than one. Divide the weights by their mean.",
@@ -100,14 +101,13 @@ def warn_of_normalised_weights(weights: Tensor | None) -> None:
 
 
 def class_weights(class_weight: Any, labels: list[Any], counts: list[float]) -> list[float]:
-    """For the classes of these labels, which have so many rows."""
+    """A weight for each of the `labels`, whose classes have `counts` rows."""
     if not isinstance(class_weight, Mapping):
         balanced = checks.choice("class_weight (a dict works too)", class_weight, [None, "balanced"])
         return [sum(counts) / len(counts) / count if balanced else 1.0 for count in counts]
     # As in scikit-learn, a class may be absent from a fold, but not if another then has no weight.
-    if (unknown := [key for key in class_weight if key not in labels]) and not set(labels) <= set(
-        class_weight
-    ):
+    unknown = [key for key in class_weight if key not in labels]
+    if unknown and not set(labels) <= set(class_weight):
         raise ValueError(f"class_weight has the unknown label {unknown[0]!r}; the classes are {labels}.")
     return [checks.number(f"class_weight[{label!r}]", class_weight.get(label, 1.0)) for label in labels]
 

@@ -14,7 +14,7 @@ import torch
 from bayeskern.data.table import Column, Table, blocks
 
 MISSING_CATEGORY = -0.5 * 2**-1000  # no hash of a text, and no number that anybody uses as a label
-RARELY_HELD = 0.5  # of the rows; such a number seldom applies, and its mark says more than a guess at it
+RARELY_HELD = 0.5  # of the rows; a column with fewer numbers gets its median, and its mark does the rest
 
 
 @dataclass(frozen=True)
@@ -37,16 +37,14 @@ class MissingValues:
                 fillers.append(MISSING_CATEGORY if is_empty or (count and as_category) else math.nan)
         marked = tuple(incomplete if marks is True else marks or ())
         for position in marked:
-            if (
-                0
-                < len(held := (cells := table.values[:, position])[~cells.isnan()])
-                < RARELY_HELD * len(cells)
-            ):
+            cells = table.values[:, position]
+            held = cells[~cells.isnan()]
+            if 0 < len(held) < RARELY_HELD * len(cells):
                 fillers[position] = float(held.median())
         return cls(tuple(fillers), marked)
 
     def filled(self, table: Table) -> Table:
-        """A table with nothing to fill or mark stays a view."""
+        """The table with its fillers and marks. If it needs none, it is not copied."""
         if not self.marked and all(map(math.isnan, self.fillers)):
             return table
         is_filled = (missing_counts(table) > 0) & ~np.isnan(self.fillers)
@@ -64,7 +62,7 @@ class MissingValues:
 
 
 def missing_counts(table: Table) -> np.ndarray:
-    """For each column."""
+    """The number of missing values in each column."""
     return np.sum([np.isnan(block).sum(0) for _, block in blocks(table.values.numpy(force=True))], axis=0)
 
 

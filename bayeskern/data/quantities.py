@@ -10,6 +10,7 @@ QUANTITY = r"^\s*[-+]?[\d.,]*\d(?!(?:st|nd|rd|th|[A-Z])\s*$)\s*((?:°|[^\W\d])[^
 MOST_SIZES = 10  # so few quantities, such as "36 months" and "60 months", serve well as categories
 MOST_UNITS = 3  # with more, they are codes such as "1012 AB"
 TRIED_TEXTS = 256
+MOSTLY = 0.8  # the share of those that must have a unit
 
 
 def look_like_quantities(texts: pd.Series) -> bool:
@@ -17,7 +18,7 @@ def look_like_quantities(texts: pd.Series) -> bool:
     if len(texts) <= MOST_SIZES:
         return False
     units = _units(thinned(texts, TRIED_TEXTS))
-    return bool(units.notna().mean() > 0.8 and units.nunique() <= MOST_UNITS)
+    return bool(units.notna().mean() > MOSTLY and units.nunique() <= MOST_UNITS)
 
 
 def read_quantities(texts: pd.Series, units: tuple[str, ...] = ()) -> tuple[pd.Series, tuple[str, ...]]:

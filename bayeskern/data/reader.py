@@ -23,8 +23,9 @@ from torch import Tensor
 from bayeskern.data.containers import as_frame_or_array
 from bayeskern.data.table import Cells, Column, Table, blocks
 
-_GAPS = None, pd.NA, pd.NaT
+_MISSING = None, pd.NA, pd.NaT
 _NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean"}
+CODE_BITS = 52  # so that a float64 holds every code exactly
 
 
 def read_table(X: Any) -> Table:
@@ -33,7 +34,7 @@ def read_table(X: Any) -> Table:
 
 
 def view_table(X: Any, with_missing: bool = False) -> Table:
-    """An array of numbers, such as a memory map, stays where it is and keeps its dtype. A gap is NaN."""
+    """An array of numbers, such as a memory map, stays where it is and keeps its dtype."""
     X = as_frame_or_array(X)
     if not isinstance(X, pd.DataFrame):
         values = X
@@ -73,7 +74,7 @@ def with_columns(table: Table, read: Mapping[int, tuple[np.ndarray, Column]]) ->
     return Table(values, tuple(columns))
 
 
-@lru_cache(maxsize=8)  # making them is a twentieth of one row's prediction
+@lru_cache(maxsize=8)  # making them takes a twentieth of the time to predict one row
 def _unnamed_columns(count: int) -> tuple[Column, ...]:
     return tuple(map(Column, range(count)))
 
@@ -100,6 +101,7 @@ def _tensor_over(array: np.ndarray) -> Tensor:
 
 
 def read_column(name: Hashable, position: int, series: pd.Series) -> tuple[np.ndarray, Column]:
+    """Its numbers, seconds or codes, and its description."""
     if isinstance(series.dtype, pd.ArrowDtype):  # NumPy-backed columns have every method that follows
         series = series.array.__arrow_array__().to_pandas().rename(series.name)
     content = types.infer_dtype(series, skipna=True)
@@ -115,7 +117,9 @@ def read_column(name: Hashable, position: int, series: pd.Series) -> tuple[np.nd
         return _read_time(name, series, "durations")
     if content != "string" and not (content == "categorical" and all(map(_is_label, series.cat.categories))):
         for row, cell in enumerate(series):
-            if not isinstance(cell, str | Real | np.bool_) and not any(cell is gap for gap in _GAPS):
+            if not isinstance(cell, str | Real | np.bool_) and not any(
+                cell is missing for missing in _MISSING
+            ):
                 return _read_objects(name, position, series, row)
     positions, categories = pd.factorize(series)
     levels = tuple(_code(category) for category in categories)
@@ -132,7 +136,7 @@ def _read_time(name: Hashable, durations: pd.Series, kind: str) -> tuple[np.ndar
 
 
 def _read_objects(name: Hashable, position: int, series: pd.Series, row: int) -> tuple[np.ndarray, Column]:
-    first = np.random.default_rng().integers(2**52)  # so that no two tables share a code
+    first = np.random.default_rng().integers(2**CODE_BITS)  # so that no two tables share a code
     codes = np.where(series.isna(), np.nan, first + np.arange(len(series)))
     cell = series.iloc[row]
     size = f" of shape {tuple(cell.shape)}" if hasattr(cell, "shape") else ""
@@ -147,7 +151,7 @@ def _read_objects(name: Hashable, position: int, series: pd.Series, row: int) ->
 
 
 def _is_label(category: Any) -> bool:
-    """Whether its spelling tells it from others. That of a graph gives only its size."""
+    """Whether `str` tells it from other categories. For a graph, say, `str` gives only the size."""
     return types.is_scalar(category) or isinstance(category, tuple | Enum)
 
 
@@ -157,4 +161,4 @@ def _code(category: Any) -> float:
     if isinstance(category, Real | np.bool_):
         return float(category)
     digest = blake2b(str(category).encode(errors="surrogatepass"), digest_size=8).digest()
-    return float(int.from_bytes(digest) >> 12)
+    return float(int.from_bytes(digest) >> (64 - CODE_BITS))

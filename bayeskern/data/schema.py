@@ -1,4 +1,4 @@
-"""The estimators' door: every table is checked and converted here, once."""
+"""Every table that an estimator gets is checked and converted here, once."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -41,9 +41,10 @@ class Schema:
         last: "Schema | None" = None,
         reads_free_text: bool = False,
     ) -> tuple["Schema", Table]:
-        """With the training table. `missing_values(table)` says what fills it, if the model takes them.
+        """The schema of `X`, and its table.
 
-        In a warm start, text is read as the `last` fit read it.
+        A model that takes missing values gives `missing_values(table)`, which says how to fill them. In a
+        warm start, text is read as the `last` fit read it.
         """
         given, X = X, as_frame_or_array(X)
         table = view_table(X, missing_values is not None)
@@ -80,10 +81,10 @@ class Schema:
             X = as_column(given)  # objects that look like rows, such as curves
         X = _in_training_order(X, _labels(given, X), self.labels)
         has_names, is_frame = hasattr(estimator, "feature_names_in_"), isinstance(X, pd.DataFrame)
-        if is_frame and has_names:  # a wrong name explains a NaN column
+        if is_frame and has_names:  # first, since a wrong name may be the cause of a column of NaN
             validate_data(estimator, X, reset=False, skip_check_array=True)
         table = view_table(X, self.missing is not None)
-        if has_names or is_frame or len(table.columns) != len(columns):  # or it has nothing to say
+        if has_names or is_frame or len(table.columns) != len(columns):  # else the slow check cannot fail
             validate_data(estimator, X, reset=False, skip_check_array=True)
         table = as_at_fit(table, columns, self.formats)
         for position, (old, new) in enumerate(zip(columns, table.columns, strict=True)):
@@ -111,19 +112,19 @@ class Schema:
 
 
 def _labels(given: Any, X: Any) -> list[str] | None:
-    """A frame's, of any type. scikit-learn keeps only those that are text."""
+    """A frame's column labels, of any type. scikit-learn keeps them only if they are text."""
     return list(map(str, X.columns)) if hasattr(given, "columns") and isinstance(X, pd.DataFrame) else None
 
 
-def _in_training_order(X: Any, labels: list[str] | None, then: list[str] | None) -> Any:
-    if labels is None or then is None or labels == then:
+def _in_training_order(X: Any, labels: list[str] | None, at_fit: list[str] | None) -> Any:
+    if labels is None or at_fit is None or labels == at_fit:
         return X
-    if sorted(labels) == sorted(then) and len(set(labels)) == len(labels):
+    if sorted(labels) == sorted(at_fit) and len(set(labels)) == len(labels):
         places = {label: place for place, label in enumerate(labels)}
-        return X.iloc[:, [places[label] for label in then]]
-    counted = [str(position) for position in range(len(labels))]  # such labels say nothing
-    if counted not in (labels, then) and not any(isinstance(label, str) for label in X.columns):
-        raise ValueError(f"X had the columns {then} at the fit, but has {labels} now. Give it the same.")
+        return X.iloc[:, [places[label] for label in at_fit]]
+    counted = [str(position) for position in range(len(labels))]  # pandas' default labels
+    if counted not in (labels, at_fit) and not any(isinstance(label, str) for label in X.columns):
+        raise ValueError(f"X had the columns {at_fit} at the fit, but has {labels} now. Give it the same.")
     return X
 
 

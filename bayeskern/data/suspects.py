@@ -1,6 +1,6 @@
-"""Numbers that are no measurements: codes for a missing value, slips, and row numbers.
+"""Numbers that are not measurements: codes for a missing value, typing errors, and row numbers.
 
-Each may also be meant, so it gets a warning and stays as it is.
+Each may also be intended, so it gets a warning and stays as it is.
 """
 
 import re
@@ -13,7 +13,7 @@ import numpy as np
 from bayeskern.data.table import Column, Table, blocks, thinned
 from bayeskern.data.use import Use
 
-FEWEST_ROWS = 20  # among fewer, wide gaps come by chance
+FEWEST_ROWS = 20  # among fewer, a value may lie far from the others by chance
 SCREENED_ROWS = 1000
 # How far beyond all the other values one must lie, in multiples of their range.
 REACH, REACH_OF_NINES, REACH_OF_NEGATIVE_NINES = 100, 10, 1
@@ -42,7 +42,7 @@ class Stray(NamedTuple):
 
 
 def warn_of_suspect_columns(estimator: Any, table: Table) -> None:
-    """Only where a kernel on numbers reads them."""
+    """Warn of strays and row numbers, but only in columns that a kernel reads as numbers."""
     values, columns = table.values.numpy(), table.columns
     is_number = np.array([column.levels is None and not column.time for column in columns])
     messages = {
@@ -88,19 +88,19 @@ def _strays(values: np.ndarray, is_number: np.ndarray) -> Iterator[Stray]:
     ends = np.array(_range(values, []))
     is_nines, some = np.vectorize(_is_nines)(ends), thinned(values, SCREENED_ROWS)
     for end, nines, opposite in zip(ends, is_nines, np.where(is_nines, ends, np.nan)[::-1], strict=True):
-        left_out = np.array([end, opposite])
-        for at in np.flatnonzero(is_number & _is_far(end, nines, *_range(some, left_out))):
-            (low,), (high,) = _range(values[:, at : at + 1], left_out[:, at])
+        ignored = np.array([end, opposite])
+        for at in np.flatnonzero(is_number & _is_far(end, nines, *_range(some, ignored))):
+            (low,), (high,) = _range(values[:, at : at + 1], ignored[:, at])
             has_range = nines[at] or len(np.unique(some[:, at])) > FEWEST_OTHERS
             if has_range and _is_far(end[at], nines[at], low, high):
                 yield Stray(int(at), float(end[at]), low, high)
 
 
-def _range(values: np.ndarray, left_out: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Of each column, without its gaps and its value in each row of `left_out`."""
+def _range(values: np.ndarray, ignored: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's least and greatest value, apart from NaN and from its entries in `ignored`."""
     low = high = np.full(values.shape[1], np.nan)
     for _, block in blocks(values):
-        for unwanted in left_out:
+        for unwanted in ignored:
             block = np.where(block == unwanted, np.nan, block)
         low, high = np.fmin(low, np.fmin.reduce(block)), np.fmax(high, np.fmax.reduce(block))
     return low, high

@@ -1,5 +1,6 @@
 """A table as one tensor with a description of each column, and passes over its rows."""
 
+import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -38,21 +39,16 @@ class Cells:
 
 @dataclass(frozen=True)
 class Column:
-    """`name` is text, or the position if the table has no names. `levels` are the codes of any categories.
+    """What a column holds. Dates and durations are read as seconds, and categories as codes."""
 
-    `spellings` are those categories as the user wrote them, for reports. `refusal` says why only a kernel on
-    objects may read the column. `time` names its dates or durations, read as seconds, and `spacing` is
-    then the least difference between them.
-    """
-
-    name: Hashable
-    levels: tuple[float, ...] | None = None
+    name: Hashable  # text, or the position if the table has no names
+    levels: tuple[float, ...] | None = None  # the codes of its categories, if it has any
     has_text: bool = False
-    spellings: tuple[str, ...] = ()
-    refusal: str = ""
+    spellings: tuple[str, ...] = ()  # the categories as the user wrote them, for reports
+    refusal: str = ""  # the error for any kernel but one on objects that tries to read it
     cells: Cells | None = field(default=None, compare=False, repr=False)
-    time: str = ""
-    spacing: float = field(default=0.0, compare=False)
+    time: str = ""  # "dates", "dates with a time zone" or "durations", if it holds those
+    spacing: float = field(default=0.0, compare=False)  # the least difference between two such times
 
     @property
     def content(self) -> str:
@@ -68,7 +64,8 @@ class Column:
     @property
     def described(self) -> "Column":
         """Without the rows, to be kept in a fitted model."""
-        return replace(self, cells=None, **({"levels": (), "spellings": ()} if self.refusal else {}))  # type: ignore[arg-type]
+        bare = replace(self, cells=None)
+        return replace(bare, levels=(), spellings=()) if self.refusal else bare
 
     def require_plain(self) -> None:
         if self.refusal:
@@ -95,6 +92,7 @@ class Table:
         return tuple(column.described for column in self.columns)
 
     def owned(self) -> "Table":
+        """A float64 copy, which is safe to keep or change."""
         return Table(float_copy(self.values), self.columns)
 
     def at(self, rows: Tensor) -> "Table":
@@ -103,7 +101,7 @@ class Table:
         return Table(self.values[rows], tuple(columns))
 
     def without_absent_categories(self) -> "Table":
-        """So that one which no row has counts as unseen."""
+        """Drop the categories that no row has, so that they count as unseen."""
 
         def of(column: Column, codes: Tensor) -> Column:
             if not column.levels:
@@ -116,7 +114,8 @@ class Table:
 
     @property
     def sample_size(self) -> int:
-        return min(max(SAMPLE_CELLS // self.values.shape[1], FEWEST_SAMPLE_ROWS), SAMPLE_ROWS)
+        affordable = SAMPLE_CELLS // self.values.shape[1]
+        return int(np.clip(affordable, FEWEST_SAMPLE_ROWS, SAMPLE_ROWS))
 
     def sample(self, generator: np.random.Generator) -> Tensor:
         """The positions of about `sample_size` random rows, which span the ranges and categories of all."""
@@ -133,7 +132,7 @@ def float_copy(rows: Tensor, device: torch.device | None = None) -> Tensor:
 
 
 def moved(rows: Tensor, device: torch.device) -> Tensor:
-    """In their own dtype, a block at a time: torch would first gather a slice's values on the host."""
+    """The rows on `device`. They go by blocks, or torch would first copy all of a view on the host."""
     if device.type == "cpu":
         return rows
     there = torch.empty(rows.shape, dtype=rows.dtype, device=device)
@@ -144,7 +143,8 @@ def moved(rows: Tensor, device: torch.device) -> Tensor:
 
 def blocks(array: Any) -> Iterator[tuple[int, Any]]:
     """Near-equal slices of rows, small enough for any temporary, each after the position of its first row."""
-    count = min(-(-len(array) * len(array[:1].reshape(-1)) // _BLOCK), len(array))
+    values = len(array) * len(array[:1].reshape(-1))
+    count = min(math.ceil(values / _BLOCK), len(array))
     for block in range(count):
         start = block * len(array) // count
         yield start, array[start : (block + 1) * len(array) // count]
@@ -169,5 +169,5 @@ def _extremes(values: np.ndarray) -> np.ndarray:
 
 
 def thinned(rows: Any, most: int) -> Any:
-    """At most so many, at even steps."""
-    return rows[:: -(-len(rows) // most)]
+    """At most `most` of the rows, at even steps."""
+    return rows[:: math.ceil(len(rows) / most)]

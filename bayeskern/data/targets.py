@@ -33,7 +33,7 @@ class Targets:
     lacks : boolean tensor of shape (rows, terms), optional
         Whether a row lacks the columns of each term of the kernel, and holds their expected values instead.
     weights : tensor of shape (rows, columns), optional
-        Factors on the log likelihood. A zero marks a gap, where another row's target only holds the place.
+        Factors on the log likelihood. A zero marks a missing target, whose value is a placeholder.
     censored : tensor of shape (rows, columns), optional
         1 where the truth is at least the value, −1 where it is at most that, and otherwise 0.
 
@@ -87,7 +87,7 @@ class Targets:
         return Targets(function(self.values), known, *others)
 
     def _with_gaps_filled(self) -> "Targets":
-        """Each column's own targets take turns in its gaps. So a column looks as it would without them."""
+        """Repeat each column's given targets in place of its missing ones, so that its statistics hold."""
         if self.weights is None or self.weights.all():
             return self
         sources = torch.arange(len(self), device=self.weights.device).repeat(self.weights.shape[1], 1)

@@ -1,4 +1,4 @@
-"""Text columns that hold something else, as `read_csv` leaves them: converted, refused or warned about."""
+"""Text columns that hold something else, as `read_csv` leaves dates. Each is converted or reported."""
 
 import re
 import warnings
@@ -34,7 +34,7 @@ def interpreted(estimator: Any, table: Table) -> tuple[Table, Formats | None]:
     for position in sorted(readers.keys() & use.as_numbers):
         column = columns[position]
         try:
-            values, own_formats = readers[position](_texts(column))
+            values, used = readers[position](_texts(column))
             read = read_column(column.name, position, _in_each_row(column, values))
             _require_readable(estimator, columns, position, read[1], use)
         except ValueError as fault:
@@ -44,11 +44,12 @@ def interpreted(estimator: Any, table: Table) -> tuple[Table, Formats | None]:
             else:
                 warnings.warn(f"{message} Until then they are read as categories.", stacklevel=2)
         else:
-            converted[position], formats[position] = read, own_formats
+            converted[position], formats[position] = read, used
     return with_columns(Table(table.values, tuple(columns)), converted), formats or None
 
 
 def with_refusals(table: Table) -> Table:
+    """Mark the text columns that must not be read as categories."""
     columns = (replace(c, refusal=c.refusal or false_categories(c)) for c in table.columns)
     return Table(table.values, tuple(columns))
 
@@ -121,7 +122,7 @@ def _refuse_joined_columns(separator: str, texts: pd.Series) -> NoReturn:
 
 
 def _require_readable(estimator: Any, columns: list[Column], position: int, new: Column, use: Use) -> None:
-    """Kernels that were written for the column's categories go on getting them."""
+    """Refuse to convert a column that a kernel needs as text, or cannot read once it is converted."""
     if position in use.as_codes:
         raise ValueError(
             f"holds {new.content} as text, for kernels both on text and on numbers. Give the latter a "
@@ -138,6 +139,6 @@ def _texts(column: Column) -> pd.Series:
 
 
 def _in_each_row(column: Column, values: pd.Series) -> pd.Series:
-    """From a value for each of the column's categories. A gap stays one."""
+    """Each row's value, given one for each category. A missing cell stays missing."""
     assert column.cells is not None
     return values.reindex(pd.factorize(column.cells.series)[0]).reset_index(drop=True)

@@ -21,7 +21,7 @@ class Use(NamedTuple):
 
 
 def _without_categories(column: Column) -> Column:
-    """So a kernel on numbers gets no indicators, and one on objects has none to encode."""
+    """The column with no rows or categories, so that resolving a kernel on it costs nothing."""
     if (cells := column.cells) is None:
         return column
     return Column(column.name, cells=replace(cells, series=cells.series.iloc[:0], codes=cells.codes[:0]))

@@ -24,10 +24,12 @@ class ByRows(Model):
     _sparse_class: type[SparseGP] = SparseGP
 
     def model(self, X: Tensor, y: Any = None, rows: int | None = None) -> None:
-        (self._sparse if self._is_minibatch(X, rows) else super()).model(X, y, rows)
+        model = self._sparse.model if self._is_minibatch(X, rows) else super().model
+        model(X, y, rows)
 
     def guide(self, X: Tensor, y: Any = None, rows: int | None = None) -> None:
-        (self._sparse if self._is_minibatch(X, rows) else super()).guide(X, y, rows)
+        guide = self._sparse.guide if self._is_minibatch(X, rows) else super().guide
+        guide(X, y, rows)
 
     def _residuals_and_noise(self, x: Tensor, y: Targets) -> tuple[Tensor, Tensor]:
         """The noisy values of f that it is given, less the mean, and their variances: (rows, outputs)."""

@@ -20,6 +20,7 @@ class SeriesPriors(Hierarchy):
     """
 
     evens_out_draws = True
+    draws_noise: bool
     is_given: Tensor
 
     def __init__(self, model: Any, draws_noise: bool) -> None:

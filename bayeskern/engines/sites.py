@@ -74,8 +74,9 @@ class Sites(nn.Module):
         q = self.whitened(Kuu, torch.float64)
         total: list[Tensor] = []
         for Kfu, prior_variance, log_likelihood in batches:
-            projection, _, *moments = q.marginals(Kfu, prior_variance)
-            gradient = natural_gradient(projection, *(-slope for slope in slopes(log_likelihood, *moments)))
+            projection, _, mean, variance = q.marginals(Kfu, prior_variance)
+            in_mean, in_variance = slopes(log_likelihood, mean, variance)
+            gradient = natural_gradient(projection, -in_mean, -in_variance)
             total = [part.add_(earlier) for part, earlier in zip(gradient, total, strict=False)] or gradient
         team().add_up(total)
         self.natural_step(q, total[0], total[1], rate)

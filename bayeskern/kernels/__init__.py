@@ -40,4 +40,4 @@ def __getattr__(name: str) -> _Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*__all__, *_registry.available("kernels")})
+    return _registry.names("kernels", __all__)

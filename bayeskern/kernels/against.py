@@ -27,7 +27,7 @@ def against(kernel: Any, z: Tensor) -> CrossAndDiagonal:
 
 
 def _stationary_against(kernel: Stationary, z: Tensor) -> CrossAndDiagonal:
-    """r² = [u, |u|²]·[−2v, 1] + |v|², in few operations: for one row, their number is the whole cost."""
+    """r² = [u, |u|²]·[−2v, 1] + |v|², in few operations, whose overhead is the whole cost for one row."""
     origin, variance, closed_form = z.median(0).values, kernel.diag(z[:1]), kernel._closed_form()
     v = kernel._coordinates(z - origin)
     right = torch.cat([-2 * v, torch.full_like(v[:, :1], shrinkage(v))], 1).mT
@@ -35,7 +35,7 @@ def _stationary_against(kernel: Stationary, z: Tensor) -> CrossAndDiagonal:
 
     def cross_and_diagonal(x: Tensor) -> tuple[Tensor, Tensor]:
         u = kernel._coordinates(x - origin)
-        if v.shape[1] == 1:  # a long series keeps its digits
+        if v.shape[1] == 1:  # a plain difference, which loses no digits on a long series
             r2 = (u - v.mT).square_()
         else:
             r2 = torch.addmm(norms, torch.cat([u, (u * u).sum(1, keepdim=True)], 1), right)

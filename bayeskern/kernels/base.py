@@ -6,6 +6,7 @@ Several methods import on use, because the classes that they build are kernels t
 import functools
 import html
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from enum import IntEnum
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -28,6 +29,12 @@ from bayeskern.parameters import sample_priors
 
 class AlgebraError(ValueError, TypeError):
     """An operation whose result would not be a kernel."""
+
+
+class Precedence(IntEnum):
+    """How tightly an expression binds, which decides where it needs brackets."""
+
+    SUM, PRODUCT, POWER, CALL = range(4)
 
 
 class Kernel(Portable, Configurable):
@@ -275,7 +282,7 @@ class Kernel(Portable, Configurable):
 
     # What the library asks of each part of an expression. Sums, products and wrappers override these.
 
-    _precedence: ClassVar[int] = 3  # for brackets: sums 0, products 1, powers 2
+    _precedence: ClassVar[Precedence] = Precedence.CALL
     _carries_weights = False  # whether the user has set its scale, as in `3 * k`
     _fitted_on: list[str] | None = None  # the labels of the frame, on a term of an estimator's `kernel_`
     _category_positions: tuple[int, ...] = ()  # the columns of codes that it passes on to its children

@@ -19,7 +19,7 @@ SPAN = 3.5  # their heights add up to this at the start, which is about the rang
 WIDTHS_IN_A_BIN = 3  # a sigmoid's bin of quantiles is this many times its width
 LEAST_WIDTH = 1e-14  # for a bin whose values are all equal
 REACH = 3.0  # deviations beyond a column's range, after which its warp grows only as a logarithm
-FEW_COLUMNS = 4  # up to which a fit also tries far smaller scales; among more, detail is too sparse to find
+FEW_COLUMNS = 4  # with no more, fine detail may escape the first steps, so a fit also tries smaller scales
 
 # With more columns than these limits, each is only scaled.
 MAX_BENT_COLUMNS = 4096  # the sigmoids would take most of a fit's time

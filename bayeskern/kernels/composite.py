@@ -6,7 +6,7 @@ from typing import Any, Self
 from torch import Tensor, nn
 
 from bayeskern.binding import shallow_copy
-from bayeskern.kernels.base import AlgebraError, Kernel
+from bayeskern.kernels.base import AlgebraError, Kernel, Precedence
 from bayeskern.parameters import Parameter
 
 
@@ -18,11 +18,8 @@ class Composite(Kernel):
         parts = list(parts)
         for part in parts:
             if not isinstance(part, Kernel):
-                hint = (
-                    f"{part.__name__}(), an instance"
-                    if isinstance(part, type)
-                    else "Constant() for an offset"
-                )
+                is_class = isinstance(part, type)
+                hint = f"{part.__name__}(), an instance" if is_class else "Constant() for an offset"
                 raise AlgebraError(f"Only kernels combine with kernels; got {part!r}. Use {hint}.")
         self._parts = nn.ModuleList(parts)
 
@@ -39,7 +36,7 @@ class Composite(Kernel):
                 return module
         raise KeyError(f"No kernel is named {key!r} in {self!r}.")
 
-    __iter__ = None
+    __iter__ = None  # or `__getitem__` would make a kernel look like a list of kernels
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -62,8 +59,8 @@ class Composite(Kernel):
 
     def _configure(self, settings: dict[str, Any]) -> None:
         for prefix, part in self._prefixed_parts():
-            if own := {k.removeprefix(prefix): v for k, v in settings.items() if k.startswith(prefix)}:
-                part.set_params(**own)
+            if of_part := {k.removeprefix(prefix): v for k, v in settings.items() if k.startswith(prefix)}:
+                part.set_params(**of_part)
 
     def _prefixed_parts(self) -> list[tuple[str, Kernel]]:
         if len(self.parts) == 1:
@@ -128,7 +125,7 @@ class Entrywise(Composite):
         return [pattern for patterns in by_part for pattern in patterns]
 
 
-def bracketed(kernel: Kernel, precedence: int, text: str | None = None) -> str:
+def bracketed(kernel: Kernel, precedence: Precedence = Precedence.CALL, text: str | None = None) -> str:
     """The kernel's expression, or other text for it, as an operand that must bind this tightly."""
     text = repr(kernel) if text is None else text
     return f"({text})" if kernel._precedence < precedence else text

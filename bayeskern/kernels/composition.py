@@ -7,18 +7,20 @@ import torch
 from torch import Tensor, nn
 
 from bayeskern.data.table import Column, thinned
-from bayeskern.kernels.base import AlgebraError, Kernel, whole_number
+from bayeskern.kernels.base import AlgebraError, Kernel, Precedence, whole_number
 from bayeskern.kernels.composite import Composite, bracketed
 from bayeskern.kernels.devices import device_of
 from bayeskern.kernels.features import FeatureMap
 from bayeskern.kernels.polar import Polar
 from bayeskern.kernels.sampler import Sampler
 
+SAMPLE_ROWS = 256  # whose matrix gives the outer layers their starting values
+
 
 class Composition(Composite):
     """Layers in the order written: the last one sees the inputs."""
 
-    _precedence = 1
+    _precedence = Precedence.PRODUCT
 
     def __init__(self, layers: Iterable[Kernel]) -> None:
         super().__init__(part for k in layers for part in (k.parts if isinstance(k, Composition) else [k]))
@@ -28,6 +30,7 @@ class Composition(Composite):
 
     @property
     def _outer_layers(self) -> list[Kernel]:
+        """In the order in which they apply."""
         return self.parts[-2::-1]
 
     def forward(self, x: Tensor, z: Tensor) -> Tensor:
@@ -65,7 +68,7 @@ class Composition(Composite):
 
     def _initialised(self, x: Tensor, widths: dict[int, int]) -> Kernel:
         first = self.parts[-1]._initialised(x, widths)
-        sample = thinned(x, 256)
+        sample = thinned(x, SAMPLE_ROWS)
         _initialize(self._outer_layers, first.diag(sample), first.forward(sample, sample))
         return self._with_parts([*self.parts[:-1], first])
 
@@ -74,10 +77,10 @@ class Composition(Composite):
 
     @property
     def _label(self) -> str:
-        return " @ ".join(bracketed(part, 2, part._label) for part in self.parts)
+        return " @ ".join(bracketed(part, Precedence.POWER, part._label) for part in self.parts)
 
     def __repr__(self) -> str:
-        return " @ ".join(bracketed(part, 2) for part in self.parts)
+        return " @ ".join(bracketed(part, Precedence.POWER) for part in self.parts)
 
 
 def iterate(kernel: Kernel, depth: int) -> Kernel:
@@ -92,7 +95,7 @@ def later_layer(kernel: Kernel) -> Kernel:
 
 
 def scalar(kernel: Kernel, name: str) -> Tensor:
-    """An outer kernel's parameter."""
+    """A parameter of an outer kernel, checked to be one number."""
     value = getattr(kernel, name)
     if value.numel() != 1:
         raise AlgebraError(

@@ -111,6 +111,7 @@ def _container(value: Any) -> Any:
 
 
 def _recording(init: Callable[..., None]) -> Callable[..., None]:
+    """A constructor that also keeps its arguments, unless a subclass's constructor called it."""
     signature = inspect.signature(init)
 
     @functools.wraps(init)

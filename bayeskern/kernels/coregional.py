@@ -13,7 +13,8 @@ from bayeskern.parameters import Parameter
 USUAL_RANK = 4  # with which five outputs can have any correlations
 SHARED = 0.9  # of the starting variance, at most; a κ of zero could not grow
 FIRST_CORRELATION = 0.3
-LOADING_UNIT = 0.5
+LOADING_UNIT = 0.5  # a typical change in an entry of W
+MAX_CATEGORIES = 1000
 OWN_SHAPE = 1.2  # of κ's prior; above 1, it keeps a few rows from suggesting a perfect correlation
 
 
@@ -55,7 +56,9 @@ class Coregional(Kernel):
     def initialize_categories(self, counts: Sequence[int]) -> None:
         if len(counts) != 1:
             raise ValueError(f"Coregional reads one column; got {len(counts)}. Choose it with .on(column).")
-        checks.limit(self, counts[0], 1000, "categories", "Number them from 0, or give them as text.")
+        checks.limit(
+            self, counts[0], MAX_CATEGORIES, "categories", "Number them from 0, or give them as text."
+        )
         self._start_near(torch.eye(counts[0]).double().clamp_min(FIRST_CORRELATION))
 
     @property
@@ -76,7 +79,7 @@ class Coregional(Kernel):
         return torch.cat([W, kappa.sqrt()[..., None] * (x == torch.arange(len(self._scaled()[0])).to(x))], -1)
 
     def _scaled(self) -> tuple[Tensor, Tensor]:
-        """The weight of the kernel's term already sets the scale. Before a fit, there are no categories."""
+        """W and κ at a mean diagonal of 1, since the term's weight sets the scale. Empty before a fit."""
         W, kappa = self.parameter("loadings").value, self.parameter("own_variances").value
         if not W.ndim:
             return W.new_zeros(0, 1), kappa.new_zeros(0)
@@ -94,8 +97,10 @@ class Coregional(Kernel):
         return torch.cat([W, W.new_zeros(1, W.shape[1])])[indices], torch.cat([kappa, W.new_ones(1)])[indices]
 
     def _start_near(self, correlation: Tensor) -> None:
-        """W holds its leading eigenvectors, and κ fills up the diagonal."""
-        rank = min(self.rank or min(max(len(correlation) - 1, 1), USUAL_RANK), len(correlation))
+        """Start W at the leading eigenvectors of `correlation`, and κ at the rest of its diagonal."""
+        categories = len(correlation)
+        usual_rank = min(categories - 1, USUAL_RANK) or 1
+        rank = min(self.rank or usual_rank, categories)
         values, vectors = torch.linalg.eigh(correlation)
         W = vectors[:, -rank:] * values[-rank:].clamp_min(1 - SHARED).sqrt()
         W = W * (SHARED / W.square().sum(1, keepdim=True).clamp_min(1)).sqrt()

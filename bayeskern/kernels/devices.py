@@ -33,7 +33,7 @@ def device_of(module: nn.Module) -> torch.device:
 
 
 def gpu_of(module: nn.Module) -> torch.device | None:
-    """That of any part, as when a fitted kernel has been added to a new one."""
+    """The GPU of any of its tensors. Others may be on the CPU, as in a fitted kernel plus a new one."""
     if not torch.cuda.is_initialized():
         return None
     return next((tensor.device for tensor in _tensors(module) if not tensor.is_cpu), None)
@@ -99,7 +99,7 @@ def _tensors(module: nn.Module) -> Iterator[Tensor]:
 
 
 def _may_refuse_copies(part: Any) -> bool:
-    """As a large table that never changes may."""
+    """Whether it holds tensors and defines `__deepcopy__`, which may share them instead of copying."""
     is_special = hasattr(type(part), "__deepcopy__") and not isinstance(part, Tensor | nn.Module)
     return is_special and any(isinstance(value, Tensor) for value in getattr(part, "__dict__", {}).values())
 

@@ -14,7 +14,8 @@ from bayeskern.data.table import Column
 from bayeskern.kernels.base import Kernel
 from bayeskern.parameters import fixed
 
-APART = 1e9  # lengthscales, within which a million categories still lie far from each other
+APART = 1e9  # lengthscales; scattered over so many, a million categories still lie far from each other
+ASYMMETRY = 1e-6  # of the largest variance, which the rounding of a given matrix may cause
 
 
 class Constant(Kernel):
@@ -63,7 +64,7 @@ class Categorical(Kernel):
         return (x.unsqueeze(-2) == z.unsqueeze(-3)).all(-1).to(x.dtype)
 
     def search_coordinates(self, x: Tensor) -> list[Tensor]:
-        return [APART * x.sin()]  # codes may have any size, and only their equality counts
+        return [scattered(x)]
 
     _resolved = Kernel._as_it_is  # equal codes need no indices
 
@@ -135,8 +136,14 @@ class Precomputed(Kernel):
         return f"Precomputed(<{len(self.matrix)} × {len(self.matrix)}>)"
 
 
+def scattered(codes: Tensor) -> Tensor:
+    """Coordinates in which only equal codes are near. The sine brings codes of any size into one range."""
+    return APART * codes.sin()
+
+
 def _is_symmetric(matrix: Tensor) -> bool:
     """Kv = Kᵀv for an irregular v, which takes a tenth of the time of comparing entries."""
     probe = torch.arange(1, len(matrix) + 1, dtype=matrix.dtype).square().sin()
     difference = (matrix @ probe - probe @ matrix).abs().max()
-    return bool(difference <= 1e-6 * len(matrix) ** 0.5 * matrix.diagonal().abs().max() < torch.inf)
+    tolerance = ASYMMETRY * len(matrix) ** 0.5 * matrix.diagonal().abs().max()
+    return bool(difference <= tolerance < torch.inf)

@@ -12,6 +12,8 @@ from bayeskern.kernels.reading import read, tensor_of
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.linalg.factors import ridged_cholesky, solve_lower
 
+NYSTROM_RIDGE = 1e-10  # of the mean diagonal
+
 
 class FeatureMap(nn.Module):
     """`forward(x)` maps rows `(n, d)` to features `(n, M)`.
@@ -39,6 +41,8 @@ class FeatureMap(nn.Module):
 
 
 class Exact(FeatureMap):
+    """The finite features of a kernel that defines `features`."""
+
     _takes_batches = True
 
     def __init__(self, kernel: Any) -> None:
@@ -59,7 +63,7 @@ class Nystrom(FeatureMap):
         self.landmarks = nn.Buffer(landmarks)
 
     def forward(self, x: Tensor) -> Tensor:
-        factor = ridged_cholesky(self.kernel.forward(self.landmarks, self.landmarks), ridge=1e-10)
+        factor = ridged_cholesky(self.kernel.forward(self.landmarks, self.landmarks), ridge=NYSTROM_RIDGE)
         return solve_lower(factor, self.kernel.forward(x, self.landmarks).mT).mT
 
 

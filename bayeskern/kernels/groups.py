@@ -8,12 +8,12 @@ from torch import Tensor, nn
 from bayeskern.constants import constant
 from bayeskern.data.table import Column
 from bayeskern.kernels.base import Kernel
-from bayeskern.kernels.discrete import APART
+from bayeskern.kernels.discrete import scattered
 from bayeskern.parameters import Parameter
 
-FEW_CATEGORIES = 32  # in a column; then each has an indicator
-COMMON_SHARE, COMMON_ROWS = 0.01, 10  # from which one of many has an indicator too
-SCATTERED = 256  # categories; the global part of nearest-neighbour inference could not hold more
+FEW_CATEGORIES = 32  # in a column with no more, each category has an indicator
+COMMON_SHARE, COMMON_ROWS = 0.01, 10  # in any other, a category with so many rows may have one
+MANY_CATEGORIES = 256  # beyond them, nearest-neighbour inference looks for rows of the same category
 
 
 class Indicators(nn.Module):
@@ -32,7 +32,7 @@ class Indicators(nn.Module):
 
 
 def common_categories(codes: Tensor) -> Tensor:
-    """In the order in which they appear, which no spelling changes."""
+    """The codes that get an indicator, in their order of appearance, so that spelling does not matter."""
     levels, of_row, counts = codes.unique(return_inverse=True, return_counts=True)
     rows = torch.arange(len(codes), device=codes.device)
     order = torch.zeros_like(counts).scatter_reduce(0, of_row, rows, "amin", include_self=False).argsort()
@@ -40,7 +40,7 @@ def common_categories(codes: Tensor) -> Tensor:
     if len(levels) > FEW_CATEGORIES:
         least = max(COMMON_SHARE * len(codes), COMMON_ROWS, int(counts.topk(FEW_CATEGORIES).values[-1]) + 1)
         return levels[counts >= least]
-    return levels[: 0 if len(levels) == 1 else None]
+    return levels if len(levels) > 1 else levels[:0]  # a constant column needs none
 
 
 class Groups(Kernel):
@@ -71,13 +71,13 @@ class Groups(Kernel):
         return x.new_ones(x.shape[:-1])
 
     def search_coordinates(self, x: Tensor) -> list[Tensor]:
-        return [APART * x[..., [at]].sin() for at, count in self.counts.items() if count > SCATTERED]
+        return [scattered(x[..., [at]]) for at, count in self.counts.items() if count > MANY_CATEGORIES]
 
     def _resolved(self, columns: Sequence[Column]) -> Kernel:
         return self
 
     def _column_use(self, positions: Sequence[int]) -> Iterator[tuple[int, bool]]:
-        return ((positions[own], True) for own in self.counts)
+        return ((positions[index], True) for index in self.counts)
 
     def __repr__(self) -> str:
         return f"Groups({list(self.counts)})"

@@ -136,10 +136,10 @@ class On(Transformed):
         shown = [str(column) for column in self.columns[:LABELLED_COLUMNS]]
         if len(self.columns) > LABELLED_COLUMNS:
             shown.append("...")
-        return f"{bracketed(self.kernel, 3, self.kernel._label)}[{', '.join(shown)}]"
+        return f"{bracketed(self.kernel, text=self.kernel._label)}[{', '.join(shown)}]"
 
     def __repr__(self) -> str:
-        return f"{bracketed(self.kernel, 3)}.on({self.columns!r})"
+        return f"{bracketed(self.kernel)}.on({self.columns!r})"
 
 
 class Standardized(Transformed):

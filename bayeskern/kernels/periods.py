@@ -1,4 +1,4 @@
-"""Starting periods from the targets. A period has an optimum for every cycle in the data, so it needs one."""
+"""Starting periods from the targets. The likelihood has many optima, so the start matters."""
 
 import copy
 import warnings
@@ -18,10 +18,13 @@ from bayeskern.linalg.periodogram import Cycle, cycles, likeliest_period
 from bayeskern.parameters import Parameter
 
 ROUGH = 1.8  # the factor by which a given period may be off; at 2, a harmonic would take its place
-WITHIN_REACH = 0.25  # of a cycle across the data; an optimiser finds its own way from a phase so little off
+WITHIN_REACH = 0.25  # cycles of drift across the data, which the optimiser corrects by itself
 IMPLAUSIBLE = 4.5  # nats below a prior's peak, as at three deviations
 MOST_SERIES, SCANNED_ROWS = 3, 1024
 OUTLYING = 3.0  # times the range of the middle four fifths of the targets
+MULTIPLES = 1, 2, 3, 4  # of a faint cycle, which are tried as periods
+FEW_CYCLES = np.linspace(0.8, 4, 17)  # in the whole series; so few make no clear peak, and are tried too
+PRIOR_GRID, LONGEST_SPANS = 512, 4  # a prior's peak is sought among so many periods, up to so many spans
 
 
 def start_periods(
@@ -67,7 +70,7 @@ def series_of(y: Tensor) -> np.ndarray:
 
 
 def cycles_of(t: np.ndarray, series: np.ndarray) -> list[Cycle]:
-    """Those of all the `series`, the clearest first, and each once."""
+    """The cycles of all the `series`, the clearest first, and each once."""
     found = list[Cycle]()
     for cycle in sorted((cycle for y in series.T for cycle in cycles(t, y)), key=lambda cycle: cycle.chance):
         if all(np.ptp(t) * abs(1 / cycle.period - 1 / other.period) > 1 for other in found):
@@ -76,6 +79,7 @@ def cycles_of(t: np.ndarray, series: np.ndarray) -> list[Cycle]:
 
 
 def _nearest(given: float, span: float, free: list[Cycle]) -> float:
+    """The start for a given period. A clear cycle near it is taken from `free`."""
     near = [cycle for cycle in free if cycle.is_significant and 1 / ROUGH < cycle.period / given < ROUGH]
     if not near:
         return given
@@ -86,23 +90,26 @@ def _nearest(given: float, span: float, free: list[Cycle]) -> float:
 def _clearest(
     period: Parameter, t: np.ndarray, series: np.ndarray, free: list[Cycle], is_alone: bool
 ) -> float | None:
-    """Beside other columns, one may show no cycle of its own, and then it keeps the usual start."""
+    """The start for a left-out period: the clearest cycle in `free`, which is taken from it.
+
+    Without a clear one, a lone column gets its likeliest period. One of several gets `None`.
+    """
     for cycle in free:
         if cycle.is_significant and _plausible(period, t, [cycle.period]):
             free.remove(cycle)
             return cycle.period
     if not (is_alone and np.ptp(t)):
         return None
-    multiples = [times * cycle.period for cycle in free for times in (1, 2, 3, 4)]
-    candidates = _plausible(period, t, [*multiples, *(np.ptp(t) / np.linspace(0.8, 4, 17))])
+    multiples = [times * cycle.period for cycle in free for times in MULTIPLES]
+    candidates = _plausible(period, t, [*multiples, *(np.ptp(t) / FEW_CYCLES)])
     return likeliest_period(thinned(t, SCANNED_ROWS), thinned(series[:, 0], SCANNED_ROWS), candidates)
 
 
 def _plausible(period: Parameter, t: np.ndarray, candidates: list[float]) -> list[float]:
-    """Those that its prior allows. The density is that of the logarithm, so that units do not matter."""
+    """The candidates that the prior allows. Its density is that of the logarithm, free of units."""
     if (prior := period.prior) is None:
         return candidates
-    values = np.r_[candidates, np.ptp(t) * np.geomspace(1 / len(t), 4, 512)]
+    values = np.r_[candidates, np.ptp(t) * np.geomspace(1 / len(t), LONGEST_SPANS, PRIOR_GRID)]
     is_inside = (values > prior.low) & (values < prior.high)
     inside, densities = torch.from_numpy(values[is_inside]), np.full(len(values), -np.inf)
     if len(inside):

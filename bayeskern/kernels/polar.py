@@ -8,10 +8,12 @@ from torch import Tensor
 from bayeskern.linalg.geometry import NEGLIGIBLE, cosine
 
 LOG_ZERO = -1e300  # finite, so that gradients through it are zero and not NaN
-LOG_LIMIT = 1e280
+LOG_LIMIT = 1e280  # real logarithms are clamped to ± this, which keeps them apart from LOG_ZERO
 
 
 class Polar(NamedTuple):
+    """log a, log b and c = t/√(ab), for a = k(x, x), b = k(z, z) and t = k(x, z)."""
+
     log_a: Tensor
     log_b: Tensor
     c: Tensor

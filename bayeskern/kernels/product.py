@@ -11,15 +11,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bayeskern.kernels.base import Kernel, whole_number
+from bayeskern.kernels.base import Kernel, Precedence, whole_number
 from bayeskern.kernels.composite import Entrywise, Wrapper, bracketed
 from bayeskern.kernels.features import FeatureMap, Fourier, Nystrom
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.kernels.sum import Sum, scale
 
+SAMPLE_ROWS = 256  # on which each feature's mean square is measured
+EVEN_SHARE = 0.25  # of the average of those, added to each so that no feature's chance is tiny
+
 
 class Product(Entrywise):
-    _precedence = 1
+    _precedence = Precedence.PRODUCT
 
     def __init__(self, factors: Iterable[Kernel]) -> None:
         super().__init__(part for k in factors for part in (k.parts if isinstance(k, Product) else [k]))
@@ -40,14 +43,14 @@ class Product(Entrywise):
 
     @property
     def _label(self) -> str:
-        return " * ".join(bracketed(part, 2, part._label) for part in self.parts)
+        return " * ".join(bracketed(part, Precedence.POWER, part._label) for part in self.parts)
 
     def __repr__(self) -> str:
-        return " * ".join(bracketed(part, 2) for part in self.parts)
+        return " * ".join(bracketed(part, Precedence.POWER) for part in self.parts)
 
 
 class Power(Entrywise, Wrapper):
-    _precedence = 2
+    _precedence = Precedence.POWER
 
     def __init__(self, kernel: Kernel, exponent: int) -> None:
         super().__init__(kernel)
@@ -61,10 +64,10 @@ class Power(Entrywise, Wrapper):
 
     @property
     def _label(self) -> str:
-        return f"{bracketed(self.kernel, 3, self.kernel._label)} ** {self.exponent}"
+        return f"{bracketed(self.kernel, text=self.kernel._label)} ** {self.exponent}"
 
     def __repr__(self) -> str:
-        return f"{bracketed(self.kernel, 3)} ** {self.exponent}"
+        return f"{bracketed(self.kernel)} ** {self.exponent}"
 
 
 def multiply(left: Kernel, right: Any) -> Kernel:
@@ -92,13 +95,13 @@ class _Kronecker(FeatureMap):
     def __init__(self, maps: Sequence[FeatureMap], x: Tensor, n_features: int, sampler: Sampler) -> None:
         super().__init__()
         self.maps = nn.ModuleList(maps)
-        powers = [m.forward(sampler.rows(x, 256)).square().mean(0).numpy(force=True) for m in maps]
+        powers = [m.forward(sampler.rows(x, SAMPLE_ROWS)).square().mean(0).numpy(force=True) for m in maps]
         widths = [len(power) for power in powers]
         if math.prod(widths) <= n_features:
             choice = np.indices(widths).reshape(len(widths), -1)
             scale = np.ones(choice.shape[1])
         else:
-            chances = [p / p.sum() for p in (power + (power.mean() or 1.0) / 4 for power in powers)]
+            chances = [p / p.sum() for p in (power + EVEN_SHARE * (power.mean() or 1.0) for power in powers)]
             choice = np.stack(
                 [p.cumsum().searchsorted(sampler.quantiles(n_features).numpy()) for p in chances]
             )

@@ -58,9 +58,8 @@ class _Sparse(RowStore):
         starts = self.starts[places.flatten()]
         lengths = self.starts[places.flatten() + 1] - starts
         owners = torch.repeat_interleave(lengths)
-        entries = (starts + lengths - lengths.cumsum(0))[owners] + torch.arange(
-            len(owners), device=starts.device
-        )
+        shifts = starts + lengths - lengths.cumsum(0)  # from a row's start in the result to that in the store
+        entries = shifts[owners] + torch.arange(len(owners), device=starts.device)
         rows = torch.unravel_index(owners, places.shape) if places.ndim > 1 else [owners]
         return torch.sparse_coo_tensor(
             torch.stack([*rows, self.columns[entries]]),

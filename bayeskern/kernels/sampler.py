@@ -1,5 +1,6 @@
 """The random draws behind feature maps, from a private generator."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from bayeskern import checks
 
 METHODS = ("orthogonal", "iid", "sobol")
 _EDGE = 1e-10  # keeps quantiles off 0 and 1
+_CANDIDATES = 20  # for each row that is asked for, among which the distinct ones are sought
 
 
 class Sampler:
@@ -48,7 +50,7 @@ class Sampler:
             return torch.from_numpy(self.generator.standard_normal((dimension, count)))
         # Yu et al. (2016): blocks of Haar-orthogonal directions, with χ-distributed lengths.
         width = min(dimension, count)
-        q, r = np.linalg.qr(self.generator.standard_normal((-(-count // width), dimension, width)))
+        q, r = np.linalg.qr(self.generator.standard_normal((math.ceil(count / width), dimension, width)))
         directions = np.hstack(list(q * np.sign(np.diagonal(r, axis1=1, axis2=2))[:, None]))[:, :count]
         return torch.from_numpy(directions * np.sqrt(self.generator.chisquare(dimension, count)))
 
@@ -61,6 +63,6 @@ class Sampler:
 
     def rows(self, x: Tensor, count: int) -> Tensor:
         """Up to `count` distinct rows of `x`, in random order."""
-        candidates = x[self.generator.permutation(len(x))[: 20 * count]]
+        candidates = x[self.generator.permutation(len(x))[: _CANDIDATES * count]]
         _, first = np.unique(candidates.numpy(force=True), axis=0, return_index=True)
         return candidates[np.sort(first)[:count]].detach()

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-KEPT = 8  # results; a sum asks for its two sides in turn, from each of a few modules
+KEPT = 8  # the latest results: enough for both x and z, from each of a few modules
 _results: ContextVar[dict[Any, Any] | None] = ContextVar("results", default=None)
 
 
@@ -32,7 +32,8 @@ def shared(method: Callable[[Any, Tensor], Tensor]) -> Callable[[Any, Tensor], T
         if (kept := _results.get()) is None:
             return method(module, x)
         key = id(module), id(x), torch.is_grad_enabled()
-        kept[key] = entry = kept.pop(key, None) or (module, x, method(module, x))  # so their ids stay theirs
+        # An entry holds the module and the rows, so that their ids are not reused. The latest goes last.
+        kept[key] = entry = kept.pop(key, None) or (module, x, method(module, x))
         if len(kept) > KEPT:
             del kept[next(iter(kept))]
         return entry[-1]

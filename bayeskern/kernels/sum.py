@@ -9,21 +9,23 @@ import torch
 from torch import Tensor, nn
 
 from bayeskern.binding import shallow_copy
-from bayeskern.kernels.base import AlgebraError, Kernel
+from bayeskern.kernels.base import AlgebraError, Kernel, Precedence
 from bayeskern.kernels.composite import Entrywise, bracketed
 from bayeskern.kernels.features import FeatureMap
 from bayeskern.kernels.sampler import Sampler
 from bayeskern.kernels.sharing import sharing
 from bayeskern.kernels.wrappers import Named
-from bayeskern.linalg.geometry import NEGLIGIBLE, root
+from bayeskern.linalg.geometry import is_divisor, root
 from bayeskern.linalg.terms import Term
 from bayeskern.parameters import Parameter
+
+SHOWN_TERMS = 20  # in a notebook's table
 
 
 class Sum(Entrywise):
     """Σ μₖ kₖ, with one learnable weight for each term. It is what `a + b` and `3 * a` give."""
 
-    _precedence = 0
+    _precedence = Precedence.SUM
 
     def __init__(self, terms: Iterable[Kernel], weights: Iterable[Any] | None = None) -> None:
         super().__init__(terms)
@@ -42,7 +44,7 @@ class Sum(Entrywise):
 
     @property
     def weights(self) -> Tensor:
-        """μ."""
+        """The weights μ."""
         return torch.stack([weight.value for weight in self._weight_parameters])
 
     @property
@@ -54,7 +56,7 @@ class Sum(Entrywise):
 
     @property
     def names(self) -> list[str]:
-        """The terms' names; one with none is described, and numbered if that is not enough."""
+        """The terms' names. An unnamed term gets its kernel's label, with a number if that is taken."""
         taken = {part.name for part in self.parts if "name" in vars(part)}
         names = []
         for part in self.parts:
@@ -93,8 +95,10 @@ class Sum(Entrywise):
 
     def feature_map(self, x: Tensor, n_features: int, sampler: Sampler) -> "Concatenated":
         exact = [block.shape[1] for part in self.parts if (block := part.features(x[:1])) is not None]
-        share = max(n_features - sum(exact), n_features // 2) // max(1, len(self.parts) - len(exact))
-        return Concatenated(self, [part.feature_map(x, max(2, share), sampler) for part in self.parts], x)
+        # Exact features take at most half of the budget, and the other terms share the rest equally.
+        budget, others = max(n_features - sum(exact), n_features // 2), len(self.parts) - len(exact)
+        share = max(budget // max(others, 1), 2)  # at least a cosine and a sine
+        return Concatenated(self, [part.feature_map(x, share, sampler) for part in self.parts], x)
 
     def _require_non_negative(self) -> None:
         if any(weight.value < 0 for weight in self._weight_parameters):
@@ -111,9 +115,7 @@ class Sum(Entrywise):
         initialised = self._with_parts(part._initialised(x, widths) for part in self.parts)
         diagonals = initialised._mean_diagonals(x).tolist()
         for is_given, weight, diagonal in zip(given, self._weight_parameters, diagonals, strict=True):
-            scaled = (
-                variance / len(self.parts) / diagonal if NEGLIGIBLE**0.5 < diagonal < torch.inf else variance
-            )
+            scaled = variance / len(self.parts) / diagonal if is_divisor(diagonal) else variance
             weight.start_at(1.0 if is_given else scaled)
         return initialised
 
@@ -147,25 +149,18 @@ class Sum(Entrywise):
         return " + ".join(part._label for part in self.parts)
 
     def __repr__(self) -> str:
-        return " + ".join(
-            f"{_show(weight)} * {bracketed(part, 2 if '@' in part._label else 1)}"
-            if weight.is_set or weight.prior
-            else bracketed(part, 1)
-            for weight, part in zip(self._weight_parameters, self.parts, strict=True)
-        )
+        return " + ".join(map(_shown_term, self._weight_parameters, self.parts))
 
     def _repr_html_(self) -> str:
-        weights = [
-            _show(weight) if weight.is_set or weight.prior else "" for weight in self._weight_parameters
-        ]
+        weights = list(map(_shown_weight, self._weight_parameters))
         terms = [repr(part.kernel if isinstance(part, Named) else part) for part in self.parts]
         table = pd.DataFrame({"weight": weights, "kernel": terms}, self.names)
         with pd.option_context("display.max_colwidth", None):
-            return table.to_html(max_rows=20, border=0)
+            return table.to_html(max_rows=SHOWN_TERMS, border=0)
 
 
 class Concatenated(FeatureMap):
-    """[√μₖ φₖ]."""
+    """The terms' features side by side: [√μₖ φₖ]."""
 
     def __init__(self, kernel: Sum, maps: Sequence[FeatureMap], x: Tensor) -> None:
         super().__init__()
@@ -215,5 +210,12 @@ def _weight(weight: Any) -> Parameter:
         ) from None
 
 
-def _show(weight: Parameter) -> str:
-    return repr(weight).removesuffix(".0")
+def _shown_weight(weight: Parameter) -> str:
+    return repr(weight).removesuffix(".0") if weight.is_set or weight.prior else ""
+
+
+def _shown_term(weight: Parameter, kernel: Kernel) -> str:
+    if not (factor := _shown_weight(weight)):
+        return bracketed(kernel, Precedence.PRODUCT)
+    # Python would read `3 * a @ b` as `(3 * a) @ b`.
+    return f"{factor} * {bracketed(kernel, Precedence.POWER if '@' in kernel._label else Precedence.PRODUCT)}"

@@ -15,6 +15,9 @@ from bayeskern.kernels.devices import on_device
 from bayeskern.kernels.inputs import Standardized, Transformed
 from bayeskern.linalg.geometry import spread
 
+TRIED_ROWS = 32
+TOLERANCE = 1e-2  # of the largest output; rounding in low precision depends on the number of rows
+
 
 class Warp(Transformed):
     """A network's outputs. Inputs are cast to its dtype, and its outputs back to float64."""
@@ -46,7 +49,7 @@ class Warp(Transformed):
 
     def __repr__(self) -> str:
         name = getattr(self.module, "__name__", type(self.module).__name__)
-        return f"{bracketed(self.kernel, 3)}.warp({name})"
+        return f"{bracketed(self.kernel)}.warp({name})"
 
 
 def apply_to_rows(module: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
@@ -57,7 +60,7 @@ def apply_to_rows(module: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
 
 
 def _wherever_it_runs(module: Any, rows: Tensor) -> Tensor:
-    """A tensor that a function holds cannot be moved, so then the rows go to the other device."""
+    """`module(rows)`. A function's own tensors cannot be moved, so after a failure try the other device."""
     try:
         return _differentiable(module, rows)(rows)
     except (RuntimeError, TypeError) as error:
@@ -80,8 +83,8 @@ def _differentiable(module: Any, rows: Tensor) -> Any:
 
 
 def require_row_by_row(module: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    """A copy of the rows that it was tried on."""
-    rows = thinned(x, 32)
+    """Refuse a module whose output for a row depends on anything else. Return the rows that were tried."""
+    rows = thinned(x, TRIED_ROWS)
     tried = rows.detach().to("cpu", copy=True)
     try:
         whole, part = (apply_to_rows(module, some).nan_to_num() for some in (rows, rows[:2]))
@@ -94,7 +97,7 @@ def require_row_by_row(module: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
             f"The module fails on rows of {x.shape[1]} columns (a text column counts once for each "
             f"category): {error}"
         ) from error
-    if (whole[:2] - part).abs().max() > 1e-2 * whole.abs().max():
+    if (whole[:2] - part).abs().max() > TOLERANCE * whole.abs().max():
         raise ValueError(
             "The module's output for a row depends on the other rows, or on chance. Remove functional "
             "dropout, and let batch normalisation track its statistics."

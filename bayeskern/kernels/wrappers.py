@@ -44,7 +44,7 @@ class Named(Entrywise, Wrapper):
         return self.name
 
     def __repr__(self) -> str:
-        return f"{bracketed(self.kernel, 3)}.named({self.name!r})"
+        return f"{bracketed(self.kernel)}.named({self.name!r})"
 
 
 class Rescaled(Entrywise, Wrapper):
@@ -81,7 +81,7 @@ class Normalized(Wrapper):
         return inner if inner.is_fourier else _UnitDiagonal(self.kernel, inner)
 
     def __repr__(self) -> str:
-        return f"{bracketed(self.kernel, 3)}.normalize()"
+        return f"{bracketed(self.kernel)}.normalize()"
 
 
 class Batched(Wrapper):
@@ -99,6 +99,7 @@ class Batched(Wrapper):
 
 
 def at_values(kernel: Kernel, values: Values) -> Kernel:
+    """The kernel with its parameters at these values, which may be a batch of draws."""
     return Batched(kernel, values) if batch_shape(values) else with_values(kernel, values)
 
 

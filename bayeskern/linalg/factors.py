@@ -7,8 +7,10 @@ from torch import Tensor
 
 from bayeskern.linalg.tiles import blocks
 
-CPU_PANEL, ACCELERATOR_PANEL = 128, 1024
-JITTERS = (1e-12, 1e-10, 1e-8, 1e-6, 1e-4)
+CPU_PANEL, ACCELERATOR_PANEL = 128, 1024  # rows in a block of a triangular inverse
+JITTERS = (1e-12, 1e-10, 1e-8, 1e-6, 1e-4)  # tried in turn, relative to the diagonal
+LARGE_JITTERS = (1e-2, 1.0)  # for a posterior covariance, which may be mostly rounding
+LEAST_VARIANCE = 1e-300
 RIDGE = 1e-6
 """What `ridged_cholesky` adds to the diagonal, relative to its mean."""
 
@@ -38,7 +40,7 @@ def cholesky(matrix: Tensor) -> tuple[Tensor, float]:
 
 
 def has_failed(factor: Tensor, status: Tensor) -> bool:
-    """Of `cholesky_ex`, in one wait for the device. LAPACK may let a NaN pass."""
+    """Whether `cholesky_ex` failed, or let a NaN pass as LAPACK may. It reads from the device only once."""
     flagged = factor.detach().trace().masked_fill_(status.bool(), math.nan)
     return not factor.is_meta and not math.isfinite(flagged)
 
@@ -73,6 +75,7 @@ def ridged_cholesky(matrix: Tensor, ridge: float = RIDGE) -> Tensor:
 
 
 def ridged(matrix: Tensor, ridge: float = RIDGE) -> Tensor:
+    """Add `ridge` times the mean diagonal to the diagonal; or 1, if the matrix is zero."""
     scale = matrix.diagonal(dim1=-2, dim2=-1).mean(-1, keepdim=True)
     return add_to_diagonal(matrix, torch.add(scale == 0, scale, alpha=ridge))
 
@@ -89,7 +92,7 @@ def solve_lower(factor: Tensor, right: Tensor) -> Tensor:
 
 
 def invert_lower(factor: Tensor) -> Tensor:
-    """By halves on a CPU, where a solve would spend most of its time on the identity's zeros."""
+    """L⁻¹, by halves on a CPU, where a solve would spend most of its time on the identity's zeros."""
     size, half = factor.shape[-1], factor.shape[-1] // 2
     if size <= CPU_PANEL or not factor.is_cpu or factor.requires_grad:
         return solve_lower(factor, torch.eye(size, dtype=factor.dtype, device=factor.device))
@@ -126,12 +129,12 @@ def symmetric_root(matrix: Tensor) -> Tensor:
 
 def differentiable_root(matrix: Tensor) -> Tensor:
     """The same for a batch, with a gradient: the lower factor, after the least jitter that gives one."""
-    scale = matrix.diagonal(dim1=-2, dim2=-1).detach().amax(-1, keepdim=True).clamp_min(1e-300)
-    for jitter in (*JITTERS, 1e-2, 1.0):  # what is left of a covariance may be mostly rounding
+    scale = matrix.diagonal(dim1=-2, dim2=-1).detach().amax(-1, keepdim=True).clamp_min(LEAST_VARIANCE)
+    for jitter in JITTERS + LARGE_JITTERS:
         factor, failed = torch.linalg.cholesky_ex(add_to_diagonal(matrix, jitter * scale))
         if not failed.any():
             return factor
-    return torch.diag_embed(matrix.diagonal(dim1=-2, dim2=-1).clamp_min(1e-300).sqrt())
+    return torch.diag_embed(matrix.diagonal(dim1=-2, dim2=-1).clamp_min(LEAST_VARIANCE).sqrt())
 
 
 def add_to_diagonal(matrix: Tensor, amount: Tensor | float) -> Tensor:

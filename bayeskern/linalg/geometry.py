@@ -11,6 +11,8 @@ ROUNDING = 64 * torch.finfo(torch.float64).eps
 """Kernel values this close, relatively, are taken to be equal."""
 NEGLIGIBLE = 1e-150
 """Squared lengths below this count as zero: dividing by their square would overflow."""
+IGNORED = 1e60
+"""The spread of a constant column."""
 
 
 def squared_distance(u: Tensor, v: Tensor) -> Tensor:
@@ -37,7 +39,7 @@ def lifted(u: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def shrinkage(u: Tensor) -> float:
-    """Shrinking squared norms by their rounding error sends equal points to the floor, with no extra pass."""
+    """A factor on squared norms that outweighs their rounding, so equal rows get no positive distance."""
     return 1 - (4 + math.sqrt(u.shape[-1])) * torch.finfo(u.dtype).eps
 
 
@@ -85,7 +87,7 @@ def angle(u: Tensor, v: Tensor) -> Tensor:
 @documented
 def spread(x: Tensor) -> Tensor:
     """Each column's standard deviation. A constant column gets a huge one, which makes a kernel ignore it."""
-    return torch.where(varies(x), x.std(0, correction=0), 1e60)
+    return torch.where(varies(x), x.std(0, correction=0), IGNORED)
 
 
 @documented
@@ -104,3 +106,8 @@ def radius(x: Tensor) -> Tensor:
 def divisor(sizes: Tensor) -> Tensor:
     """The sizes, with 1 in place of those too small to divide by."""
     return sizes.where(sizes > NEGLIGIBLE**0.5, 1.0)
+
+
+def is_divisor(size: float) -> bool:
+    """Whether it is finite, and large enough to divide by."""
+    return NEGLIGIBLE**0.5 < size < math.inf

@@ -18,12 +18,13 @@ CELLS_PER_CYCLE, MOST_CYCLES = 6, 2**16  # of the highest frequency, on the grid
 NEIGHBOURS = 16  # independent frequencies on each side of a peak, which show the power of the noise there
 PEAK_WIDTH, PRECISION = 1.5, 0.4  # in cycles: how far a growing wave spreads, and a steady one's estimate
 TESTED_PEAKS = 2  # of the highest, and as many of the most prominent
-HARMONICS, LOW_HARMONICS = 12, 6  # that are removed with a period; that may be stronger than its fundamental
+HARMONICS, LOW_HARMONICS = 12, 6  # those removed with a period; those that may exceed its fundamental
 FALSE_ALARMS = 0.002  # the chance that noise is given a period, or a period is taken for a longer one's part
 FAINTEST = 0.01  # a further cycle's variance, over the strongest one's
 NEWTON_STEPS = 2
 ROUNDING = 1e-14  # of the variance
 SIGNAL_TO_NOISE = np.geomspace(0.1, 1e4, 6)
+RIDGE = 1e-10  # for each row of a regression
 
 
 class Cycle(NamedTuple):
@@ -195,7 +196,7 @@ def _is_overtone(frequency: float, fundamental: float) -> bool:
 def _regression(design: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The weights and the residual. A little ridge settles waves that the sampling cannot tell apart."""
     gram = design.T @ design
-    weights = np.linalg.solve(gram + 1e-10 * len(y) * np.eye(len(gram)), design.T @ y)
+    weights = np.linalg.solve(gram + RIDGE * len(y) * np.eye(len(gram)), design.T @ y)
     return weights, y - design @ weights
 
 

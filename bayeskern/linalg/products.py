@@ -37,6 +37,7 @@ def product(kernel: Any, x: Tensor, vectors: Tensor) -> Tensor:
 
 
 def _turns(members: Team) -> slice:
+    """This process's share of a list of tiles."""
     return slice(members.rank, None, members.size)
 
 

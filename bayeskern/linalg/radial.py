@@ -20,7 +20,7 @@ class Sloped(NamedTuple):
 
 
 ClosedForm = Callable[[Tensor, bool], Sloped]
-"""Of r², which it may overwrite, and of whether the derivative is wanted. It has no parameters."""
+"""A profile with no parameters. It takes r², which it may overwrite, and whether to give the derivative."""
 
 
 @dataclass
@@ -36,7 +36,7 @@ class Radial:
 
 
 class _ClosedForm(torch.autograd.Function):
-    """It makes a third of autograd's passes over the matrix."""
+    """A `ClosedForm` of r² = uvᵀ and its gradient, in a third of autograd's passes over the matrix."""
 
     @staticmethod
     def forward(

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from bayeskern.linalg.factors import cholesky, inverse_
+from bayeskern.linalg.factors import cholesky, inverse_, solve_lower
 from bayeskern.linalg.geometry import NEGLIGIBLE
 from bayeskern.linalg.radial import Radial
 from bayeskern.linalg.terms import Term
@@ -39,8 +39,8 @@ def log_normal(terms: list[Term], noise: Tensor, residual: Tensor, may_wait: boo
 
 
 def log_density_and_alpha(factor: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
-    """From L with LLᵀ = K, where α = K⁻¹r."""
-    whitened = torch.linalg.solve_triangular(factor, residual, upper=False)
+    """log N(r | 0, K) and α = K⁻¹r, from L with LLᵀ = K."""
+    whitened = solve_lower(factor, residual)
     alpha = torch.linalg.solve_triangular(factor.mT, whitened, upper=True)
     fit = whitened.square_().sum().mul_(-0.5).sub_(residual.numel() * math.log(math.tau) / 2)
     return fit.sub_(factor.diagonal().log().sum(), alpha=residual.shape[1]), alpha
@@ -77,11 +77,8 @@ class _LogNormal(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         alpha, of_fused = ctx.alpha, []
-        S = (
-            inverse_(ctx.L.clone())
-            .mT.addmm_(alpha, alpha.mT, beta=-alpha.shape[1] / 2, alpha=0.5)
-            .mul_(upstream)
-        )
+        inverse = inverse_(ctx.L.clone()).mT
+        S = inverse.addmm_(alpha, alpha.mT, beta=-alpha.shape[1] / 2, alpha=0.5).mul_(upstream)
         for weight, v, values, shape, factor in ctx.terms:
             slope = S @ v if shape is None else (shape * S) @ v
             of_weight = (slope if shape is None else S).reshape(-1).dot(values.reshape(-1))

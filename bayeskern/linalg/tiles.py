@@ -8,6 +8,7 @@ from torch import Tensor
 
 CPU_TILE = 384  # a tile and its intermediates stay in cache
 ACCELERATOR_TILE = 4096
+CPU_BLOCK, ACCELERATOR_BLOCK = 2**20, 2**25  # values in a block of whole rows
 
 
 def blocks(size: int, limit: int) -> list[slice]:
@@ -24,7 +25,7 @@ def lower_tiles(size: int, device: torch.device) -> list[tuple[slice, slice]]:
 
 def row_count(width: int, device: torch.device) -> int:
     """How many whole rows of this width to evaluate at once."""
-    return max(1, (2**20 if device.type == "cpu" else 2**25) // width)
+    return max(1, (CPU_BLOCK if device.type == "cpu" else ACCELERATOR_BLOCK) // width)
 
 
 def in_groups(function: Callable[[Tensor], Tensor], batch: Tensor, width: int) -> Tensor:

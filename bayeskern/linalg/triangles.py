@@ -17,7 +17,7 @@ from torch import Tensor
 
 from bayeskern.linalg.factors import invert_lower, ridged_cholesky
 
-SIZES = range(64, 384)  # below, torch's batches win; above, its threads do
+SIZES = range(64, 384)  # for which SciPy is faster; torch's batches win below, and its threads above
 _thread_pools = functools.cache(ThreadpoolController)
 _has_one_thread = ContextVar("has_one_thread", default=False)
 

@@ -7,12 +7,12 @@ import numpy as np
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.sum import Sum
 from bayeskern.kernels.wrappers import Named, Rescaled
-from bayeskern.linalg.geometry import NEGLIGIBLE
+from bayeskern.linalg.geometry import is_divisor
 from bayeskern.mkl.rows import Rows, Selection, initialised
 
 
 def base_kernels(given: Sum, rows: Rows, normalize: bool) -> list[Kernel]:
-    """Started from the data, and scaled to a mean training diagonal of one or by their written weights."""
+    """The initialised terms: at a mean diagonal of 1 if `normalize`, and else times their given weights."""
     given._require_non_negative()
     widths: dict[int, int] = {}
     kernels = [initialised(part, rows, widths) for part in given.parts]
@@ -20,7 +20,7 @@ def base_kernels(given: Sum, rows: Rows, normalize: bool) -> list[Kernel]:
         return [_rescaled(k, weight) for k, weight in zip(kernels, given.weights.tolist(), strict=True)]
     means = diagonals(kernels, rows)[0]
     return [
-        _rescaled(kernel, 1 / mean if NEGLIGIBLE**0.5 < mean < math.inf else 1.0)
+        _rescaled(kernel, 1 / mean if is_divisor(mean) else 1.0)
         for kernel, mean in zip(kernels, means.tolist(), strict=True)
     ]
 

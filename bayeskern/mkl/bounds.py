@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-ETA = 23 / 22
+ETA = 23 / 22  # the paper's constant η₀
 MARGIN_GRID = 2.0 ** -np.arange(16)  # times R
+ROUNDING = 1e-9
+LEAST_NORM = 1e-150
 
 
 def one_kernel_complexity(trace: float, rows: int) -> float:
@@ -38,20 +40,16 @@ class Margins:
 
     def bounds(self, margin: float | None, p: float, level: float) -> pd.DataFrame:
         conjugate = p / (p - 1) if p > 1 else math.nan
-        if not abs(conjugate - np.round(conjugate)) < 1e-9:
+        is_whole = abs(conjugate - np.round(conjugate)) < ROUNDING
+        if not is_whole:
             raise ValueError(f"The Lp bound needs a whole p/(p − 1), as for p = 2, 3/2 or 4/3; got {p!r}.")
         if (self.weights < 0).any():
             raise ValueError("The bounds need a kernel with no negative weight. Use another strategy.")
         rows, largest, conjugate = len(self.y), self.largest_diagonals, round(conjugate)
         traces = rows * self.mean_diagonals
         # For each class of kernels: what the weights are divided by to enter it, R, and its complexity.
-        classes = {
-            "margin": (
-                1.0,
-                math.sqrt(self.weights @ largest),
-                one_kernel_complexity(self.weights @ traces, rows),
-            )
-        }
+        radius = math.sqrt(self.weights @ largest)
+        classes = {"margin": (1.0, radius, one_kernel_complexity(self.weights @ traces, rows))}
         if self.of_base_kernels:
             radius = math.sqrt(largest.max())
             classes["L1"] = self.weights.sum(), radius, simplex_complexity(len(traces), radius, rows)
@@ -66,7 +64,7 @@ class Margins:
         self, size: float, radius: float, complexity: float, margin: float | None, level: float
     ) -> dict[str, float]:
         rows, outputs = self.y.shape
-        norms = np.sqrt(size * self.squared_norms).clip(min=1e-150)
+        norms = np.sqrt(size * self.squared_norms).clip(min=LEAST_NORM)
         # With |w| = 1, an intercept beyond R changes no sign; one within R adds R/√m to the complexity.
         margins = self.y * (self.values / norms + (self.intercept / norms).clip(-radius, radius))
         grid = (radius or 1.0) * MARGIN_GRID if margin is None else np.array([margin])

@@ -7,6 +7,9 @@ from torch import Tensor
 
 from bayeskern.mkl.machine import class_of
 
+LEAST_SLOPE = 1e-3  # so that a probability always rises with its score
+JUST_BELOW = 1 - 1e-12  # breaks a tie with the predicted class
+
 
 class Calibration:
     """softmax(g(scores) + offsets), fitted on held-out scores. g has one slope above zero and one below.
@@ -29,7 +32,7 @@ class Calibration:
             gradient = np.r_[np.tensordot(sides, residuals, 2) / unit, residuals.sum(0)]
             return -(shares * targets * logs).sum(), gradient
 
-        bounds = [(1e-3, None)] * 2 + [(0, 0) if count == 2 else (None, None)] * count
+        bounds = [(LEAST_SLOPE, None)] * 2 + [(0, 0) if count == 2 else (None, None)] * count
         result = minimize(loss, np.r_[1, 1, np.zeros(count)], jac=True, method="L-BFGS-B", bounds=bounds)
         self.slopes, self.offsets, self.loss = result.x[:2] / unit, result.x[2:], float(result.fun)
 
@@ -45,7 +48,7 @@ def _led_by(leaders: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
     order = np.argsort(np.where(is_leader, -np.inf, -probabilities), axis=1)
     means = np.take_along_axis(probabilities, order, 1).cumsum(1) / np.arange(1, order.shape[1] + 1)
     level = means.max(1, keepdims=True)
-    return np.where(is_leader, level, np.minimum(probabilities, level * (1 - 1e-12)))
+    return np.where(is_leader, level, np.minimum(probabilities, level * JUST_BELOW))
 
 
 def _sides(scores: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from bayeskern.kernels.sum import Sum
 from bayeskern.mkl.machine import Solution
 from bayeskern.mkl.rows import Rows, Selection
 
-CHUNK = 1024
+CHUNK = 1024  # rows that are predicted at once
 
 
 class Expansion:

@@ -15,7 +15,8 @@ from bayeskern.mkl.low_rank import LowRank
 from bayeskern.mkl.rows import Rows, Selection
 
 MAX_LOW_RANK = 16  # features, beyond which a stored matrix is the cheaper to combine
-STACK_CELLS = 2**23
+STACK_CELLS = 2**23  # in one stack from `tiles`
+CHECKED_ROWS = 96
 
 
 class Grams:
@@ -42,9 +43,9 @@ class Grams:
                 self._inputs[k] = x
 
     def require_definite(self) -> None:
-        """On a sample of rows: an SVM would accept an indefinite kernel without a word."""
+        """Check each kernel on a sample of rows, since an SVM would silently accept an indefinite one."""
         for k, x in self._inputs.items():
-            sample = thinned(x, 96)
+            sample = thinned(x, CHECKED_ROWS)
             try:
                 cholesky(self.terms[k].core.forward(sample, sample))
             except torch.linalg.LinAlgError as error:

@@ -9,6 +9,7 @@ from scipy import sparse
 from torch import Tensor
 
 SPARSE_BELOW = 0.1  # the density up to which a sparse product is faster
+BLOCK = 512  # features that are made dense at once
 
 
 class LowRank:
@@ -41,7 +42,7 @@ class LowRank:
         return np.bincount(self.owners, np.square(projections).sum(1))
 
     def inner_products(self, matrix: Tensor) -> np.ndarray:
-        blocks = (self.features(columns=slice(at, at + 512)) for at in range(0, len(self.offset), 512))
+        blocks = (self.features(columns=slice(at, at + BLOCK)) for at in range(0, len(self.offset), BLOCK))
         forms = [
             torch.linalg.vecdot(phi, matrix @ phi, dim=0) for phi in (b.to(matrix.device) for b in blocks)
         ]

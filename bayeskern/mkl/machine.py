@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 FOLDS = 5
-TUNING_ROWS = 2000
+TUNING_ROWS = 2000  # on which C or the ridge is chosen
+ROUNDING = 1e-12
 
 
 @dataclass
@@ -105,7 +106,7 @@ def class_of(y: Tensor) -> Tensor:
 
 
 def rank_in_class(y: Tensor) -> np.ndarray:
-    """Taking rows by this rank keeps the classes' proportions, whatever their order or spelling."""
+    """Each row's place among those of its class. Folds that are cut by it keep the classes' proportions."""
     members = torch.nn.functional.one_hot(class_of(y))
     return ((members.cumsum(0) - 1) * members).sum(1).cpu().numpy()
 
@@ -129,4 +130,4 @@ def feature_variance(gram: Tensor) -> float:
     """The rows' variance in feature space: the scale against which C and the ridge are measured."""
     size = float(gram.diagonal().mean())
     variance = size - float(gram.mean())
-    return variance if variance > 1e-12 * size else size or 1.0
+    return variance if variance > ROUNDING * size else size or 1.0

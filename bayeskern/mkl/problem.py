@@ -81,7 +81,7 @@ class Problem:
 
     @property
     def names(self) -> list[str]:
-        """Of the base kernels."""
+        """The names of the base kernels."""
         return Sum(self.kernels).names
 
     # The base kernels' matrices Kₖ.
@@ -95,7 +95,7 @@ class Problem:
 
     @torch.no_grad()
     def gram(self, weights: Any) -> Tensor:
-        """Σ μₖKₖ."""
+        """The combined matrix Σ μₖKₖ."""
         return self._grams.combine(self._checked(weights))
 
     def solve(self, weights: Any) -> Solution:

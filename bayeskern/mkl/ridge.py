@@ -1,12 +1,15 @@
 """Kernel ridge regression."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from bayeskern.linalg.factors import cholesky
+from bayeskern.linalg.factors import cholesky, solve_lower
 from bayeskern.mkl.machine import TUNING_ROWS, Dual, Machine, Solution, feature_variance
+
+RIDGE_POWERS = 4, -6, 41  # the first and last power of ten that is tried, and the number of trials
 
 
 class Ridge(Machine):
@@ -51,7 +54,7 @@ class Ridge(Machine):
         system.diagonal().add_(self.ridge)
         factor, _ = cholesky(system.mT)
         right = torch.cat([dual.gain, gram.new_ones(len(gram), 1)], 1)
-        whitened = torch.linalg.solve_triangular(factor, right, upper=False)
+        whitened = solve_lower(factor, right)
         solved = torch.linalg.solve_triangular(factor.mT, whitened, upper=True)
         c, ones = solved[:, :-1], solved[:, -1:]
         if not self.fit_intercept:
@@ -61,10 +64,10 @@ class Ridge(Machine):
 
     def _best_ridge(self, gram: Tensor) -> float:
         """By leave-one-out error: the residual is cᵢ/Pᵢᵢ, where c = Py."""
-        sample = slice(None, None, -(-len(gram) // TUNING_ROWS))
+        sample = slice(None, None, math.ceil(len(gram) / TUNING_ROWS))
         gram, y = gram[sample, sample], self.y[sample]
         values, vectors = torch.linalg.eigh(gram)
-        ridges = feature_variance(gram) * torch.logspace(4, -6, 41, dtype=y.dtype, device=y.device)
+        ridges = feature_variance(gram) * torch.logspace(*RIDGE_POWERS, dtype=y.dtype, device=y.device)
         inverse = 1 / (values.clamp_min(0)[:, None] + ridges)
         centred = y - y.mean() if self.fit_intercept else y
         c, diagonal = vectors @ (inverse * (vectors.mT @ centred)), vectors.square() @ inverse

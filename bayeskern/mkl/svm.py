@@ -1,6 +1,7 @@
 """Support vector machines, solved by libsvm."""
 
 import copy
+import math
 import warnings
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from bayeskern.mkl.calibration import Calibration
 from bayeskern.mkl.machine import (
+    ROUNDING,
     TUNING_ROWS,
     Dual,
     Machine,
@@ -23,6 +25,12 @@ from bayeskern.mkl.machine import (
 
 HARD = 1e12  # a bound on α that is never reached
 MAX_ITERATIONS = 2_000_000
+JUST_BELOW = 1 - 1e-9  # times the limit of ν, at which libsvm fails
+
+# The search for C.
+C_FACTOR, C_POWERS = 3.0, range(-4, 9)  # it tries these powers of the factor, over the features' variance
+IMPROVED = 0.998  # it goes on while a step brings the loss below this share
+TRIAL_TOLERANCE = 1e-3
 
 
 class SVM(Machine):
@@ -74,7 +82,7 @@ class SVM(Machine):
         gain, ridge, total = y, torch.zeros_like(weights), None
         if self.nu is not None:
             gain, bound = torch.zeros_like(y), weights / weights.sum()
-            total = min(self.nu, (1 - 1e-9) * self._nu_limit(rows))  # a fold may allow less
+            total = min(self.nu, JUST_BELOW * self._nu_limit(rows))  # a fold may allow less
         elif self.C is None:
             raise RuntimeError("C is chosen by the first solve, so call solve before dual.")
         elif self.loss == "hinge":
@@ -124,25 +132,26 @@ class SVM(Machine):
         return margin * c, margin * svm.intercept_[0], margin, svm.fit_status_ == 0
 
     def _nu_limit(self, rows: Any) -> float:
+        """Twice the smallest share of a class, among the classes that these rows hold."""
         weights = self.row_weights[rows]
         imbalance = (weights @ self.y[rows]).abs() / weights.sum()
-        return 1 - float(torch.where(imbalance < 1 - 1e-12, imbalance, 0).max())
+        return 1 - float(torch.where(imbalance < 1 - ROUNDING, imbalance, 0).max())
 
     def _best_C(self, gram: Tensor) -> float:
         """Walk over powers of 3 while the calibrated, cross-validated log loss falls."""
-        rows = np.flatnonzero(rank_in_class(self.y) % -(-len(gram) // TUNING_ROWS) == 0)
+        rows = np.flatnonzero(rank_in_class(self.y) % math.ceil(len(gram) / TUNING_ROWS) == 0)
         trial, unit, losses = copy.copy(self), 1 / feature_variance(gram), {}
-        trial.tolerance = 1e-3
+        trial.tolerance = TRIAL_TOLERANCE
 
         def loss(power: int) -> float:
             if power not in losses:
-                trial.C = unit * 3.0**power
+                trial.C = unit * C_FACTOR**power
                 scores = held_out_scores(trial, gram, rows)
                 losses[power] = Calibration(scores, self.y[rows], self.row_weights[rows]).loss
             return losses[power]
 
         best = 0
         for direction in (1, -1):
-            while -4 <= best + direction <= 8 and loss(best + direction) < 0.998 * loss(best):
+            while best + direction in C_POWERS and loss(best + direction) < IMPROVED * loss(best):
                 best += direction
-        return unit * 3.0**best
+        return unit * C_FACTOR**best

@@ -34,6 +34,7 @@ KINDS = {
     "hyperkernels": Kind("hyperkernel", "bayeskern_hyperkernels", "forward", "Harmonic"),
 }
 BUILT_IN = [EntryPoint("bayeskern", "bayeskern.builtin", "bayeskern")]
+HYPERKERNEL_ARGUMENTS = 5  # of `forward(self, x, x2, z, z2)`
 
 Packed = dict[tuple[str, str], bytes]  # pickled classes, by kind and name
 
@@ -78,8 +79,8 @@ class Catalogue:
     def lookup(self, kind: str, name: str, error: type[Exception] = ValueError) -> Any:
         names = self.available(kind)
         is_lenient = KINDS[kind].is_lenient and error is ValueError
-        own = {known: entry.cls for known, entry in self._entries[kind].copy().items()}
-        cls = _match(name, own, is_lenient)
+        here = {known: entry.cls for known, entry in self._entries[kind].copy().items()}
+        cls = _match(name, here, is_lenient)
         if cls is None or gives_way(cls):
             cls = _match(name, self._unpacked(kind), is_lenient) or cls
         if cls is None:
@@ -117,7 +118,7 @@ class Catalogue:
         return packed
 
     def receive(self, packed: Packed) -> None:
-        """They stay packed until a name is missing here, so a class that nobody asks for does no harm."""
+        """Take another process's classes. Each is unpickled only when a lookup needs it."""
         with self._lock:
             self._received = self._received | {k: v for k, v in packed.items() if k not in self._by_hand}
 
@@ -198,7 +199,9 @@ def _plugin_for(cls: type) -> SimpleNamespace:
     kind = next((kind for kind in KINDS.values() if hasattr(cls, kind.method)), None)
     # Every torch module has a `forward`, but a hyperkernel's takes two pairs of rows.
     forwards = [inspect.signature(vars(base)["forward"]) for base in cls.__mro__ if "forward" in vars(base)]
-    is_plain_module = kind is KINDS["hyperkernels"] and all(len(f.parameters) < 5 for f in forwards)
+    is_plain_module = kind is KINDS["hyperkernels"] and all(
+        len(f.parameters) < HYPERKERNEL_ARGUMENTS for f in forwards
+    )
     if kind is None or is_plain_module or (kind.is_lenient and not hasattr(cls, "aliases")):
         raise TypeError(
             f"{cls.__name__} is not a kernel, a likelihood, an engine, a strategy or a hyperkernel; subclass "

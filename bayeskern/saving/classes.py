@@ -1,7 +1,7 @@
 """The classes that a file may name, and what it calls their attributes.
 
-They are the records, registered classes, others from their packages, and `torch.nn`'s. Nothing is imported on
-a file's word.
+They are the records, registered classes, others from their packages, and `torch.nn`'s. A file can never
+cause an import.
 """
 
 import functools
@@ -25,11 +25,11 @@ BASES = {
 
 
 def name_of(cls: type) -> str | None:
-    """A record's name, or `KIND:NAME:PACKAGE`. A class that is not registered must be before loading."""
+    """A record's name, or `KIND:NAME:PACKAGE`. An unregistered class must be registered to load."""
     name, package = cls.__name__, _package(cls.__module__)
     if getattr(nn, name, None) is cls and issubclass(cls, nn.Module):
         return f"torch:{name}:torch"
-    kind = next((kind for kind, base in BASES.items() if issubclass(cls, _own(base))), None)
+    kind = next((kind for kind, base in BASES.items() if issubclass(cls, _core_class(base))), None)
     listed = registry.lookup(kind, name) if kind and name in registry.available(kind) else None
     is_listed = listed and (listed.__module__, listed.__qualname__) == (cls.__module__, cls.__qualname__)
     if is_listed or gives_way(cls):
@@ -48,8 +48,9 @@ def name_of(cls: type) -> str | None:
 
 
 def named(full_name: str) -> Any:
+    """The inverse of `name_of`."""
     if ":" not in full_name:
-        return _own(RECORDS[full_name][0])
+        return _core_class(RECORDS[full_name][0])
     kind, name, place = full_name.split(":")
     if kind == "torch" and issubclass(cls := getattr(nn, name), nn.Module):
         return cls
@@ -57,9 +58,9 @@ def named(full_name: str) -> Any:
         found = _helpers(_package(place), name)
         if len(found := [cls for cls in found if cls.__module__ == place] or found) == 1:
             return found[0]
-    if _package(place) in {"bayeskern", *_plugins()}:
-        for cls in filter(gives_way, _helpers(_package(place), name)):
-            return cls  # even if another has taken its name
+    is_installed = _package(place) in {"bayeskern", *_plugins()}
+    if is_installed and (original := next(filter(gives_way, _helpers(_package(place), name)), None)):
+        return original  # even if another class has taken its name
     for listing in BASES:
         is_listed = kind in (listing, "helper") and name in registry.available(listing)
         if is_listed and not gives_way(cls := registry.lookup(listing, name)):
@@ -79,14 +80,14 @@ def fields_of(cls: type) -> dict[str, str]:
 
 
 @functools.cache
-def _own(place: str) -> type:
+def _core_class(place: str) -> type:
     module, _, name = f"bayeskern.{place}".rpartition(".")
     return getattr(importlib.import_module(module), name)
 
 
 @functools.cache
 def _record_names() -> dict[type, str]:
-    return {_own(place): name for name, (place, _) in RECORDS.items()}
+    return {_core_class(place): name for name, (place, _) in RECORDS.items()}
 
 
 def _plugins() -> set[str]:

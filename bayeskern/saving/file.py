@@ -17,6 +17,7 @@ from torch import Tensor
 FORMAT = 2
 KEY = "bayeskern"
 BLANK = "0" * 64  # stands in for the checksum while that is worked out
+LENGTH_BYTES = 8  # at the start of a file, which give the length of its header
 MAX_HEADER = 100_000_000  # bytes; safetensors reads no longer one
 TENSOR_ENTRY = 200  # bytes that the header allows for each tensor's name, shape and place
 NODES = "nodes"  # the tensor that holds them as text, if the header cannot
@@ -45,7 +46,7 @@ def write(
 
 
 def _serialised(nodes: list[Any], tensors: dict[str, Tensor], version: int) -> bytes:
-    """With a blank checksum."""
+    """The file's bytes, with a blank checksum."""
     if (room := MAX_HEADER - TENSOR_ENTRY * len(tensors)) < 0:
         raise ValueError(
             f"The model holds {len(tensors):,} separate arrays, and a file lists at most "
@@ -67,7 +68,8 @@ def read(path: str | os.PathLike[str]) -> tuple[list[Any], dict[str, Tensor], in
     """The nodes, the tensors and the format's version."""
     content = Path(path).expanduser().read_bytes()
     try:
-        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")].decode())
+        length = int.from_bytes(content[:LENGTH_BYTES], "little")
+        header = json.loads(content[LENGTH_BYTES : LENGTH_BYTES + length].decode())
         description = json.loads(header["__metadata__"][KEY])
         version, checksum = int(description["format"]), description["sha256"].encode()
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):

@@ -14,6 +14,7 @@ from bayeskern.parameters import Parameter
 
 Network = Callable[[Tensor], Tensor]
 ANY_ROWS = torch.linspace(-8, 8, 24, dtype=torch.float64, device="cpu").view(6, 4)
+DOUBLE_TOLERANCE, SINGLE_TOLERANCE = 1e-9, 1e-4  # of outputs, by the precision of the weights
 
 
 def is_code(value: Any) -> bool:
@@ -53,8 +54,9 @@ def join(
             f"The model uses {what}, whose code is not in the file. Build it again and pass it, as in "
             "load(path, modules=[network]); its weights come from the file."
         )
-    tolerance = 1e-9 if all(t.dtype == torch.float64 for t in state.values()) else 1e-4
-    if layers is None and not checks:  # a guide, say, is told from another lambda by taking no rows
+    is_double = all(tensor.dtype == torch.float64 for tensor in state.values())
+    tolerance = DOUBLE_TOLERANCE if is_double else SINGLE_TOLERANCE
+    if layers is None and not checks:  # it took no rows, as a guide does, so try such functions first
         supplied = sorted(supplied, key=lambda function: _outputs(function, ANY_ROWS) is not None)
     for candidate in sorted(supplied, key=lambda network: _label(network) != label):
         if _layers(candidate) != layers or not (checks or _label(candidate) == label):

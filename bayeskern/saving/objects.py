@@ -12,7 +12,8 @@ from bayeskern.kernels.configurable import Configurable
 from bayeskern.saving.classes import fields_of
 from bayeskern.saving.values import tag_of
 
-# A field's role, and where a module keeps it. A transient buffer is one that `state_dict` leaves out.
+# Where a module keeps a field of each role: parameter, buffer, transient buffer (which `state_dict` leaves
+# out) or submodule. Any other field is a plain value.
 SLOTS = {"p": "_parameters", "b": "_buffers", "t": "_buffers", "m": "_modules"}
 PLAIN = "v"
 MACHINERY = vars(nn.Module()).keys()  # what every module has, which varies with torch's version

@@ -49,7 +49,7 @@ def approximate_factor(data: Tensor, steps: int, units: int) -> Tensor:
 
 
 def _batches(data: Tensor, steps: int) -> Iterator[Tensor]:
-    """Values are the chances that units are on. Unsampled, they vary less than z, and Σ collapses."""
+    """Random rows, sampled as bits. The chances themselves vary less than z, which would collapse Σ."""
     return (_binary(data[torch.randint(len(data), (BATCH_SIZE,))]) for _ in range(steps))
 
 

@@ -88,7 +88,7 @@ class ConvolutionalKernelNetwork(Pretrainable):
         ]
         ridge = checks.number("ridge", ridge, closed=True)
         self.layers: Any = nn.Sequential(
-            *(PatchLayer(*own, ridge=ridge) for own in zip(*settings, strict=True))
+            *(PatchLayer(*layer, ridge=ridge) for layer in zip(*settings, strict=True))
         )
         self.register_buffer("image_shape", None if shape is None else torch.tensor(checked_shape(shape)))
         self.register_buffer("background", torch.zeros(1, dtype=torch.float64))
@@ -100,9 +100,8 @@ class ConvolutionalKernelNetwork(Pretrainable):
         return rows
 
     def features(self, x: Tensor) -> Tensor:
-        return torch.cat([self.layers(maps).flatten(1) for maps in self._chunks(x)]).unflatten(
-            0, x.shape[:-1]
-        )
+        rows = torch.cat([self.layers(maps).flatten(1) for maps in self._chunks(x)])
+        return rows.unflatten(0, x.shape[:-1])
 
     def forward(self, x: Tensor, z: Tensor) -> Tensor:
         left = self.features(x)

@@ -11,6 +11,9 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, mse_loss
 
 BATCH_SIZE = 64
+SAMPLED_BATCHES = 8  # whose features give the centre and the scale of the head's inputs
+REGRESSION_RATE, CLASSIFICATION_RATE, BIAS_RATE = 0.2, 2.0, 0.01  # Adam's, for the head
+LABEL_SMOOTHING = 0.1  # it keeps a gradient once every training image is classified correctly
 
 
 def read_targets(y: Any, rows: int) -> Tensor:
@@ -35,16 +38,17 @@ def fine_tune(
 ) -> None:
     """Move the unit rows of `filters` in place, so that a linear function of `network(maps)` predicts `y`."""
     with torch.no_grad():
-        sample = torch.cat([network(maps[batch]).flatten(1) for batch in _batches(maps)[:8]])
+        sample = torch.cat([network(maps[batch]).flatten(1) for batch in _batches(maps)[:SAMPLED_BATCHES]])
     centre = sample.mean(0)
     scale = float((sample - centre).square().mean().sqrt()) * len(centre) or 1.0
     if y.is_floating_point():
-        outputs, head_rate, loss = 1, 0.2, partial(mse_loss)
-    else:  # smoothing keeps a gradient once every training image is right
-        outputs, head_rate, loss = int(y.max()) + 1, 2.0, partial(cross_entropy, label_smoothing=0.1)
+        outputs, head_rate, loss = 1, REGRESSION_RATE, partial(mse_loss)
+    else:
+        outputs, head_rate = int(y.max()) + 1, CLASSIFICATION_RATE
+        loss = partial(cross_entropy, label_smoothing=LABEL_SMOOTHING)
     weights, bias = maps.new_zeros(len(centre), outputs), maps.new_zeros(outputs)
     # Adam moves every entry by about its rate. So scaled, a step means the same in a network of any size.
-    rates = [*((z, rate / z.shape[1] ** 0.5) for z in filters), (weights, head_rate), (bias, 0.01)]
+    rates = [*((z, rate / z.shape[1] ** 0.5) for z in filters), (weights, head_rate), (bias, BIAS_RATE)]
     optimiser = torch.optim.Adam([{"params": [tensor.requires_grad_()], "lr": lr} for tensor, lr in rates])
     steps = epochs * math.ceil(len(maps) / BATCH_SIZE)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)

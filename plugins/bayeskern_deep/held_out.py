@@ -1,6 +1,7 @@
 """Training a hierarchical Gaussian kernel with its machine (Steinwart, Thomann & Schmid 2016)."""
 
 import copy
+import math
 from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
@@ -13,8 +14,11 @@ from bayeskern.mkl import SVM, Machine
 from bayeskern_deep.hierarchical import HierarchicalGaussian
 
 MAX_ROWS = 10_000
-PARTS = 5  # one judges; the others take turns to be held out
+PARTS = 5  # of the rows; one is the validation set, and the others take turns to be held out
 BLOCK_CELLS = 2**17  # autograd keeps matrices for each kernel of the tree, so it sees few rows at once
+SVM_TOLERANCE = 1e-3  # a step is noisier than that
+# A loss has improved once it is below this share of the best, less a margin. That of a guess is about 1.
+IMPROVED, MARGIN = 0.99, 1e-4
 
 
 @dataclass(eq=False, repr=False)
@@ -61,24 +65,24 @@ class HeldOutDescent(bk.Strategy):
         checks.limit(self, len(problem.y), MAX_ROWS, "rows", "Learn the kernel on a sample.")
         kernel = _starting_kernel(problem)
         leaves: list[Tensor] = [leaf for leaf in kernel.parameters() if leaf.requires_grad]
-        judges, *parts = _partition(problem)
+        validation, *parts = _partition(problem)
         if not leaves or not len(parts[-1]):
             return kernel
         machine = copy.copy(problem.machine)  # so that C or the ridge is chosen afresh for the result
         if isinstance(machine, SVM):
-            machine.tolerance = 1e-3  # a step is noisier than that
+            machine.tolerance = SVM_TOLERANCE
         with torch.no_grad():
-            machine.solve(kernel(problem.x))  # chooses them for now
+            machine.solve(kernel(problem.x))  # the first solve chooses it for the descent
         layers = _layers(kernel, leaves) if self.layerwise else [[torch.ones_like(leaf) for leaf in leaves]]
         optimisers = [torch.optim.Adam(leaves, self.learning_rate) for _ in layers]
         losses, best = [], kernel
         for step in range(rounds + 1):
             with torch.no_grad():
-                losses.append(_held_out_loss(kernel, problem.x, machine, np.concatenate(parts), judges))
+                losses.append(_held_out_loss(kernel, problem.x, machine, np.concatenate(parts), validation))
             problem.record(losses[-1])
             if np.argmin(losses) == step:
                 best = copy.deepcopy(kernel)
-            if (converged := _stalled(losses, patience * len(layers))) or step == rounds:
+            if (converged := _is_plateau(losses, patience * len(layers))) or step == rounds:
                 break
             for held in range(len(parts)):
                 kernel.zero_grad()
@@ -91,9 +95,8 @@ class HeldOutDescent(bk.Strategy):
         return best
 
 
-def _stalled(losses: list[float], rounds: int) -> bool:
-    """The loss of a guess is about 1, so a gain is also too small in itself below 1e-4."""
-    return len(losses) > rounds and min(losses[-rounds:]) > 0.99 * min(losses[:-rounds]) - 1e-4
+def _is_plateau(losses: list[float], rounds: int) -> bool:
+    return len(losses) > rounds and min(losses[-rounds:]) > IMPROVED * min(losses[:-rounds]) - MARGIN
 
 
 def _starting_kernel(problem: bk.Problem) -> bk.Kernel:
@@ -113,7 +116,7 @@ def _partition(problem: bk.Problem) -> list[np.ndarray]:
 
 
 def _layers(kernel: bk.Kernel, leaves: list[Tensor]) -> list[list[Tensor]]:
-    """For each layer from the bottom up, which entries of `leaves` it holds. The bottom has all but nodes."""
+    """For each layer from the bottom up, which entries of `leaves` it holds. The rest are in layer 0."""
     heights = {id(leaf): torch.zeros_like(leaf) for leaf in leaves}
     for tree in kernel.modules():
         if isinstance(tree, HierarchicalGaussian) and id(raw := tree.parameter("weights").raw) in heights:
@@ -128,11 +131,11 @@ def _layers(kernel: bk.Kernel, leaves: list[Tensor]) -> list[list[Tensor]]:
 def _held_out_loss(
     kernel: bk.Kernel, x: Tensor, machine: Machine, train: np.ndarray, held: np.ndarray
 ) -> float:
-    """Of the machine fitted to `train`. If gradients are on, `kernel` gets them, at frozen coefficients."""
+    """The loss on `held` after a fit to `train`. Any gradient goes to `kernel`, at frozen coefficients."""
     with torch.no_grad():
         solution = machine.solve(kernel(x[train]), train)
     total = 0.0
-    for block in np.array_split(held, -(-len(held) * len(train) // BLOCK_CELLS)):
+    for block in np.array_split(held, math.ceil(len(held) * len(train) / BLOCK_CELLS)):
         y, scores = machine.y[block], solution.scores(kernel(x[block], x[train]))
         if isinstance(machine, SVM):
             losses = machine.row_weights[block, None] * (1 - y * scores).relu().square()

@@ -21,6 +21,7 @@ from bayeskern.geometry import ROUNDING, cosine, root
 TERMS = 62
 BLOCK = 4096  # variances that are integrated at once
 TOLERANCE = 0.01  # of √(k(x, x) k(z, z))
+NODES, CHECKING_NODES = 12, 11  # in each panel of the quadrature, and of the one that checks it
 
 
 def series(g: Callable[[Tensor], Tensor], a: Tensor, b: Tensor, t: Tensor) -> Tensor:
@@ -63,7 +64,7 @@ def _coefficients(g: Callable[[Tensor], Tensor], a: Tensor) -> Tensor:
 
 
 def _integrate(g: Callable[[Tensor], Tensor], deviations: Tensor) -> Tensor:
-    z, weights, polynomials = _rule(12, deviations.device)
+    z, weights, polynomials = _rule(NODES, deviations.device)
     above, below = g(deviations * z), g(-deviations * z)
     even, odd = (above + below) / 2, (above - below) / 2
     parts, size = [], (above.square() + below.square()) @ weights / 2
@@ -82,7 +83,7 @@ def _warn_if_rough(
     g: Callable[[Tensor], Tensor], deviations: Tensor, coefficients: Tensor, size: Tensor
 ) -> None:
     """The remainders measure the series' error, and a second set of nodes shows the quadrature's."""
-    z, weights, _ = _rule(11, deviations.device)
+    z, weights, _ = _rule(CHECKING_NODES, deviations.device)
     other_size = (g(deviations * z).square() + g(-deviations * z).square()) @ weights / 2
     error = coefficients[TERMS:].square().sum(0) + (other_size - size).abs()
     if (error > TOLERANCE * size).any():

@@ -16,6 +16,7 @@ from bayeskern.kernels import Stationary
 from bayeskern.linalg import constant
 
 JITTER = 0.5  # the deviation of the log starting values: siblings that start equal would remain so
+USUAL_LEAVES = 4
 
 
 class HierarchicalGaussian(Stationary):
@@ -57,7 +58,7 @@ class HierarchicalGaussian(Stationary):
         super().__init__(lengthscale)
         self.groups = None if groups is None else _checked_groups(groups)
         if branching is None:
-            branching = len(self.groups) if self.groups else 4
+            branching = len(self.groups) if self.groups else USUAL_LEAVES
         layers = list(branching) if isinstance(branching, list | tuple) and branching else [branching]
         self.branching = [checks.count("Each entry of branching", count) for count in layers]
         self.sizes = list(itertools.accumulate(self.branching, operator.mul))  # of each layer below the root

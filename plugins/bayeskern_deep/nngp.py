@@ -12,6 +12,8 @@ from bayeskern.geometry import per_column, spread
 from bayeskern.kernels import DotProduct
 from bayeskern_deep import activations, arguments
 
+STARTING_BIAS = 0.1
+
 Covariance = tuple[Tensor, Tensor, Tensor]
 
 
@@ -75,7 +77,7 @@ class NNGP(DotProduct):
         weight, bias, lengthscale = map(self.parameter, ("weight_variance", "bias_variance", "lengthscale"))
         one = x.new_ones(())
         weight.start_at(1 / (float(activations.lookup(self.activation).expectation(one, one, one)) or 1.0))
-        bias.start_at(0.1)
+        bias.start_at(STARTING_BIAS)
         lengthscale.start_at(spread(x))
         self.parameter("centre").start_at(x.mean(0))
         if self.activation == "relu":

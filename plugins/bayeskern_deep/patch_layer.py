@@ -1,5 +1,6 @@
 """One layer of a convolutional kernel network (Mairal 2016). Maps are (images, channels, height, width)."""
 
+import math
 from typing import Any
 
 import torch
@@ -57,7 +58,7 @@ class PatchLayer(nn.Module):
         self.filters = z
 
     def _whitening(self, z: Tensor) -> Tensor:
-        """It is kept while the filters stay as they are, since `eigh` waits for a GPU."""
+        """(κ(ZᵀZ) + εI)^−½. It is cached until the filters change, since `eigh` waits for a GPU."""
         filters = self.filters
         if filters is None or filters.requires_grad or filters.is_inference() or z.is_inference():
             return InverseRoot.apply(self.kappa(z @ z.T), self.ridge)
@@ -108,9 +109,7 @@ class InverseRoot(torch.autograd.Function):
 
 def _gaussian_rows(length: int, stride: int, device: torch.device) -> Tensor:
     """Weights that average a line about every `stride`-th point, with a deviation of half the stride."""
-    count = -(-length // stride)
-    centres = (
-        stride * (torch.arange(count, dtype=torch.float64, device=device) - (count - 1) / 2)
-        + (length - 1) / 2
-    )
+    count = math.ceil(length / stride)
+    from_middle = torch.arange(count, dtype=torch.float64, device=device) - (count - 1) / 2
+    centres = stride * from_middle + (length - 1) / 2
     return (-2 * ((torch.arange(length, device=device) - centres[:, None]) / stride).square()).softmax(1)

@@ -103,7 +103,7 @@ class SpectralMixture(Stationary):
         frequency.start_at(0.0, unit=unit * (frequency.value != 0))
         weights.start_at(x.new_full((self.n_components,), 1 / self.n_components))
         weights.fix_overall_scale()
-        # A cycle needs one component to part far from its start and from the others, against any prior.
+        # No weak priors: to find a cycle, one component must move far from its start and from the others.
         frequency.is_guessed = lengthscale.is_guessed = weights.is_guessed = False
 
     def forget_columns(self) -> None:
@@ -167,5 +167,5 @@ def _nyquist(x: Tensor) -> float:
     rows = x.unique(dim=0)
     if len(rows) < 3:
         return 0.0
-    gaps = [(rows - row).norm(dim=1).kthvalue(3).values for row in rows[:: -(-len(rows) // PROBES)]]
+    gaps = [(rows - row).norm(dim=1).kthvalue(3).values for row in rows[:: math.ceil(len(rows) / PROBES)]]
     return 0.5 / float(torch.stack(gaps).median())

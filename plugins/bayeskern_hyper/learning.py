@@ -17,6 +17,9 @@ from bayeskern_hyper.slices import Slices
 MAX_ROWS = 5000
 MAX_PAIRS = 1000
 SHORTEST_STEP = 1e-8
+FIRST_STEP, BACKTRACKING = 0.5, 4  # a step that fails is divided by the latter
+ROUNDING = 1e-12  # of the objective
+NNLS_STEPS = 100  # for each pair
 
 
 @dataclass(eq=False, repr=False)
@@ -100,7 +103,7 @@ def _minimise(slices: bk.Problem, L: np.ndarray, start: np.ndarray, tol: float, 
         return Point(beta, L.T @ beta, solution.objective, pull)
 
     def nearest(u: np.ndarray) -> np.ndarray:
-        return nnls(L.T, u, maxiter=100 * len(u))[0]
+        return nnls(L.T, u, maxiter=NNLS_STEPS * len(u))[0]
 
     def value(point: Point) -> float:
         return point.J + penalty * point.u @ point.u
@@ -114,8 +117,8 @@ def _minimise(slices: bk.Problem, L: np.ndarray, start: np.ndarray, tol: float, 
     penalty = best.pull @ best.u / (2 * best.u @ best.u)
     slices.record(value(best))
     # A constant target, or a constant table, leaves nothing to learn.
-    lower = lower_bound(best) if penalty * best.u @ best.u > 1e-12 * abs(best.J) else value(best)
-    step, solves = 0.5, 1
+    lower = lower_bound(best) if penalty * best.u @ best.u > ROUNDING * abs(best.J) else value(best)
+    step, solves = FIRST_STEP, 1
     while value(best) - lower > tol * abs(value(best)) and solves < max_steps and step > SHORTEST_STEP:
         trial = at(nearest(best.u + step * (best.pull / (2 * penalty) - best.u)))
         lower, solves = max(lower, lower_bound(trial)), solves + 1
@@ -124,7 +127,7 @@ def _minimise(slices: bk.Problem, L: np.ndarray, start: np.ndarray, tol: float, 
             curvature = max(move @ (best.pull - trial.pull), 0) / (2 * penalty * move @ move)
             best, step = trial, 1 / (1 + curvature)  # Barzilai and Borwein's
         else:
-            step /= 4
+            step /= BACKTRACKING
         slices.record(value(best))
     gap = float(max(value(best) - lower, 0))
     slices.report(
@@ -137,7 +140,7 @@ def _minimise(slices: bk.Problem, L: np.ndarray, start: np.ndarray, tol: float, 
 
 
 def _fresh(hyperkernel: bk.Hyperkernel | str) -> bk.Hyperkernel:
-    """One of the fit's own, as starting values are set in place."""
+    """A new instance for this fit, which sets starting values in place."""
     if isinstance(hyperkernel, str):
         try:
             cls = getattr(bk.hyperkernels, hyperkernel)

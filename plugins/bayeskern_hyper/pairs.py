@@ -7,6 +7,8 @@ import bayeskern as bk
 
 CANDIDATES = 2048
 EXPLAINED = 1e-9  # a residual below this share of H's largest entry adds nothing
+INDEFINITE = 1e-6  # a residual this share below zero is not rounding
+BLOCK = 16  # candidates whose matrix is computed at once, for its diagonal
 
 
 def choose_pairs(hyperkernel: bk.Hyperkernel, x: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -15,7 +17,7 @@ def choose_pairs(hyperkernel: bk.Hyperkernel, x: Tensor, count: int) -> tuple[Te
     Of the candidates' matrix only the diagonal and the pivots' columns are computed.
     """
     z, z2 = (x[rows.to(x.device)] for rows in _candidates(len(x), max(CANDIDATES, 4 * count)))
-    blocks = zip(z.split(16), z2.split(16), strict=True)
+    blocks = zip(z.split(BLOCK), z2.split(BLOCK), strict=True)
     residuals = torch.cat([_matrix(hyperkernel, *block, *block).diagonal() for block in blocks])
     top, factor = residuals.max(), z.new_empty(len(z), 0)
     pivots: list[int] = []
@@ -25,7 +27,7 @@ def choose_pairs(hyperkernel: bk.Hyperkernel, x: Tensor, count: int) -> tuple[Te
         column /= residuals[pivot].sqrt()
         factor, residuals = torch.column_stack([factor, column]), residuals - column.square()
         pivots.append(pivot)
-    if residuals.min() < -1e-6 * top.abs():
+    if residuals.min() < -INDEFINITE * top.abs():
         raise _fault(hyperkernel, "is not positive semi-definite on pairs")
     return z[pivots], z2[pivots], factor[pivots].tril()
 

@@ -61,7 +61,7 @@ class GreatCircle(bk.Kernel):
         return x.new_ones(x.shape[:-1])
 
     def check_columns(self, names: Sequence[Hashable]) -> None:
-        """Within 90° of Greenwich, the values alone cannot show a swap."""
+        """Refuse longitude before latitude. Within 90° of Greenwich, only the names can show that."""
         hints = [re.findall("lat|lon|lng", str(name).lower())[-1:] for name in names]
         if hints in ([["lon"], ["lat"]], [["lng"], ["lat"]]):
             raise ValueError(
@@ -102,12 +102,11 @@ def _check_places(places: Tensor, names_row: bool = False) -> None:
     for (name, limit), degrees in zip(LIMITS.items(), places.unbind(-1), strict=True):
         if (wrong := degrees.abs() > limit).any():
             row = f" at row {int(wrong.nonzero()[0, 0])}" if names_row else ""
+            second, largest = places[..., 1].abs().max(), degrees.abs().max()
+            are_swapped = second <= LIMITS["latitude"] < largest <= LIMITS["longitude"]
             cure = (
                 "Put latitude first, with .on([latitude, longitude])."
-                if places[..., 1].abs().max()
-                <= LIMITS["latitude"]
-                < degrees.abs().max()
-                <= LIMITS["longitude"]
+                if are_swapped
                 else "Give both columns in degrees. For projected coordinates use Matern() or Rotated()."
             )
             raise ValueError(

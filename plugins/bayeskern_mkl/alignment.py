@@ -7,6 +7,8 @@ import bayeskern as bk
 from bayeskern_mkl.frobenius import inner_products, traces
 
 FLAT = 1e-12  # a centred matrix this small beside its trace is rounding
+LEAST_EIGENVALUE = 1e-14  # of B, which is singular if one matrix is a mixture of others
+NNLS_STEPS = 30  # for each kernel
 
 
 class Alignment(bk.Strategy):
@@ -33,8 +35,8 @@ class Alignment(bk.Strategy):
         B = B / np.outer(norms, norms)
         a = problem.quadratic_forms(y) / norms / (float((y.mT @ y).norm()) or 1.0)
         values, vectors = np.linalg.eigh(B)
-        roots = np.sqrt(values.clip(min=1e-14))
-        v = nnls(roots[:, None] * vectors.T, a @ vectors / roots, maxiter=30 * len(a))[0]
+        roots = np.sqrt(values.clip(min=LEAST_EIGENVALUE))
+        v = nnls(roots[:, None] * vectors.T, a @ vectors / roots, maxiter=NNLS_STEPS * len(a))[0]
         slope = 2 * (B @ v - a)
         gap = abs(slope @ v) + len(a) ** 0.5 * max(-slope.min(), 0)  # as |v|₁ ≤ √p at the optimum
         problem.report(objective=float(v @ B @ v - 2 * a @ v), duality_gap=gap, alignment=(a @ v) ** 0.5)

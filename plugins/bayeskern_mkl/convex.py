@@ -10,7 +10,7 @@ import bayeskern as bk
 from bayeskern import checks
 
 ROUNDING = 1e-14
-STRIDE = 0.3
+STRIDE = 0.3  # the share of the way to a new candidate that a step goes
 TINY = (1e-3, 1e-5, 1e-7, 1e-10)  # shares of the largest weight, to prune below in turn
 
 
@@ -26,8 +26,7 @@ class Point(NamedTuple):
 class Search:
     """The best point so far, and the best lower bound that any point has given.
 
-    Args:
-        support: the largest qᵀμ over the set, if it has a closed form.
+    `support(q)` is the largest qᵀμ over the set of weights, if that has a closed form.
     """
 
     def __init__(

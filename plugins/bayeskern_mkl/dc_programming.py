@@ -22,9 +22,10 @@ from bayeskern_mkl.width_search import WidthSearch, decay
 MAX_ROWS = 4000
 MAX_GROUPS = 4
 MAX_SOLVES = 50  # for the weights of one set of kernels
-NEGLIGIBLE = 1e-9
+NEGLIGIBLE = 1e-9  # a smaller weight is zero
 NARROW = 0.5  # of the typical distance to a nearest neighbour
 WIDE = 10.0  # of the greatest distance
+LAST_BOUND = 1.1  # times the best value found; the last round proves no tighter bound
 
 
 @dataclass(eq=False, repr=False)
@@ -93,7 +94,7 @@ class DCProgramming(bk.Strategy):
                 ceiling = search.bound(low, high, held + slack, held + slack / 2, max_cells)
             else:
                 ceiling = search.bound(
-                    low, high, max(held + slack, 1.1 * search.best[0]), math.inf, max_cells
+                    low, high, max(held + slack, LAST_BOUND * search.best[0]), math.inf, max_cells
                 )
             lower = max(lower, solution.linear - ceiling)
             if search.best[0] <= held + slack / 2 or solution.objective - lower <= slack or not rounds_left:

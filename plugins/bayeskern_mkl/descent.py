@@ -10,9 +10,12 @@ from bayeskern import checks
 Objective = Callable[[np.ndarray], tuple[float, Callable[[], np.ndarray]]]
 """A point's value, and a function for its gradient there, which a rejected step never pays for."""
 
-SUFFICIENT = 1e-4
+SUFFICIENT = 1e-4  # Armijo's condition: the share of the predicted fall that a step must achieve
 BACKTRACKS = 20
 PATIENCE = 5
+GROWTH = 4  # of the rate, where the curvature is not positive
+LEAST_SHARE = 0.1  # a failed step keeps at least this share of its length
+ROUNDING = 1e-13  # of the value
 
 
 def descend(
@@ -27,9 +30,8 @@ def descend(
 ) -> np.ndarray:
     """A local minimum over the convex set that `project` maps to. Every recorded step lowers the value.
 
-    Args:
-        tol: it has converged once `PATIENCE` steps together gain less than this share of the value.
-        reach: the most that one coordinate moves in a step. The first step is half as long.
+    It has converged once `PATIENCE` steps together gain less than `tol` of the value, or no step gains at
+    all. No coordinate moves further than `reach` in a step, or than half of that in the first.
     """
     tol, max_steps = checks.number("tol", tol), checks.count("max_steps", max_steps)
     x = project(start)
@@ -46,7 +48,7 @@ def descend(
             break
         step, value, new_gradient = found
         curvature = step @ (new_gradient - gradient)
-        rate = step @ step / curvature if curvature > 0 else 4 * rate
+        rate = step @ step / curvature if curvature > 0 else GROWTH * rate
         x, gradient = x + step, new_gradient
         values.append(value)
         problem.record(value)
@@ -59,14 +61,19 @@ def _line_search(
     objective: Objective, x: np.ndarray, step: np.ndarray, value: float, slope: float
 ) -> tuple[np.ndarray, float, np.ndarray] | None:
     for _ in range(BACKTRACKS):
-        if not slope < -1e-13 * abs(value):
+        if not slope < -ROUNDING * abs(value):
             break
         trial, gradient_there = objective(x + step)
         if trial <= value + SUFFICIENT * slope:
             return step, trial, gradient_there()
-        shrink = max(0.1, -slope / (2 * (trial - value - slope)))  # to the bottom of the parabola
+        shrink = backtracked(slope, trial - value)
         step, slope = shrink * step, shrink * slope
     return None
+
+
+def backtracked(slope: float, rise: float) -> float:
+    """The share of a failed step that reaches the bottom of the parabola with this first slope and `rise`."""
+    return max(LEAST_SHARE, -slope / (2 * (rise - slope)))
 
 
 def onto_simplex(point: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from bayeskern.mkl import Ridge
 
 BLOCK_CELLS = 2**18  # autograd keeps several matrices for each kernel, so it sees a block of rows at a time
 MAX_ROWS = 10_000
-RIDGE_SLACK = 10
+RIDGE_SLACK = 10  # the factor by which the ridge must change before the kernel is learned again
 
 
 class Family:
@@ -73,9 +73,11 @@ def with_ridge_checked(learn: Callable[[bk.Problem], bk.Kernel], problem: bk.Pro
     return kernel
 
 
-def isotropic_rbf(x: Tensor) -> bk.Kernel:
-    """For standardised columns: its lengthscale is the rows' typical distance from their mean."""
-    return bk.kernels.RBF(max(1.0, float(x.square().sum(1).mean())) ** 0.5)
+def with_isotropic_rbf(problem: bk.Problem) -> bk.Problem:
+    """The problem with one RBF kernel, whose lengthscale is the rows' typical distance from their mean."""
+    coordinates = problem.coordinates()
+    lengthscale = max(1.0, float(coordinates.x.square().sum(1).mean())) ** 0.5
+    return problem.with_kernels([coordinates.kernel(bk.kernels.RBF(lengthscale))])
 
 
 def _flat(tensors: Sequence[Tensor]) -> np.ndarray:

@@ -11,9 +11,12 @@ from torch import Tensor
 import bayeskern as bk
 from bayeskern import checks
 from bayeskern_mkl.descent import Objective, descend, onto_simplex
-from bayeskern_mkl.family import MAX_ROWS, Family, isotropic_rbf, with_ridge_checked
+from bayeskern_mkl.family import MAX_ROWS, Family, with_isotropic_rbf, with_ridge_checked
+from bayeskern_mkl.uniform import centre_of_simplex
 
 TINY = 1e-10  # under the root, so that a scale of zero has a gradient in its square
+NO_EFFECT = 1e-12  # of the steepest slope; a column with less, such as a constant one, gets no weight
+REACH = 0.25  # of the sum of the squared scales, which one of them may move in a step
 
 
 @dataclass(eq=False, repr=False)
@@ -58,9 +61,8 @@ class FeatureScaling(bk.Strategy):
         prune = checks.number("prune", self.prune, closed=True)
         names = problem.numeric_columns
         if not problem.kernels_given:
-            coordinates = problem.coordinates()
-            problem = problem.with_kernels([coordinates.kernel(isotropic_rbf(coordinates.x))])
-        weights = np.full(len(problem.kernels), 1 / len(problem.kernels))
+            problem = with_isotropic_rbf(problem)
+        weights = centre_of_simplex(problem)
         kernel, squares = problem.combination(weights), problem.y.new_ones(len(names))
 
         def matrix(x: Tensor, z: Tensor) -> Tensor:
@@ -69,7 +71,7 @@ class FeatureScaling(bk.Strategy):
         family = Family(matrix, problem.x, [squares])
         objective = partial(family.objective, problem)
         slopes = np.abs(objective(family.start)[1]())
-        live = slopes > 1e-12 * slopes.max(initial=0)
+        live = slopes > NO_EFFECT * slopes.max(initial=0)
 
         def project(point: np.ndarray) -> np.ndarray:
             result = np.zeros(len(point))
@@ -77,7 +79,7 @@ class FeatureScaling(bk.Strategy):
                 result[live] = live.sum() * onto_simplex(point[live] / live.sum())
             return result
 
-        reach = max(1, live.sum() / 4)
+        reach = max(1, REACH * live.sum())
         best = descend(
             problem, objective, family.start, project, tol=self.tol, max_steps=self.max_steps, reach=reach
         )
@@ -85,13 +87,12 @@ class FeatureScaling(bk.Strategy):
         problem.report(objective=objective(best)[0])
         scales = problem.y.new_tensor(np.sqrt(best.clip(min=0)))
         problem.report(column_weights=pd.Series(scales.tolist(), names))
-        return problem.with_kernels([problem.stretched(k, scales) for k in problem.kernels]).combination(
-            weights
-        )
+        stretched = [problem.stretched(kernel, scales) for kernel in problem.kernels]
+        return problem.with_kernels(stretched).combination(weights)
 
 
 def _pruned(objective: Objective, squares: np.ndarray, share: float) -> np.ndarray:
-    """Without as many of the smallest as the objective allows. The rest grow to keep the sum."""
+    """Set as many of the smallest scales to zero as the objective allows. The rest grow to keep the sum."""
     value, used = objective(squares)[0], np.argsort(squares)[(squares == 0).sum() :]
 
     def without(count: int) -> np.ndarray:

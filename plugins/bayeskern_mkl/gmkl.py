@@ -14,6 +14,8 @@ from bayeskern.kernels import RBF, Constant, Polynomial
 from bayeskern_mkl.descent import descend
 from bayeskern_mkl.family import MAX_ROWS, Family, with_ridge_checked
 
+REACH = 1 / 8  # the most that an entry of μ moves in a step
+
 
 @dataclass(eq=False, repr=False)
 class GMKL(bk.Strategy):
@@ -82,7 +84,7 @@ class GMKL(bk.Strategy):
 
         project = partial(np.maximum, 0.0)
         best = descend(
-            problem, objective, family.start, project, tol=self.tol, max_steps=self.max_steps, reach=1 / 8
+            problem, objective, family.start, project, tol=self.tol, max_steps=self.max_steps, reach=REACH
         )
         problem.report(column_weights=pd.Series(best.tolist(), coordinates.labels))
         if not (kept := np.flatnonzero(best).tolist()):

@@ -11,10 +11,10 @@ from torch import Tensor
 import bayeskern as bk
 from bayeskern.mkl import SVM, Solution
 from bayeskern_mkl.descent import descend
-from bayeskern_mkl.family import Family, isotropic_rbf
+from bayeskern_mkl.family import Family, with_isotropic_rbf
 
 Estimate = Callable[[Tensor, Solution, SVM], Tensor]
-"""Of K + I/C, in which it is differentiable, and of the SVM's solution there."""
+"""An error estimate. It takes K + I/C, in which it is differentiable, and the SVM's solution there."""
 
 RANGE = 9.0  # how far a logarithm may move: much further, and I/C is lost in libsvm's single precision
 
@@ -68,8 +68,7 @@ def minimize(problem: bk.Problem, estimate: Estimate, tol: float, max_steps: int
 def _with_own_kernels(problem: bk.Problem) -> bk.Problem:
     """The problem, with kernels whose parameters may be changed."""
     if not problem.kernels_given:
-        coordinates = problem.coordinates()
-        return problem.with_kernels([coordinates.kernel(isotropic_rbf(coordinates.x))])
+        return with_isotropic_rbf(problem)
     problem.gram(np.zeros(len(problem.kernels)))  # refuses an indefinite kernel
     learnable = any(p.requires_grad for kernel in problem.kernels for p in kernel.parameters())
     return problem.with_kernels(copy.deepcopy(problem.kernels)) if learnable else problem

@@ -13,6 +13,9 @@ from bayeskern_mkl.convex import Search, norm
 from bayeskern_mkl.uniform import centre_of_simplex
 
 TOLERANCE = {"regression": 1e-11, "classification": 1e-7}  # the gap is quadratic in the weights' error
+FIRST_STEP, SHORTEST_STEP = 0.5, 1e-6  # as shares of the way to the fixed-point update
+BACKTRACKING = 4  # the divisor of a step that fails
+MOST_SHORTENING = 8  # the largest divisor of one that succeeds
 
 
 @dataclass(eq=False, repr=False)
@@ -54,19 +57,20 @@ class L2KRR(bk.Strategy):
         mu0, radius = ball(problem, self.mu0, self.radius)
         tol = TOLERANCE[problem.task] if self.tol is None else self.tol
         search = Search(problem, tol, self.max_steps, lambda q: mu0 @ q + radius * norm(q, 2))
-        u, step = _unit(np.ones(len(mu0))), 0.5
+        u, step = _unit(np.ones(len(mu0))), FIRST_STEP
         point = search.at(mu0 + radius * u)
-        while search.goes_on and step > 1e-6:
+        while search.goes_on and step > SHORTEST_STEP:
             residual = _unit(point.q) - u
             moved = _unit(u + step * residual)
             trial = search.at(mu0 + radius * moved)
             if trial is search.best:
                 # A secant step: the plain iteration can cycle, and a fixed damping is slow.
                 change = residual - (_unit(trial.q) - moved)
-                step = min(max((moved - u) @ change / (change @ change or 1.0), step / 8), 1.0)
+                secant = (moved - u) @ change / (change @ change or 1.0)
+                step = float(np.clip(secant, step / MOST_SHORTENING, 1.0))
                 u, point = moved, trial
             else:
-                step /= 4
+                step /= BACKTRACKING
         return search.result() if point.q.any() else search.result(mu0)
 
 

@@ -11,8 +11,7 @@ ACCURACY = {"primal_feasibility_tolerance": 1e-9, "dual_feasibility_tolerance": 
 class Planes:
     """Minimise the largest of J's tangent planes, over the weights μ = `basis` u with `total`ᵀu = 1.
 
-    Args:
-        bounds: on each entry of u.
+    Each entry of u lies within `bounds`.
     """
 
     def __init__(

@@ -13,7 +13,8 @@ from bayeskern_mkl.convex import Search
 from bayeskern_mkl.frobenius import traces
 
 MAX_ROWS, MAX_KERNELS, MAX_ENTRIES = 2000, 200, 1e7
-TOLERANCE = 1e-5
+TOLERANCE = 1e-5  # of the duality gap, relative to the objective
+LEAST_EIGENVALUE = 1e-12  # relative to the largest, that a kernel's factor keeps
 CURE = "For more, use SimpleMKL or SILP, which reach the same optimum."
 
 
@@ -69,7 +70,7 @@ class QCQP(bk.Strategy):
         c, t, quadratic, entries = cp.Variable(y.shape), cp.Variable(), [], 0
         for vertex in vertices:
             values, vectors = torch.linalg.eigh(problem.gram(vertex) * scale**2 / unit)
-            kept = values >= 1e-12 * values[-1]
+            kept = values >= LEAST_EIGENVALUE * values[-1]
             root = (vectors[:, kept] * values[kept].sqrt()).cpu().numpy()
             entries += root.size * y.shape[1]
             checks.limit(self, entries, MAX_ENTRIES, "entries in the kernels' factors", CURE)

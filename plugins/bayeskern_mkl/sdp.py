@@ -14,7 +14,7 @@ from bayeskern_mkl.planes import Planes
 MAX_ROWS, MAX_KERNELS = 2000, 200
 SLACK = 1e-9  # how far below zero an eigenvalue may lie, relative to the mean diagonal
 DEPENDENT = 1e-10  # combinations of the matrices with a smaller squared norm are left out
-CUTS = 8
+CUTS = 8  # the most negative eigenvalues that give a constraint in one round
 
 
 @dataclass(eq=False, repr=False)

@@ -7,6 +7,7 @@ import numpy as np
 
 import bayeskern as bk
 from bayeskern_mkl.convex import Point, Search
+from bayeskern_mkl.descent import backtracked
 from bayeskern_mkl.uniform import centre_of_simplex
 
 LINE_STEPS = 12
@@ -71,7 +72,7 @@ def _along(search: Search, point: Point, direction: np.ndarray, length: float) -
         weights = np.where(room <= step, 0, point.weights + step * direction)
         trial = search.at(weights / weights.sum())
         if trial.objective >= point.objective:
-            length = step * max(0.1, -slope * step / (2 * (trial.objective - point.objective - slope * step)))
+            length = step * backtracked(slope * step, trial.objective - point.objective)
             backtracks += 1
         elif step == length:
             return trial

@@ -50,9 +50,7 @@ class Cell(NamedTuple):
 class WidthSearch:
     """h = |c|² + plus − minus, where the pairs are split by the sign of cᵢᵀcⱼ.
 
-    Args:
-        distances: δₗ², of shape (groups, rows, rows).
-        dimensions: the number of coordinates in each group.
+    `distances` holds δₗ², of shape (groups, rows, rows), and `dimensions` each group's number of coordinates.
     """
 
     def __init__(self, c: Tensor, distances: Tensor, dimensions: list[int]) -> None:

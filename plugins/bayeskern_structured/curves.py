@@ -1,5 +1,6 @@
 """A kernel on curves that are sampled on one grid."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,8 @@ from torch.nn.functional import pad
 import bayeskern as bk
 from bayeskern import checks
 from bayeskern_structured.cells import wrong_type
+
+SAMPLE_ROWS = 256  # whose matrix gives the outer kernel its starting values
 
 
 class Functional(bk.Kernel):
@@ -72,7 +75,7 @@ class Functional(bk.Kernel):
     def initialize(self, x: Tensor) -> None:
         self.length = self.length or x.shape[1]
         self.parameter("centre").start_at(x.mean(0))
-        u = self._coordinates(x[:: -(-len(x) // 256)])
+        u = self._coordinates(x[:: math.ceil(len(x) / SAMPLE_ROWS)])
         self.kernel.initialize_outer(u.square().sum(-1), u @ u.mT)
 
     def _coordinates(self, x: Tensor) -> Tensor:

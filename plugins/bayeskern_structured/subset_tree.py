@@ -13,6 +13,7 @@ from bayeskern_structured.cells import wrong_type
 from bayeskern_structured.counting import Counting, by_row, is_padded
 from bayeskern_structured.trees import Node, inner_nodes
 
+STARTING_DECAY = 0.4
 BLOCK_PAIRS = 2**20  # of nodes, which are compared at once
 TABLE_SUBTREES = 4096  # beyond them a step finds its own pairs, and waits for a GPU to count them
 _all_pairs = WeakTensorKeyDictionary()  # by the `productions` of a kernel
@@ -57,7 +58,7 @@ class SubsetTree(Counting):
             self.register_buffer(name, torch.zeros(0, dtype=torch.int64))
 
     def initialize(self, x: Tensor) -> None:
-        self.parameter("decay").start_at(0.4)
+        self.parameter("decay").start_at(STARTING_DECAY)
 
     def _substructures(self, column: Sequence[Any]) -> tuple[np.ndarray, np.ndarray, Any]:
         trees = [self._nodes(row, tree) for row, tree in enumerate(column)]
@@ -149,7 +150,7 @@ class SubsetTree(Counting):
         new = list({node.key: node for node in nodes if node.key not in columns}.values())
         columns |= {node.key: at for at, node in enumerate(new, start=len(columns))}
         additions = {
-            "productions": [node.production >> 1 for node in new],
+            "productions": [node.production >> 1 for node in new],  # to fit a signed integer
             "arities": [len(node.branches) for node in new],
             "branches": [columns[key] for node in new for key in node.branches],
         }

@@ -53,10 +53,8 @@ PRIVATE = (
     "_sharpness _sources _structure _variance _variates _weights"
 )
 FIELDS = {name: name[1:] for name in PRIVATE.split()}
-KERNEL_FIELDS = {
-    "_fitted_on": "fitted_on",
-    "fitted_on": ".fitted_on",
-}  # which another plugin's kernel inherits
+# The private attribute that another plugin's kernel inherits. A dot marks that kernel's own of the same name.
+KERNEL_FIELDS = {"_fitted_on": "fitted_on", "fitted_on": ".fitted_on"}
 SLOTS = {"_parameters": "p", "_buffers": "b", "_modules": "m"}
 
 

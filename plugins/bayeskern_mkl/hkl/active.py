@@ -10,7 +10,8 @@ from torch import Tensor
 from bayeskern_mkl.hkl.grid import Grid, Node, ancestors
 from bayeskern_mkl.hkl.reduced import Fit, Reduced
 
-BATCH = 8
+BATCH = 8  # nodes that a round may add, or a quarter of those held if that is more
+FIRST_SHARE = 0.1  # of the average, at which a new node starts
 WIDTH = 4  # features for each node, on average: only remainders have more than one
 MAX_CELLS = 1e9  # pairs of rows × sources, in one test of the sufficient condition
 
@@ -56,7 +57,7 @@ class ActiveSet:
         return bool(new)
 
     def sufficient(self) -> dict[Node, float] | None:
-        """The sufficient condition's side for each source, unless that would take too long.
+        """For each source, the sum that must not exceed Ω², unless that would take too long.
 
         A source is a node outside the set whose parents are all within it.
         """
@@ -118,7 +119,7 @@ class ActiveSet:
         self._gram = np.block([[self._gram, products[: len(self._gram)]], [products.T]])
         owners = np.repeat(np.arange(old, old + len(nodes)), [block.shape[1] for block in blocks])
         self._owners = np.concatenate([self._owners, owners])
-        self._shares = np.concatenate([self._shares, np.full(len(nodes), 0.1 / (old + len(nodes)))])
+        self._shares = np.concatenate([self._shares, np.full(len(nodes), FIRST_SHARE / (old + len(nodes)))])
         self._ancestry = np.pad(self._ancestry, (0, len(nodes)))
         for place, node in enumerate(nodes, old):
             self.nodes.append(node)

@@ -15,7 +15,7 @@ from torch import Tensor
 import bayeskern as bk
 
 REACH = 4.0  # of the farthest training value, in standard deviations
-MARGIN = 0.25
+MARGIN = 0.25  # how far a new value may lie outside the training range
 NEGLIGIBLE = 1e-13
 
 
@@ -94,10 +94,8 @@ def kronecker(left: Tensor, right: Tensor) -> Tensor:
 class GridNode(bk.Kernel):
     """One node of the grid, on standardised columns.
 
-    Args:
-        degrees: v, with an entry from 0 to `degree` for each column.
-        gamma: b of the Gauss-Hermite decomposition, or `None` for the polynomial one.
-        low, high: each column's training range.
+    `degrees` is v, with an entry from 0 to `degree` for each column. `gamma` is b of the Gauss-Hermite
+    decomposition, or `None` for the polynomial one. `low` and `high` give each column's training range.
     """
 
     saved_as = "GridNode"

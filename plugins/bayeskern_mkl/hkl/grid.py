@@ -14,12 +14,13 @@ from bayeskern_mkl.hkl.decompositions import NEGLIGIBLE, Decomposition, kronecke
 Node = tuple[int, ...]
 """The columns in order, each as often as its degree: x₀²x₃ is (0, 0, 3), and the root is ()."""
 
-ROOT_WEIGHT = 0.1
+ROOT_WEIGHT = 0.1  # dᵥ of the root
+NONZERO = 1e-30  # in place of a factor of zero, which is later divided out
 TILE_CELLS = 2**19
 
 
 def ancestors(node: Node) -> list[Node]:
-    """The node itself among them."""
+    """Every node with no higher degree in any column, including the node itself."""
     runs = ([(i,) * j for j in range(degree + 1)] for i, degree in Counter(node).items())
     return [sum(choice, ()) for choice in itertools.product(*runs)]
 
@@ -32,7 +33,7 @@ class Grid:
         self._pieces: dict[tuple[int, int], Tensor] = {}
 
     def weights(self, nodes: Iterable[Node]) -> np.ndarray:
-        """dᵥ."""
+        """Each node's penalty dᵥ."""
         return np.array([self.beta ** len(node) if node else ROOT_WEIGHT for node in nodes])
 
     def children(self, node: Node) -> list[Node]:
@@ -75,7 +76,7 @@ class Grid:
             product = alpha[rows] @ alpha[:stop].mT
             product[:, :start] *= 2  # for their mirror images
             for i in self.columns:
-                product *= tiles[i, 0].masked_fill_(tiles[i, 0] == 0, 1e-30)
+                product *= tiles[i, 0].masked_fill_(tiles[i, 0] == 0, NONZERO)
             exchanges = torch.stack(
                 [torch.ones_like(product), *(tiles[i, s] / tiles[i, 0] for i, s in places)]
             )

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 MAX_STEPS = 2000
+ROUNDING = 1e-13  # added to the diagonal, relatively, so that the system stays definite
 
 
 class Fit(NamedTuple):
@@ -45,8 +46,7 @@ class Reduced:
         roots = np.sqrt(zeta)[self.owners, None]
         system = self.gram * roots
         system *= roots.T
-        # The second term is the rounding error in the first, which must not cost the system its definiteness.
-        system.flat[:: len(system) + 1] = self.ridge + system.diagonal() * (1 + 1e-13)
+        system.flat[:: len(system) + 1] = self.ridge + system.diagonal() * (1 + ROUNDING)
         _, solved, failed = lapack.dposv(system.T, roots * self.moments, lower=True, overwrite_a=True)
         if failed:
             raise ValueError("HKL's linear system is singular. Raise lam or the ridge, or lower the degree.")

@@ -20,6 +20,7 @@ from bayeskern_mkl.hkl.grid import Grid, Node
 MAX_COLUMNS = 500
 MAX_DEGREE = 10
 MAX_NODES = 2000
+MAX_GAMMA = 4  # a narrower Gaussian needs hundreds of terms
 BETA = {"polynomial": 4.0, "hermite": 1.5}  # Hermite terms already shrink with their degree
 GAMMAS = (1 / 16, 1 / 4, 1.0, 4.0)  # over the number of columns
 LAMBDAS = 10 ** -np.arange(0, 10.5, 0.5)
@@ -28,7 +29,7 @@ HELD_OUT_ROWS = 800  # folds are run until this many rows have been scored
 PATH_TOL = 1e-2
 CERTIFYING_ROUNDS = 3
 OVERFITTED = 1.05  # the path ends where the held-out error is this many times its least
-NODES_PER_ROW = 2  # or where the terms can long since interpolate
+NODES_PER_ROW = 2  # or where there are far more terms than are needed to interpolate
 
 
 @dataclass(eq=False, repr=False)
@@ -129,7 +130,7 @@ class HKL(bk.Strategy):
         if self.beta is not None:
             checks.number("beta", self.beta, low=1, closed=True)
         if self.gamma is not None:
-            checks.number("gamma", self.gamma, high=4)  # a narrower Gaussian needs hundreds of terms
+            checks.number("gamma", self.gamma, high=MAX_GAMMA)
             if self.decomposition != "hermite":
                 raise ValueError("gamma is the Gaussian's. Use decomposition='hermite', or leave it out.")
 
