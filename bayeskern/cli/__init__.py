@@ -14,10 +14,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--version", action="version", version=version("bayeskern"))
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("plugins", help="list what is installed, and what failed to load")
-    new = commands.add_parser(
-        "new-plugin", help="write a package with a kernel, a strategy and a hyperkernel"
-    )
-    new.add_argument("name", metavar="NAME", help="of the package and its new folder, such as my-kernels")
+    new = commands.add_parser("new-plugin", help="write a plugin package, with sample classes and tests")
+    new.add_argument("name", metavar="NAME", help="the package and its new folder, such as my-kernels")
     options = parser.parse_args(arguments)
     try:
         print(listing() if options.command == "plugins" else new_plugin(options.name))

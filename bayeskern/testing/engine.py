@@ -13,13 +13,22 @@ from bayeskern.engines import Engine
 from bayeskern.estimators.bayesian_mkl import BayesianMKLRegressor
 from bayeskern.estimators.deep_gp import DeepGPClassifier, DeepGPRegressor
 from bayeskern.estimators.gp import GPClassifier, GPRegressor
-from bayeskern.testing.trial import Trial, accuracy, copying, coverage, example_table, repeatability
-from bayeskern.testing.verdicts import checking, close, require
+from bayeskern.testing.trial import (
+    LEAST_SCORE,
+    Trial,
+    accuracy,
+    copying,
+    coverage,
+    example_table,
+    repeatability,
+)
+from bayeskern.testing.verdicts import checking, close, require, require_instance
 from bayeskern.training.guides import latent_values
 from bayeskern.training.isolation import isolated
 from bayeskern.training.run import NO_REASON
 
 STEPS = 300
+MEAN_TOLERANCE, VARIANCE_TOLERANCE = 1e-6, 1e-4
 
 
 def check_engine(engine: Engine) -> None:
@@ -31,8 +40,7 @@ def check_engine(engine: Engine) -> None:
         Each of its `models` is fitted to a small table. `check` may refuse classes or numbers, with a
         `ValueError`.
     """
-    if not isinstance(engine, Engine):
-        raise AssertionError(f"check_engine needs an instance of an Engine subclass; got {engine!r}.")
+    require_instance(engine, Engine)
     name, (X, targets) = type(engine).__name__, example_table()
     estimators: dict[str, list[Any]] = {
         "shallow": [GPRegressor(), BayesianMKLRegressor(["RBF", "Linear"]), GPClassifier()],
@@ -84,16 +92,19 @@ def _consistency(trial: Trial) -> None:
     x = trial.model.to_tensors(*trial.held_out)[0][:8]
     trial.model.predict_components(trial.X[:1])
     for _, f in trial.model._posterior.parts:
-        (means, variances), (mean, covariance) = (
-            f.marginals(x),
-            map(torch.stack, zip(*f.joint(x), strict=True)),
-        )
+        means, variances = f.marginals(x)
+        mean, covariance = map(torch.stack, zip(*f.joint(x), strict=True))
         require(means.shape[:2] == (f.draws, len(x)), f"marginals gave the shape {tuple(means.shape)}.")
-        close(f.means(x), means, "means differs from marginals", 1e-6)
-        close(mean, means, "the mean of joint differs from marginals", 1e-6)
-        close(covariance.diagonal(dim1=2, dim2=3).mT, variances, "the diagonal of joint differs", 1e-4)
+        close(f.means(x), means, "means differs from marginals", MEAN_TOLERANCE)
+        close(mean, means, "the mean of joint differs from marginals", MEAN_TOLERANCE)
+        close(
+            covariance.diagonal(dim1=2, dim2=3).mT,
+            variances,
+            "the diagonal of joint differs",
+            VARIANCE_TOLERANCE,
+        )
         parts = [part for part, _ in f.components(x)]
-        close(torch.stack(parts).sum(0), means, "the components do not add up to the mean", 1e-6)
+        close(torch.stack(parts).sum(0), means, "the components do not add up to the mean", MEAN_TOLERANCE)
 
 
 def _gradient(trial: Trial) -> None:
@@ -116,4 +127,5 @@ def _known_noise(trial: Trial) -> None:
         is_noisy = np.arange(len(trial.y)) % 2 == 1
         y, variances = trial.y + 100 * is_noisy, 0.01 + 1e6 * is_noisy
         model = Trial.of(trial.model, trial.X, y, noise_variance=variances).model
-        require(model.score(trial.X, trial.y) > 0.7, "it ignores y.known. Use likelihood.noise(**y.known).")
+        score = model.score(trial.X, trial.y)
+        require(score > LEAST_SCORE, "it ignores y.known. Use likelihood.noise(**y.known).")

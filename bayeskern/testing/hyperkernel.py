@@ -15,6 +15,7 @@ from bayeskern.testing.verdicts import (
     close,
     require,
     require_any_device,
+    require_instance,
     require_same_pickled,
     require_shape,
 )
@@ -32,10 +33,7 @@ def check_hyperkernel(hyperkernel: Hyperkernel, X: Any = None) -> None:
     X : array, default=None
         A few rows of numbers, by default random ones. Give it if a setting has a value for each column.
     """
-    if not isinstance(hyperkernel, Hyperkernel):
-        raise AssertionError(
-            f"check_hyperkernel needs an instance of a Hyperkernel subclass; got {hyperkernel!r}."
-        )
+    require_instance(hyperkernel, Hyperkernel)
     name, h = type(hyperkernel).__name__, copy.deepcopy(hyperkernel).cpu().eval()
     x = _example_rows(h) if X is None else torch.tensor(np.asarray(X, dtype=float)[:ROWS])
     with torch.no_grad():

@@ -19,9 +19,19 @@ from bayeskern.testing.verdicts import (
     close,
     require,
     require_any_device,
+    require_instance,
     require_same_pickled,
     require_shape,
 )
+
+MOST_ROWS = 40
+EXAMPLE_ROWS, EXAMPLE_WIDTHS = 30, (3, *range(1, 65))  # the widths are tried in turn
+PULLS = 0.7, 0.95  # how far rows are moved towards their mean, to make them denser
+STEP = 1e-6  # of a finite difference
+STEP_ERROR, STEP_ROUNDING = 1e-3, 1e-7  # that it may have, relative to the slope and to the value
+FEATURE_COUNTS = 32, 2048
+# With the larger count, the features' error must be small, or must have shrunk.
+SMALL_ERROR, SHRUNK = 0.05, 0.6
 
 
 def check_kernel(kernel: Kernel, X: Any = None) -> None:
@@ -39,8 +49,7 @@ def check_kernel(kernel: Kernel, X: Any = None) -> None:
     --------
     >>> bk.testing.check_kernel(bk.kernels.RBF())
     """
-    if not isinstance(kernel, Kernel):
-        raise AssertionError(f"check_kernel needs an instance of a Kernel subclass; got {kernel!r}.")
+    require_instance(kernel, Kernel)
     name = type(kernel).__name__
     kernel = copy.deepcopy(kernel).cpu().eval()
     X = _example_rows(kernel) if X is None else X
@@ -48,7 +57,7 @@ def check_kernel(kernel: Kernel, X: Any = None) -> None:
         with checking(name, "encoding"):
             _encoding(kernel, X)
     kernel, x, _ = read(kernel, X)
-    x = x[:40].detach().cpu()
+    x = x[:MOST_ROWS].detach().cpu()
     x = torch.cat([x, x[:2]])  # equal points are where kernels go wrong
     with checking(name, "starting values"):
         kernel = _with_categories(kernel, x)
@@ -84,7 +93,7 @@ def _symmetry(kernel: Kernel, x: Tensor) -> None:
 
 def _definiteness(kernel: Kernel, x: Tensor) -> None:
     # Some mistakes show only where points are dense, or sparse, relative to the lengthscale.
-    for rows in [x] if _reads_codes(kernel, x) else [x, x.lerp(x.mean(0), 0.7), x.lerp(x.mean(0), 0.95)]:
+    for rows in [x] if _reads_codes(kernel, x) else [x, *(x.lerp(x.mean(0), pull) for pull in PULLS)]:
         values = torch.linalg.eigvalsh(kernel.forward(rows, rows).detach())
         require(
             values[0] >= -TOLERANCE * values[-1].abs(),
@@ -132,13 +141,14 @@ def _gradient(kernel: Kernel, x: Tensor) -> None:
         direction = torch.randn(gradient.shape, generator=generator, dtype=x.dtype)
         direction *= x.std(0) if position == 0 else 1
         values = []
-        for step in (1e-6, -1e-6):
+        for step in (STEP, -STEP):
             tensors = [tensor.detach() for tensor in (x, *originals)]
             tensors[position] = tensors[position] + step * direction
             values.append(total(distinct, *tensors))
-        error = ((values[0] - values[1]) / 2e-6 - (gradient * direction).sum()).abs()
+        error = ((values[0] - values[1]) / (2 * STEP) - (gradient * direction).sum()).abs()
+        slope, value = (gradient * direction).abs().sum(), total(distinct.abs(), *tensors).abs()
         require(
-            error <= 1e-3 * (gradient * direction).abs().sum() + 1e-7 * total(distinct.abs(), *tensors).abs(),
+            error <= STEP_ERROR * slope + STEP_ROUNDING * value,
             f"the gradient in {'a parameter' if position else 'the inputs'} differs from finite differences.",
         )
 
@@ -160,10 +170,11 @@ def _shortcuts(kernel: Kernel, x: Tensor) -> None:
 @torch.no_grad()
 def _random_features(kernel: Kernel, x: Tensor) -> None:
     matrix, errors = kernel.forward(x, x), []
-    for count in (32, 2048):
+    for count in FEATURE_COUNTS:
         maps = (kernel.feature_map(x, count, Sampler(random_state=seed)) for seed in range(3))
         errors.append(sum((phi @ phi.mT - matrix).norm() for phi in (m.forward(x) for m in maps)) / 3)
-    require(errors[1] <= max(0.05 * matrix.norm(), 0.6 * errors[0]), "they do not converge to the kernel.")
+    allowed = max(SMALL_ERROR * matrix.norm(), SHRUNK * errors[0])
+    require(errors[1] <= allowed, "they do not converge to the kernel.")
 
 
 def _outer(kernel: Kernel, x: Tensor) -> None:
@@ -226,7 +237,7 @@ def _example_rows(kernel: Kernel) -> Any:
             return part.examples()  # type: ignore[operator]
     generator = torch.Generator().manual_seed(0)
     candidates = [
-        torch.randn(30, width, generator=generator, dtype=torch.float64) for width in (3, *range(1, 65))
+        torch.randn(EXAMPLE_ROWS, width, generator=generator, dtype=torch.float64) for width in EXAMPLE_WIDTHS
     ]
     for x in candidates:
         try:

@@ -10,11 +10,12 @@ from torch import Tensor
 from bayeskern.estimators.gp import GPClassifier, GPRegressor
 from bayeskern.likelihoods import Likelihood
 from bayeskern.testing.trial import Trial, copying, coverage, example_table, repeatability
-from bayeskern.testing.verdicts import checking, close, require
+from bayeskern.testing.verdicts import checking, close, require, require_instance
 from bayeskern.training.isolation import seeded
 
 STEPS, SAMPLES = 100, 4000
 QUADRATURE_ERROR = 1e-3
+SAMPLING_ERROR = 0.06  # in a share of the samples; over five standard errors
 
 
 def check_likelihood(likelihood: Likelihood) -> None:
@@ -25,10 +26,7 @@ def check_likelihood(likelihood: Likelihood) -> None:
     likelihood : Likelihood
         A GP is fitted to targets drawn from its `distribution`, with which its other methods must agree.
     """
-    if not isinstance(likelihood, Likelihood):
-        raise AssertionError(
-            f"check_likelihood needs an instance of a Likelihood subclass; got {likelihood!r}."
-        )
+    require_instance(likelihood, Likelihood)
     name, (X, targets) = type(likelihood).__name__, example_table()
     with checking(name, "shapes"):
         is_regression = "regression" in likelihood.tasks
@@ -122,7 +120,7 @@ def _sampling(likelihood: Any, y: Tensor, means: Tensor, variances: Tensor) -> N
         c.sample(likelihood, f, np.random.default_rng(0)) for c in (type(likelihood), Likelihood)
     )
     shares = [(draws <= y).double().mean(0) for draws in (own, reference)]
-    require((shares[0] - shares[1]).abs().max() < 0.06, "sample disagrees with distribution.")
+    require((shares[0] - shares[1]).abs().max() < SAMPLING_ERROR, "sample disagrees with distribution.")
 
 
 @torch.no_grad()

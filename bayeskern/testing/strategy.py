@@ -9,7 +9,7 @@ from bayeskern.estimators.mkl_classifier import MKLClassifier
 from bayeskern.estimators.mkl_regressor import MKLRegressor
 from bayeskern.mkl.strategy import Strategy
 from bayeskern.testing.trial import Trial, accuracy, copying, example_table, repeatability
-from bayeskern.testing.verdicts import TOLERANCE, checking, close, require
+from bayeskern.testing.verdicts import TOLERANCE, checking, close, require, require_instance
 
 ESTIMATORS = {"classification": MKLClassifier, "regression": MKLRegressor}
 
@@ -22,8 +22,7 @@ def check_strategy(strategy: Strategy) -> None:
     strategy : Strategy
         It is fitted to small tables for each of its `tasks`: a numeric target, and two and three classes.
     """
-    if not isinstance(strategy, Strategy):
-        raise AssertionError(f"check_strategy needs an instance of a Strategy subclass; got {strategy!r}.")
+    require_instance(strategy, Strategy)
     name = type(strategy).__name__
     with checking(name, "settings"):
         require(

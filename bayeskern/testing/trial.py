@@ -14,6 +14,8 @@ from bayeskern.diagnosis import PoorFitWarning
 from bayeskern.testing.verdicts import close, require
 
 TRAINING_ROWS = 60
+LEAST_SCORE = 0.7  # R² or accuracy
+LEAST_COVERAGE = 0.8  # of 95% intervals
 
 
 class Trial(NamedTuple):
@@ -45,14 +47,19 @@ class Trial(NamedTuple):
 
 def accuracy(trial: Trial) -> None:
     score = trial.model.score(*trial.held_out)
-    require(score > 0.7, f"it scores {score:.2f} on new rows of an easy table, where 0.7 is expected.")
+    require(
+        score > LEAST_SCORE,
+        f"it scores {score:.2f} on new rows of an easy table, where {LEAST_SCORE} is expected.",
+    )
 
 
 def coverage(trial: Trial) -> None:
     if is_regressor(trial.model):
         (low, high), y = trial.model.predict_interval(trial.held_out[0]), trial.held_out[1]
         share = np.mean((low <= y) & (y <= high))
-        require(share >= 0.8, f"its 95% intervals hold {share:.0%} of the new rows of an easy table.")
+        require(
+            share >= LEAST_COVERAGE, f"its 95% intervals hold {share:.0%} of the new rows of an easy table."
+        )
 
 
 def repeatability(trial: Trial) -> None:

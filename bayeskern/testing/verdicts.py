@@ -34,6 +34,14 @@ def require(condition: Any, fault: str) -> None:
         raise AssertionError(fault)
 
 
+def require_instance(plugin: Any, base: type) -> None:
+    if not isinstance(plugin, base):
+        kind = base.__name__
+        raise AssertionError(
+            f"check_{kind.lower()} needs an instance of a subclass of {kind}; got {plugin!r}."
+        )
+
+
 def require_shape(matrix: Tensor, left: Tensor, right: Tensor) -> None:
     shape = len(left), len(right)
     require(matrix.shape == shape, f"forward gave the shape {tuple(matrix.shape)}, not {shape}.")

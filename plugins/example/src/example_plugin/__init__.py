@@ -8,7 +8,7 @@ import bayeskern as bk
 
 
 class BandLimited(bk.Kernel):
-    """Π sinc((x − z)/2): functions that have no period shorter than 4 along any column.
+    """Π sinc((x − z)/2): functions that have no period shorter than 4 standard deviations of any column.
 
     Examples
     --------
@@ -32,7 +32,7 @@ class BetterHalf(bk.Strategy):
 
 
 class SquaredProduct(bk.Hyperkernel):
-    """(1 + k(x, x2) k(z, z2))², for k = 1/(1 + mean δ²)."""
+    """(1 + k(x, x2) k(z, z2))², where k is 1/(1 + the mean squared difference of two rows)."""
 
     def forward(self, x: Tensor, x2: Tensor, z: Tensor, z2: Tensor) -> Tensor:
         left, right = (1 / (1 + (a - b).square().mean(1)) for a, b in [(x, x2), (z, z2)])
