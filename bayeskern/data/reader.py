@@ -117,9 +117,7 @@ def read_column(name: Hashable, position: int, series: pd.Series) -> tuple[np.nd
         return _read_time(name, series, "durations")
     if content != "string" and not (content == "categorical" and all(map(_is_label, series.cat.categories))):
         for row, cell in enumerate(series):
-            if not isinstance(cell, str | Real | np.bool_) and not any(
-                cell is missing for missing in _MISSING
-            ):
+            if not (isinstance(cell, str | Real | np.bool_) or any(cell is mark for mark in _MISSING)):
                 return _read_objects(name, position, series, row)
     positions, categories = pd.factorize(series)
     levels = tuple(_code(category) for category in categories)

@@ -128,7 +128,6 @@ def best_gain_and_tree_weight(
         fit = log_density(likelihood, factors[0] * mean + factors[1] * trees, variance, y).sum()
         return ((factors[0] - 1) ** 2 + factors[1] ** 2) / (2 * BLEND_DEVIATION**2) - float(fit)
 
-    best = minimize(
-        loss, np.array(FIRST_FACTORS), bounds=[(0, None)] * 2, options={"eps": 1e-6, "ftol": 1e-7}
-    ).x
+    options = {"eps": 1e-6, "ftol": 1e-7}
+    best = minimize(loss, np.array(FIRST_FACTORS), bounds=[(0, None)] * 2, options=options).x
     return float(best[0]), float(best[1])

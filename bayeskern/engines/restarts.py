@@ -12,7 +12,6 @@ from bayeskern.data.targets import Targets
 from bayeskern.engines.lengthscales import are_given, lengthscales_of, positive_parameters, scale_lengthscales
 from bayeskern.engines.model import Model
 from bayeskern.engines.trials import seconds_left, trial_loss, trial_rows
-from bayeskern.engines.warm_start import revive  # noqa: F401
 from bayeskern.kernels import Kernel
 from bayeskern.parameters import Parameter
 from bayeskern.training.descent import restore, snapshot

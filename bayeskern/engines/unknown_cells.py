@@ -17,9 +17,9 @@ BLOCK_ROWS = 32  # whose completions are predicted together
 class UnknownCells:
     """Rows `x`, of which some have `unknown` cells. Moments have the shape (draws, rows, outputs).
 
-    A new case strays further from K known ones than they do from their own mean: its variance is (K + 1)/(K −
-    1) times theirs. Applied twice, that `inflation` gives a normal distribution about the 95 % interval of
-    Student's t. It is applied twice only if `is_linear`, since otherwise a wider f would shift the mean of y.
+    A new case strays further from K known ones than they do from their own mean: its variance is
+    (K + 1)/(K − 1) times theirs. Applied twice, that `inflation` gives a normal distribution about the 95 %
+    interval of Student's t. That is done only if `is_linear`, since otherwise a wider f shifts the mean of y.
     """
 
     def __init__(self, donors: Donors, x: Tensor, unknown: Tensor, is_linear: bool) -> None:

@@ -13,10 +13,8 @@ from bayeskern.engines.task import Task
 from bayeskern.linalg.geometry import divisor, varies
 
 FEWEST_COLUMNS = 64
-ASKED_ROWS, NEIGHBOUR_ROWS = (
-    1024,
-    4096,
-)  # the rows that are classified, and those that may be their neighbours
+ASKED_ROWS = 1024  # that are classified by their nearest neighbour
+NEIGHBOUR_ROWS = 4096  # among which it is sought
 MOST_ERRORS = 0.15  # the nearest neighbour's error rate, as a share of that of random guesses
 DEVIATIONS_APART = 12  # of the noise, between a typical row and the nearest of another class
 COPIES = 100  # each row counts as so many noisy ones, or the prior would prune weights that resist the noise

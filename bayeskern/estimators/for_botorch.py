@@ -13,10 +13,10 @@ from torch import Tensor
 from bayeskern.data.schema import Schema, without_nan
 from bayeskern.engines.posterior import Posterior
 from bayeskern.engines.prediction import Prediction
+from bayeskern.likelihoods.quadrature import TINY
 from bayeskern.linalg.factors import differentiable_root, solve_lower
 
 LEAST_VARIANCE = 1e-14  # in the likelihood's units squared, since rounding may leave none
-TINY = 1e-300  # a variance in place of zero
 
 
 class Observations(NamedTuple):
@@ -127,10 +127,7 @@ class BoTorchModel(Model, FantasizeMixin):
 
 
 class _Normal(GPyTorchPosterior):
-    """A normal posterior like `like` in dtype and device.
-
-    It avoids GPyTorch's jitter, which ignores units.
-    """
+    """A normal posterior in the dtype and device of `like`, without GPyTorch's jitter that ignores units."""
 
     def __init__(self, mean: Tensor, covariance: Tensor, like: Tensor) -> None:
         variances = covariance.diagonal(dim1=-2, dim2=-1).clamp_min(TINY).to(like)

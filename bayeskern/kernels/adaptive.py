@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from bayeskern.data.table import Column, thinned
-from bayeskern.kernels._moved import forward
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.column_warps import SCALE_UNIT, ColumnWarps
 from bayeskern.kernels.inputs import Transformed
@@ -17,8 +16,6 @@ from bayeskern.linalg.radial import ClosedForm
 from bayeskern.linalg.small_marginal import inner_products
 from bayeskern.linalg.terms import Term
 from bayeskern.parameters import Parameter
-
-__getattr__ = forward(__name__, "bayeskern.kernels.column_warps", "REACH", "MAX_BENT_COLUMNS")
 
 MAX_MIXED_COLUMNS, ROWS_FOR_EACH_MIXED_COLUMN = 100, 10  # the mixing has a parameter for each pair of columns
 MIXING_UNIT = 0.5  # a typical change in a column's mix of the others

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from bayeskern.constants import constant
 from bayeskern.data.table import Column
-from bayeskern.kernels._moved import forward
 from bayeskern.kernels.base import Kernel
 from bayeskern.kernels.composite import Wrapper, bracketed
 from bayeskern.kernels.features import FeatureMap, OnInputs
@@ -22,7 +21,6 @@ from bayeskern.linalg.terms import Term
 from bayeskern.parameters import fixed
 from bayeskern.priors import rounded
 
-__getattr__ = forward(__name__, "bayeskern.kernels.one_hot", "OneHot", "MAX_CELLS", "COMMON_CATEGORIES")
 LABELLED_COLUMNS = 3  # a term's name lists no more
 
 

@@ -62,9 +62,8 @@ class Compound(TorchDistribution):
     def cdf(self, value: Tensor) -> Tensor:
         """On the whole line a cdf is cheap, so it takes many even nodes. Otherwise they adapt to the cdf."""
         if self.loc.shape[-1] > 1 or self.support is constraints.real:
-            return (
-                self.evenly(max(FINE_NODES // len(self.loc), FEWEST_NODES)).cdf(value.unsqueeze(-4)).mean(-4)
-            )
+            count = max(FINE_NODES // len(self.loc), FEWEST_NODES)
+            return self.evenly(count).cdf(value.unsqueeze(-4)).mean(-4)
         nodes, weights = normal_nodes(SMOOTH_NODES, 1, self.loc.device)
         cdf = self._at(nodes.view(-1, *[1] * max(value.ndim, len(self.batch_shape)), 1)).cdf(value)
         total, is_steep = torch.tensordot(weights, cdf, 1), cdf.diff(dim=0).abs().amax(0) > STEEP
@@ -100,9 +99,8 @@ class Compound(TorchDistribution):
         def integrand(z: Tensor) -> Tensor:
             return self._at(z[..., None]).log_prob(value) - (z.square() + math.log(math.tau)) / 2
 
-        centre = peak(
-            integrand, self.loc.new_full(shape, -REACH), self.loc.new_full(shape, REACH), PEAK_ROUNDS
-        )
+        reach = self.loc.new_full(shape, REACH)
+        centre = peak(integrand, -reach, reach, PEAK_ROUNDS)
         end = math.asinh(REACH / FINEST)
         t = torch.linspace(-end, end, SINH_NODES, dtype=torch.float64, device=centre.device).view(spread_out)
         total = _log_sum(lambda t: integrand(centre + FINEST * t.sinh()) + t.cosh().log(), t, shape)
@@ -114,9 +112,8 @@ class Compound(TorchDistribution):
     @unvalidated()
     def _expected(self, statistic: Callable[[Distribution], Tensor]) -> Tensor:
         dimension = self.loc.shape[-1]
-        nodes, weights = normal_nodes(
-            MOMENT_NODES if dimension == 1 else SOBOL_MOMENT_NODES, dimension, self.loc.device
-        )
+        count = MOMENT_NODES if dimension == 1 else SOBOL_MOMENT_NODES
+        nodes, weights = normal_nodes(count, dimension, self.loc.device)
         try:
             values = in_blocks(lambda z: statistic(self._at(z)), nodes[:, None, None, None], self.loc.numel())
         except NotImplementedError:

@@ -91,7 +91,7 @@ def test_variances_are_right_where_the_data_explain_nothing(largest):
 
 def test_a_wide_table_gets_few_draws_and_no_steps_in_its_warps(rng, monkeypatch):
     monkeypatch.setattr("bayeskern.engines.closing.READ_VALUES", 2 * 20 * 50)
-    monkeypatch.setattr("bayeskern.kernels.adaptive.MAX_BENT_COLUMNS", 40)
+    monkeypatch.setattr("bayeskern.kernels.column_warps.MAX_BENT_COLUMNS", 40)
     X = rng.normal(size=(40, 1)) + 0.3 * rng.normal(size=(40, 50))
     model = bk.BayesianMKLRegressor(max_steps=10, random_state=0).fit(X[:20], X[:20].mean(1))
     assert model._posterior.draws == 2

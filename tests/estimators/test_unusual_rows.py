@@ -221,8 +221,8 @@ def test_the_default_model_allows_that_a_line_goes_on(rng):
 
 
 def test_rare_categories_share_an_indicator_when_memory_is_short(rng, monkeypatch):
-    monkeypatch.setattr("bayeskern.kernels.inputs.MAX_CELLS", 1000)
-    monkeypatch.setattr("bayeskern.kernels.inputs.COMMON_CATEGORIES", 2)
+    monkeypatch.setattr("bayeskern.kernels.one_hot.MAX_CELLS", 1000)
+    monkeypatch.setattr("bayeskern.kernels.one_hot.COMMON_CATEGORIES", 2)
     X, y = shops(rng, np.r_[2:42, [0, 1] * 30], np.r_[5, -5, np.zeros(40)])
     with pytest.warns(UserWarning, match="'shop' has 42 categories.*Categorical"):
         model = bk.GPRegressor().fit(X, y)
