@@ -40,7 +40,7 @@ def test_with_two_targets_a_weight_is_in_units_of_each_variance_but_the_noise_is
 def test_the_weight_of_a_model_of_counts_is_a_variance_of_the_log_rate():
     counts = np.round(1000 * np.exp(y))
     weight = untrained(X, counts, likelihood="poisson").kernel_weights_
-    assert weight == pytest.approx(np.log(counts).var(), rel=0.1)
+    assert weight == pytest.approx(np.mean(np.log(counts / counts.mean()) ** 2), rel=0.02)
 
 
 def test_a_lengthscale_on_dates_is_in_seconds():
