@@ -11,19 +11,6 @@ ModuleT = TypeVar("ModuleT", bound=nn.Module)
 _SLOTS = ("_parameters", "_buffers", "_modules")
 
 
-class OptionalSubmodule:
-    """A class attribute that reads as the submodule of its name, or as `None` if a saved model lacks it.
-
-    A plain default of `None` would hide the submodule, which torch keeps outside the instance's attributes.
-    """
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def __get__(self, module: nn.Module | None, owner: type) -> Any:
-        return None if module is None else module._modules.get(self.name)
-
-
 def shallow_copy(module: ModuleT) -> ModuleT:
     """A module with the same tensors and children, whose attributes can be set independently."""
     copy = object.__new__(type(module))

@@ -10,7 +10,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 
-from bayeskern.binding import OptionalSubmodule, bind, shallow_copy, without_caches
+from bayeskern.binding import bind, shallow_copy, without_caches
 from bayeskern.data.targets import Targets
 from bayeskern.engines.hierarchy import Hierarchy
 from bayeskern.engines.observed import Observed, as_targets
@@ -81,15 +81,18 @@ class Model(Portable, nn.Module):
     batch_size: int | None = 1024
     most_draws, is_deep = 64, False
     draw = Draw()
-    weak_priors: Any = OptionalSubmodule()
     _most_pairs = 2**10  # of opposite draws; a very wide table gets fewer, and zero means the centre alone
 
     def __init__(self, task: Any) -> None:
         super().__init__()
         self.kernel, self.likelihood, self.mean = task.kernel, task.likelihood, task.mean
         self.weight_posterior = task.weight_posterior
-        self.weak_priors = None
+        self.weak_priors: Any = None
         self.samples: dict[str, Tensor] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        """A file may be older than `weak_priors`, and a class default would hide the submodule."""
+        return self._modules.get(name) if name == "weak_priors" else super().__getattr__(name)
 
     @property
     def hierarchy(self) -> Any:

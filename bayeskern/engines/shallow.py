@@ -61,8 +61,8 @@ class AllRowsModel(ShallowModel):
             self.lacking_variances = Parameter([start] * len(self.kernel.parts), prior=prior)
 
     @cached_property
-    def table(self) -> tuple[Tensor, Targets] | None:
-        """The training rows. The posterior saves them, so `share_table` sets this after a fit or a load."""
+    def _training_rows(self) -> tuple[Tensor, Targets] | None:
+        """The posterior saves them, so `share_table` sets this after a fit or a load."""
         return None
 
     def model(self, X: Tensor, y: Any = None, rows: int | None = None) -> None:
@@ -77,7 +77,7 @@ class AllRowsModel(ShallowModel):
         return for_each_particle(partial(self._predict, X.double(), as_targets(self.likelihood, X, y)))
 
     def _predict(self, x: Tensor, y: Targets) -> None:
-        if (table := self.table) is None:
+        if (table := self._training_rows) is None:
             raise ValueError("This model has no training rows to predict from. Use a fitted model_.")
         values = {name: value.detach() for name, value in self._guide().items()}
         with torch.no_grad():

@@ -58,8 +58,8 @@ def posterior_for(model: Model, x: Tensor, y: Targets) -> Posterior:
 
 def share_table(posterior: Posterior, model: Model) -> None:
     """Give the user's Pyro program the training rows, if its guide needs them to predict."""
-    if isinstance(model, AllRowsModel) and model.table is None:
-        model.table = rows_for(model, posterior.x, posterior.y)
+    if isinstance(model, AllRowsModel):
+        model._training_rows = rows_for(model, posterior.x, posterior.y)
 
 
 def across(kernel: Sum, width: int, correlation: Tensor) -> Sum:
