@@ -11,7 +11,7 @@ from sklearn.base import is_regressor
 
 import bayeskern as bk
 from bayeskern.engines.posterior import Posterior
-from bayeskern.estimators import shares
+from bayeskern.estimators import latent, shares
 from bayeskern.kernels import RBF, Categorical, Linear, Spectrum
 
 
@@ -37,13 +37,14 @@ class Known(Posterior):
 
 
 def columns_of(function, X, spread=0.0, has_classes=False):
-    f = shares.Latent(Known(function, spread), torch.tensor(X), has_classes)
+    f = latent.Latent(Known(function, spread), torch.tensor(X), has_classes)
     return pd.DataFrame(shares.of_columns(f).columns(0.95))
 
 
 def economise(monkeypatch, samples):
     for constant, value in {"PATH_POINTS": 6 * samples, "JOINT_POINTS": samples, "SAMPLES": samples}.items():
         monkeypatch.setattr(shares, constant, value)
+    monkeypatch.setattr(latent, "SAMPLES", samples)
 
 
 def covers(found, truth):
