@@ -109,10 +109,11 @@ class ChangePoint(bk.Kernel):
     def _shown(self, name: str) -> str:
         """On dates, the location as a date and the width as a duration."""
         parameter, seconds = self.parameter(name), float(getattr(self, name).detach())
+        shown = bk.fixed if parameter.is_fixed else bk.Parameter
         if name == "width" and self.position.holds_dates and not parameter.is_duration:
-            return repr(bk.Parameter(f"{seconds} seconds"))
+            return repr(shown(f"{seconds} seconds"))
         if name == "location" and self.position.holds_dates:
-            return repr(bk.Parameter(np.datetime64(round(seconds), "s")))
+            return repr(shown(np.datetime64(round(seconds), "s")))
         return repr(parameter)
 
     def _column(self, x: Tensor) -> Tensor:

@@ -47,7 +47,9 @@ def test_a_given_date_suits_dates_that_are_text():
 
 
 def test_a_change_point_can_be_fixed_at_a_date():
-    assert "location=fixed('2021-03-04')" in repr(ChangePoint(location=bk.fixed("2021-03-04")))
+    kernel = ChangePoint(location=bk.fixed("2021-03-04"))
+    assert "location=fixed('2021-03-04')" in repr(kernel)
+    assert "location=fixed('2021-03-04')" in repr(fitted(kernel, TABLE[["day"]]).kernel_)
 
 
 def test_a_date_is_refused_where_it_has_no_meaning():
