@@ -3,6 +3,17 @@
 import base64
 import json
 import re
+from itertools import groupby
+from operator import itemgetter
+
+
+def joined(outputs):
+    """The outputs, with printed text that arrived in several pieces as one."""
+    for kind, run in groupby(outputs, itemgetter("output_type")):
+        if kind == "stream":
+            yield {"text": [line for piece in run for line in piece["text"]]}
+        else:
+            yield from run
 
 
 def page_and_pictures(path):
@@ -13,7 +24,7 @@ def page_and_pictures(path):
             blocks.append(source.replace("](../docs/", "](../").replace(".ipynb)", ".md)"))
             continue
         blocks.append(f"```python\n{source}\n```")
-        for output in cell["outputs"]:
+        for output in joined(cell["outputs"]):
             data = {kind: "".join(content) for kind, content in output.get("data", {}).items()}
             if "image/png" in data:
                 name = f"{path.stem}-{len(pictures)}.png"
