@@ -44,6 +44,10 @@ def result(table):
     return bk.compare(MODELS, *table, cv=FOLDS, level=0.9)
 
 
+shares_result = pytest.mark.xdist_group("comparison")  # so that only one worker computes it
+
+
+@shares_result
 def test_scores_are_those_of_cross_validate(result, table):
     def scoring(search, X, y):
         mean, deviation = search.best_estimator_.predict(X, return_std=True)
@@ -62,6 +66,7 @@ def test_scores_are_those_of_cross_validate(result, table):
     assert result.to_frame().loc["gradient boosting", "error"] == pytest.approx(-errors.mean())
 
 
+@shares_result
 def test_the_interval_is_nadeau_and_bengios_shared_among_the_claims(result):
     d = result.scores.loc["GP", "log_density"] - result.scores.loc["uniform sum", "log_density"]
     expected = stats.t.interval(1 - 0.1 / 3, 3, d.mean(), d.std() * np.sqrt(1 / 4 + 25 / 75))
@@ -69,6 +74,7 @@ def test_the_interval_is_nadeau_and_bengios_shared_among_the_claims(result):
     np.testing.assert_allclose([row.log_density_low, row.log_density_high], expected)
 
 
+@shares_result
 def test_verdicts_rest_on_density_only_where_there_is_one(result):
     frame = result.to_frame()
     assert list(frame.index) == [*MODELS, "uniform sum", *PEERS]
@@ -79,6 +85,7 @@ def test_verdicts_rest_on_density_only_where_there_is_one(result):
     assert not hasattr(MODELS["mean"], "constant_")
 
 
+@shares_result
 def test_it_prints_and_escapes(result):
     assert str(result).endswith("mean: worse than the uniform sum, by RMSE.")
     assert max(map(len, str(result).splitlines())) <= 100

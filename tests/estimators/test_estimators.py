@@ -22,7 +22,7 @@ from bayeskern.kernels import RBF, Categorical, Linear, Precomputed
     [
         bk.GPRegressor(max_steps=50),
         pytest.param(bk.GPRegressor(), marks=pytest.mark.slow),
-        bk.GPClassifier(n_inducing=12, max_steps=10),
+        pytest.param(bk.GPClassifier(n_inducing=12, max_steps=10), marks=pytest.mark.slow),
         pytest.param(bk.DeepGPRegressor(n_features=16, max_steps=40), marks=pytest.mark.slow),
         pytest.param(bk.DeepGPClassifier(n_features=16, max_steps=40), marks=pytest.mark.slow),
         pytest.param(bk.BayesianMKLRegressor(max_steps=10), marks=pytest.mark.slow),

@@ -60,6 +60,7 @@ def held_out_score(machine, X, y, cut):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+@pytest.mark.slow
 def test_scikit_learns_checks(machine):
     skipped = {result["check_name"] for result in check_estimator(machine) if result["status"] != "passed"}
     assert skipped <= {"check_array_api_input"}

@@ -58,6 +58,7 @@ def test_every_bayesian_model_learns_with_it_in_any_units(model, data):
     assert model.score(X, y) > 0.7
 
 
+@pytest.mark.slow
 def test_every_operation_in_every_bayesian_model_and_through_a_file(model, data, tmp_path):
     name = "kernel" if "kernel" in model.get_params() else "kernels"
     model.set_params(**{name: in_every_operation()}, max_steps=2).fit(*data).save(tmp_path / "model")

@@ -16,7 +16,7 @@ ESTIMATORS = {"classification": bk.MKLClassifier, "regression": bk.MKLRegressor}
 CASES = [(name, task) for name in NAMES for task in getattr(bk.strategies, name).tasks]
 
 
-@pytest.mark.parametrize("name", with_slow(NAMES, {"BEMKL", "HeldOutDescent"}))
+@pytest.mark.parametrize("name", with_slow(NAMES, set(NAMES) - {"Uniform", "LpNorm", "EasyMKL"}))
 def test_conformance(name):
     check_strategy(getattr(bk.strategies, name)())
 

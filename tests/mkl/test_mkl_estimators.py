@@ -21,6 +21,7 @@ from bayeskern.kernels import RBF, Linear, Matern, Precomputed
 
 
 @parametrize_with_checks([bk.MKLClassifier(), bk.MKLRegressor()])
+@pytest.mark.slow
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 

@@ -35,6 +35,7 @@ def declared(pairs):
     return found
 
 
+@pytest.mark.slow
 def test_the_table_follows_the_code_and_the_kept_files(tmp_path):
     """After a rename, change the attribute in the table. List a new field there, give it a default on its
     class, and run `saved_models.py`. To drop or change a field, raise the format and add a migration."""

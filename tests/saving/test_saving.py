@@ -40,14 +40,25 @@ def path(tmp_path):
     return tmp_path / "model.safetensors"
 
 
-@pytest.mark.parametrize("saved", FILES, ids=lambda saved: f"{saved.parent.name}-{saved.stem}")
+every_kept_file = pytest.mark.parametrize(
+    "saved", FILES, ids=lambda saved: f"{saved.parent.name}-{saved.stem}"
+)
+
+
+@every_kept_file
 def test_models_from_every_release_open_whole(saved):
-    model, (fresh, X, y) = bk.load(saved, modules()), CASES[saved.stem]
+    model, (fresh, X, _) = bk.load(saved, modules()), CASES[saved.stem]
     results = outputs(model, X)
     for name, expected in json.loads(saved.with_suffix(".json").read_text()).items():
         np.testing.assert_allclose(results[name], expected, rtol=1e-6, atol=1e-8, err_msg=name)
     assert model.get_params(deep=False).keys() == fresh.get_params(deep=False).keys()
     assert repr(model.kernel_) and repr(model).startswith(type(fresh).__name__)
+
+
+@every_kept_file
+@pytest.mark.slow
+def test_models_from_every_release_explain_themselves_and_train_on(saved):
+    model, (_, X, y) = bk.load(saved, modules()), CASES[saved.stem]
     if hasattr(model, "summary") and "deep" not in saved.stem:  # which take seconds each
         assert model.summary().share["kernel"].sum() == pytest.approx(1)
     if "warm_start" in model.get_params():

@@ -109,7 +109,7 @@ def network_model():
             "deep-inducing",
             "network",
         ],
-        {"mkl-binary", "deep-inducing"},
+        {"gp-iterative", "gp-vecchia", "mkl-exact", "mkl-binary", "deep-inducing"},
     ),
 )
 def test_a_resumed_fit_equals_an_unbroken_one(name, error, wave, checkpoint):

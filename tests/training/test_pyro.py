@@ -27,6 +27,7 @@ def seeded(function, *arguments, seed=0):
 
 
 @pytest.mark.parametrize("loss", [Trace_ELBO, TraceMeanField_ELBO])
+@pytest.mark.slow
 def test_stock_svi_trains_the_model_and_disturbs_nothing(model, data, loss):
     model.set_params(max_steps=0).fit(*data)
     before, tensors, program = model.log_density(*data), model.to_tensors(*data), model.model_
