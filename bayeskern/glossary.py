@@ -42,6 +42,8 @@ GLOSSARY = {
     "noise_variance": "float, Parameter or array: The noise variance's starting value, `fixed(v)` or a "
     "`Parameter`; by default a tenth of the target's variance. An array gives each row's known variance, as "
     "in `fit`. For `'student_t'` it is the squared scale.",
+    "exposure": "array: The exposure of these rows, if the fit was given one.",
+    "trials": "array: The number of trials in these rows, if the fit was given any.",
     "class_weight": "'balanced' or dict: A factor on the `sample_weight` of each label's rows. `'balanced'` "
     "gives every class the same total. The probabilities are then those of a table with these proportions.",
     "mean": "{'constant', 'zero'} or torch.nn.Module: A learned constant, zero, or a module of raw columns.",

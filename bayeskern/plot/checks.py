@@ -3,12 +3,14 @@
 from typing import Any
 
 import numpy as np
+import torch
 from scipy.stats import binom
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from bayeskern import checks
 from bayeskern.comparison import Comparison
+from bayeskern.estimators.regressor import BayesianRegressor
 from bayeskern.glossary import documented
 from bayeskern.plot import drawing, reading
 from bayeskern.plot.drawing import Curve
@@ -26,21 +28,12 @@ def calibration(
     """On held-out rows: how often intervals hold their targets, or how often stated probabilities come true.
 
     A calibrated model's point lies within its grey bar 95 % of the time. All classes are pooled.
-    Counts lie above: an interval of whole numbers holds more than its level.
-
-    Parameters
-    ----------
-    exposure : array
-        The exposure of these rows, if the fit was given one.
-    trials : array
-        The number of trials in these rows, if the fit was given any.
+    An interval of whole numbers has more probability than its level, and is drawn at that probability.
     """
-    known = {
-        name: value for name, value in {"exposure": exposure, "trials": trials}.items() if value is not None
-    }
-    table = reading.frame(X)
-    observed, curves = reading.targets(model, y, len(table), **known), reading.curves(model, table)
+    table, known = reading.frame(X), reading.given(model, exposure=exposure, trials=trials)
+    observed = reading.targets(model, y, len(table), **known)
     if is_classifier(model):
+        curves = reading.curves(model, table)
         p, happened = np.column_stack([curve.mean for curve in curves]).ravel(), observed.ravel()
         bins = np.minimum((BINS * p).astype(int), BINS - 1)
         groups = [bins == each for each in np.unique(bins)]
@@ -53,7 +46,8 @@ def calibration(
         y = observed.ravel()
         found = np.array([((low.ravel() <= y) & (y <= high.ravel())).sum() for low, high in intervals])
         counts = (~np.isnan(y)).sum()
-        found, claimed, labels = found / counts, LEVELS, ("level of the interval", "share of targets inside")
+        found, claimed = found / counts, _probabilities(model, table, intervals, known)
+        labels = "probability of the interval", "share of targets inside"
     ax = drawing.axes(ax)
     chance = (binom.ppf(tail, counts, claimed).clip(min=0) / counts for tail in CHANCE_TAILS)
     ax.vlines(claimed, *chance, color="lightgrey", linewidth=5, label="within chance", zorder=1)
@@ -62,6 +56,15 @@ def calibration(
     ax.set(xlabel=labels[0], ylabel=labels[1])
     ax.legend(loc="upper left")
     return ax
+
+
+def _probabilities(model: Any, X: Any, intervals: list[Any], known: dict[str, Any]) -> np.ndarray:
+    """The mean probability that the model gives its intervals of each level."""
+    rows = model.predict_dist(X, **known) if isinstance(model, BayesianRegressor) else None
+    if rows is None or not getattr(rows.support, "is_discrete", False):
+        return LEVELS
+    bounds = torch.from_numpy(np.array(intervals))
+    return np.array([float((rows.cdf(high) - rows.cdf(low - 1)).mean()) for low, high in bounds])
 
 
 @documented

@@ -15,7 +15,17 @@ MAX_PANELS = 12
 
 
 @documented
-def fit(model: Any, X: Any, y: Any = None, *, column: Any = None, level: float = 0.95, ax: Any = None) -> Any:
+def fit(
+    model: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    column: Any = None,
+    level: float = 0.95,
+    exposure: Any = None,
+    trials: Any = None,
+    ax: Any = None,
+) -> Any:
     """Predictions for the rows of `X` with their intervals, or class probabilities, beside the targets.
 
     Parameters
@@ -26,18 +36,19 @@ def fit(model: Any, X: Any, y: Any = None, *, column: Any = None, level: float =
         What to plot against. By default it is the only column; with more, the targets are plotted against
         their predictions, so that an interval that misses the diagonal has missed its target.
     """
-    table = reading.frame(X)
-    observed = None if y is None else reading.targets(model, y, len(table))
+    table, known = reading.frame(X), reading.given(model, exposure=exposure, trials=trials)
+    observed = None if y is None else reading.targets(model, y, len(table), **known)
     if column is None and (table.shape[1] > 1 or reading.positions(table.iloc[:, 0]) is None):
         if observed is None or is_classifier(model):
             raise ValueError(
                 "Name a column of numbers or dates to plot against; or, for a regressor, give y."
             )
-        return _against_targets(reading.curves(model, table, level), observed, level, ax)
+        return _against_targets(reading.curves(model, table, level, **known), observed, level, ax)
     along, x = _along(table, column)
-    rows, places = _sorted_rows(model, table, along)
-    curves = reading.curves(model, rows, level)
-    ax, draw = drawing.axes(ax), drawing.line if table.shape[1] == 1 else drawing.points
+    is_curve = table.shape[1] == 1 and not known  # between two rows, no exposure is known
+    rows, places = _sorted_rows(model, table, along) if is_curve else (table, x)
+    curves = reading.curves(model, rows, level, **known)
+    ax, draw = drawing.axes(ax), drawing.line if is_curve else drawing.points
     marks = []
     for at, curve in enumerate(curves):
         name = curve.name + (f", {drawing.percent(level)} interval" if curve.interval else "")

@@ -14,6 +14,7 @@ from bayeskern.data.containers import as_frame_or_array
 from bayeskern.data.targets import class_indices, numeric_target, target_vector
 from bayeskern.estimators import settings
 from bayeskern.estimators.machines.rvm import RVMRegressor
+from bayeskern.estimators.regressor import BayesianRegressor
 from bayeskern.plot.drawing import Curve
 
 
@@ -58,6 +59,14 @@ def positions(values: pd.Series) -> Any:
     return values.to_numpy(np.float64, na_value=np.nan) if is_number else None
 
 
+def given(model: Any, **known: Any) -> dict[str, Any]:
+    """What is known about the rows, such as their exposure, without the arguments that were left out."""
+    known = {name: value for name, value in known.items() if value is not None}
+    if known and not isinstance(model, BayesianRegressor):
+        raise TypeError(f"{type(model).__name__} takes no {' or '.join(known)}. Leave that argument out.")
+    return known
+
+
 def targets(model: Any, y: Any, rows: int, **known: Any) -> np.ndarray:
     """A column for each of `curves`, with NaN in its gaps."""
     y = target_vector(model, y, rows, several=True, gaps=True)
@@ -70,13 +79,13 @@ def targets(model: Any, y: Any, rows: int, **known: Any) -> np.ndarray:
     return numeric_target(y).numpy().reshape(rows, -1)
 
 
-def curves(model: Any, X: Any, level: float | None = None) -> list[Curve]:
+def curves(model: Any, X: Any, level: float | None = None, **known: Any) -> list[Curve]:
     """One for each target, or for each class's probability; of two classes, only the second's."""
     check_is_fitted(model)
     if is_classifier(model):
         pairs = list(zip(model.classes_, model.predict_proba(X).T, strict=True))
         return [Curve(f"P({name})", p) for name, p in pairs[len(pairs) == 2 :]]
-    means, bounds = model.predict(X), None if level is None else interval(model, X, level)
+    means, bounds = model.predict(X, **known), None if level is None else interval(model, X, level, **known)
     if means.ndim == 1:
         return [Curve("prediction", means, bounds)]
     return [

@@ -27,7 +27,7 @@ def on_page_markdown(markdown, **_):
         return reference.page() if match[1] == "reference" else catalogues.page(match[1])
 
     markdown = re.sub(r"\]\((?:\.\./)?((?:\.\./)*tutorials/[\w-]+)\.ipynb\)", r"](\1.md)", markdown)
-    return re.sub(r"\*`make docs` fills this page with the (\w+)\.\*", generated, markdown)
+    return re.sub(r"\*`make docs` fills this page with the (\w+)\..*\*", generated, markdown)
 
 
 def on_page_content(html, **_):

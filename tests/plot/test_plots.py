@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import expit
 from sklearn.base import is_regressor
 from sklearn.inspection import partial_dependence
 
@@ -109,6 +110,23 @@ def test_calibration_tells_honest_from_overconfident(rng):
     assert np.abs(gaps(bk.GPClassifier(Linear(), random_state=0), y > 0)).max() < 0.2
 
 
+@pytest.mark.parametrize(("likelihood", "known"), [("poisson", "exposure"), ("binomial", "trials")])
+def test_counts_are_drawn_with_what_is_known_about_their_rows(likelihood, known, rng):
+    X, sizes = rng.uniform(-1, 1, (2000, 1)), rng.integers(1, 5, 2000)
+    p = expit(X[:, 0])
+    y = rng.poisson(sizes * np.exp(X[:, 0])) if known == "exposure" else rng.binomial(sizes, p)
+    model = bk.GPRegressor(Linear(), likelihood=likelihood, n_inducing=4, max_steps=100, random_state=0)
+    model.fit(X[:500], y[:500], **{known: sizes[:500]})
+    X, y, given = X[500:], y[500:], {known: sizes[500:]}
+
+    claimed, found = plot.calibration(model, X, y, **given).lines[1].get_data()
+    assert claimed[0] > 0.2  # far above its level of 0.1
+    assert_allclose(found, claimed, atol=0.04)
+    drawn = segments(plot.fit(model, X, y, **given))
+    assert_allclose(drawn[:, 0, 0], X[:, 0])
+    assert_allclose(drawn[:, :, 1].T, model.predict_interval(X, **given))
+
+
 def test_a_comparison_draws_its_intervals(wave):
     result = bk.compare({"$GP$": bk.GPRegressor(max_steps=5)}, *wave, cv=3)
     for score in ("log_density", "error"):
@@ -153,6 +171,7 @@ def test_mistakes_are_named(wave):
         (lambda: plot.effects(gp, X, [0, 1], ax=plt.axes()), "2 panels"),
         (lambda: plot.components(machine, X), "no components"),
         (lambda: plot.calibration(machine, X, y), "no intervals"),
+        (lambda: plot.fit(machine, X, y, exposure=y), "takes no exposure"),
         (lambda: plot.kernel(RBF(), X), "one column"),
         (lambda: plot.loss(gp), "no steps"),
     ]:
