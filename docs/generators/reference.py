@@ -72,7 +72,7 @@ def methods(cls, is_listed=is_ours):
             or not inspect.isroutine(member) | isinstance(member, property)
         ):
             continue
-        if re.fullmatch("set_.*_request", name):  # scikit-learn adds these
+        if callable(member) and not is_ours(member):  # scikit-learn adds it, or documents it
             continue
         call = signature(name, member) if callable(member) else name
         text = prose(member).replace("\n", "\n    ")
