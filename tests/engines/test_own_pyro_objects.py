@@ -8,6 +8,7 @@ import torch
 from conftest import small, with_slow
 from pyro.infer import Predictive, Trace_ELBO, TraceMeanField_ELBO
 from pyro.infer.autoguide import AutoMultivariateNormal, AutoNormal
+from pyro.ops.stats import effective_sample_size
 from scipy import stats
 from sklearn.exceptions import ConvergenceWarning
 
@@ -55,7 +56,8 @@ def test_sampled_parameters_and_predictions_are_those_of_quadrature(engine, few)
     (log_mean, mean), (log_deviation, deviation) = on_a_grid(*few, new)
     logs = model.model_.samples["kernel.0.lengthscale"].log()
     assert model.fit_report_.converged
-    slack = 0.4 if engine.guide else 0.3  # a normal guide leans towards the mode of a skewed posterior
+    # A normal guide leans towards the mode of a skewed posterior, and a chain has its Monte Carlo error.
+    slack = 0.4 if engine.guide else 3 / float(effective_sample_size(logs.reshape(1, -1))) ** 0.5
     assert float(logs.mean()) == pytest.approx(log_mean, abs=slack * log_deviation)
     assert float(logs.std()) == pytest.approx(log_deviation, rel=0.3)
     np.testing.assert_allclose(

@@ -24,7 +24,7 @@ REGRESSORS = {
     "mkl": lambda: bk.BayesianMKLRegressor([k.RBF(), k.Linear()]),
     "sparse": lambda: bk.GPRegressor(inference="sparse", max_steps=300),
     "features": lambda: bk.GPRegressor(inference="features", max_steps=300),
-    "iterative": lambda: bk.GPRegressor(inference="iterative"),
+    "iterative": lambda: bk.GPRegressor(inference="iterative", max_steps=100),
     "deep": lambda: bk.DeepGPRegressor(max_steps=1500),
 }
 

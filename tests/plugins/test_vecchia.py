@@ -224,8 +224,3 @@ def test_the_variance_of_many_groups_is_found_with_no_settings(rng, rows):
     model = bk.GPRegressor(Linear().on("x") + Categorical().on("group"), random_state=0).fit(X, y)
     assert model.fit_report_.inference == "vecchia" and model.fit_report_.converged
     assert_allclose([model.kernel_weights_[1], model.noise_variance_], [0.49, 0.25], rtol=0.1)
-
-
-@pytest.mark.slow
-def test_it_passes_the_conformance_check():
-    bk.testing.check_engine(Vecchia(12))

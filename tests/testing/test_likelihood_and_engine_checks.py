@@ -21,9 +21,16 @@ def test_every_likelihood_passes(name):
     check_likelihood(getattr(bk.likelihoods, name)())
 
 
+CHEAPER = {
+    "NUTS": {"n_samples": 30, "warm_up": 30, "max_tree_depth": 4},
+    "Vecchia": {"n_neighbors": 12},
+    "Features": {"n_features": 64},
+}
+
+
 @pytest.mark.parametrize("name", with_slow(shipped("engines"), set(shipped("engines")) - {"Exact"}))
 def test_every_engine_passes(name):
-    check_engine(bk.engines.NUTS(30, 30, max_tree_depth=4) if name == "NUTS" else getattr(bk.engines, name)())
+    check_engine(getattr(bk.engines, name)(**CHEAPER.get(name, {})))
 
 
 class Waiting(bk.Likelihood):
