@@ -16,6 +16,8 @@ from bayeskern.kernels.column_warps import REACH
 from bayeskern.linalg.geometry import spread
 
 MOST_ROWS, FEWEST_ROWS, MOST_VALUES = 128, 8, 2**14  # limits on the sample at which slopes are measured
+# In deviations of f for each deviation of a column. Anything steeper is a step between close values.
+STEEPEST = 10.0
 
 
 class Trends(NamedTuple):
@@ -37,13 +39,16 @@ class Trends(NamedTuple):
         ends = torch.cat([torch.stack(block.double().aminmax(dim=0)) for _, block in blocks(x)])
         some = float_copy(thinned(x, min(max(MOST_VALUES // x.shape[1], FEWEST_ROWS), MOST_ROWS)))
         with torch.enable_grad():
-            totals = mean(rows := some.clone().requires_grad_()).sum(0).unbind()
+            means = mean(rows := some.clone().requires_grad_())
+            totals = means.sum(0).unbind()
         gradients = torch.stack([torch.autograd.grad(f, rows, retain_graph=True)[0] for f in totals], -1)
         median = some.median(0).values
         halves = torch.stack([some <= median, some >= median])[..., None]
         slopes = (halves * gradients.nan_to_num(0, 0, 0)).sum(1) / halves.sum(1)
         low, high = ends.aminmax(dim=0)
-        return cls(low, high, spread(torch.cat([some, low[None], high[None]])), slopes)
+        deviation = spread(torch.cat([some, low[None], high[None]]))
+        steepest = STEEPEST * means.detach().std(0, correction=0) / deviation[:, None]
+        return cls(low, high, deviation, slopes.clamp(-steepest, steepest))
 
     def deviations(self, x: Tensor, kept: Tensor | float) -> Tensor:
         """What each column adds to f if its trend goes on, (rows, columns, outputs). Near rows get little.

@@ -18,6 +18,7 @@ STEPS = 6  # sigmoids in each column's warp
 SPAN = 3.5  # their heights add up to this at the start, which is about the range of a standardised column
 WIDTHS_IN_A_BIN = 3  # a sigmoid's bin of quantiles is this many times its width
 LEAST_WIDTH = 1e-14  # for a bin whose values are all equal
+LEAST_GAP = 1e-4  # of the usual gap between a column's values; closer ones differ only by rounding
 REACH = 3.0  # deviations beyond a column's range, after which its warp grows only as a logarithm
 FEW_COLUMNS = 4  # with no more, fine detail may escape the first steps, so a fit also tries smaller scales
 
@@ -117,7 +118,7 @@ class ColumnWarps(nn.Module):
         levels = torch.linspace(0, 1, 2 * STEPS + 1).to(z)
         quantiles = torch.lerp(low[:, None], high[:, None], levels)
         for column in curved:
-            quantiles[column] = z[:, column].unique().quantile(levels)
+            quantiles[column] = _distinct(z[:, column]).quantile(levels)
         self.knots = nn.Buffer(quantiles[:, 1::2])
         self.widths = nn.Buffer((quantiles[:, ::2].diff() / WIDTHS_IN_A_BIN).clamp_min(LEAST_WIDTH))
         # From these moments, a warp is standardised at any heights without a pass over the rows.
@@ -161,3 +162,11 @@ class ColumnWarps(nn.Module):
         """The functions that g adds up, along a new last axis: z itself, and then each sigmoid."""
         z = z.unsqueeze(-1)
         return torch.cat([z, ((z - self.knots[columns]) / self.widths[columns]).sigmoid()], -1)
+
+
+def _distinct(values: Tensor) -> Tensor:
+    """The different values in order. Were 0.3 and 0.1 + 0.2 both kept, a sigmoid could jump between them."""
+    values = values.unique()
+    usual_gap = 2 * (values.quantile(0.75) - values.quantile(0.25)) / len(values)
+    is_apart = values.diff() > LEAST_GAP * usual_gap
+    return torch.cat([values[:1], values[1:][is_apart]])

@@ -141,6 +141,15 @@ def test_a_sentinel_does_not_flatten_its_column(wave):
     assert regressor().fit(spoiled[:60], y[:60]).score(X[60:], y[60:]) > 0.7
 
 
+@pytest.mark.parametrize(("dtype", "widest"), [("float64", 1.0), ("float32", 5.0)])
+def test_values_that_differ_by_rounding_make_no_steep_trend(dtype, widest, rng):
+    """A weekly cosine has four values, each in many roundings. Its slope is 1."""
+    X = np.c_[np.cos(2 * np.pi * np.arange(150, dtype=dtype) / 7), rng.normal(size=150)]
+    y = X.sum(1) + 0.1 * rng.normal(size=150)
+    model = bk.BayesianMKLRegressor(max_steps=20, random_state=0).fit(X, y)
+    assert model.predict([[-3, 0], [3, 0]], return_std=True)[1].max() < widest
+
+
 def test_a_wild_value_in_an_idle_column_leaves_counts_in_range(rng):
     X = rng.normal(size=(80, 2))
     model = regressor(likelihood="poisson", max_steps=50).fit(X, rng.poisson(np.exp(X[:, 0])))
