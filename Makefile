@@ -63,6 +63,7 @@ speed: .venv/installed-bench
 	$(BIN)/python benchmarks/start_up.py
 	$(BIN)/python benchmarks/prediction.py
 	$(BIN)/python benchmarks/limits.py
+	$(BIN)/torchrun --nproc-per-node 2 --master-addr 127.0.0.1 benchmarks/workers.py
 	$(BIN)/python benchmarks/iterative.py --data "$(DATA)"
 	$(BIN)/python benchmarks/streaming.py tables --data "$(DATA)"
 	$(BIN)/python benchmarks/streaming.py scaling --models deep --seconds 300
@@ -86,6 +87,7 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/structured.py --data "$(DATA)"
 	$(BIN)/python benchmarks/ngrams.py --data "$(DATA)"
 	$(BIN)/python benchmarks/self_check.py --data "$(DATA)"
+	$(BIN)/python benchmarks/false_claims.py
 
 coverage: .venv/installed
 	$(BIN)/python benchmarks/coverage_sweep.py
