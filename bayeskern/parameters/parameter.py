@@ -243,7 +243,8 @@ class Parameter(nn.Module):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = memo[id(self)] = object.__new__(type(self))
-        memo.setdefault(id(self.start), self.start.detach().clone())  # a copy has no history
+        if id(self.start) not in memo:  # a large value may be shared instead
+            memo[id(self.start)] = self.start.detach().clone()  # a copy has no history
         vars(twin).update(copy.deepcopy(vars(self), memo))
         return twin
 

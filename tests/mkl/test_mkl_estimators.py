@@ -1,5 +1,6 @@
 """`MKLClassifier` and `MKLRegressor`: their machines, inputs, probabilities and memory."""
 
+import copy
 import subprocess
 import sys
 
@@ -41,6 +42,15 @@ def test_one_kernel_gives_scikit_learns_svm(settings, peer, wave):
     ours = bk.MKLClassifier([RBF(1.0)], "Uniform", **settings).fit(X[:60], y[:60])
     peer.set_params(gamma=0.5, tol=1e-7).fit(X[:60], y[:60])
     np.testing.assert_allclose(ours.decision_function(X), peer.decision_function(X), atol=1e-3)
+
+
+def test_copying_a_precomputed_kernel_allocates_no_matrix():
+    """A fit copies its kernels twice, and dozens of matrices may fill most of the memory."""
+    kernel = Precomputed(gram := np.eye(300))
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        twin = copy.deepcopy(kernel)
+    assert np.shares_memory(twin.matrix.numpy(), gram)
+    assert all(event.cpu_memory_usage < gram.nbytes for event in profile.function_events)
 
 
 def test_the_squared_hinge_is_liblinears(wave):
